@@ -1,0 +1,49 @@
+"""What a solver offers the command line. It registers a module as an entry point."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from nican.protocol.work import Demand
+from nican.views import View
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Source:
+    """A job as the user gave it."""
+
+    path: Path
+    """A job file (.toml), or a file that the solver reads directly, such as a geometry."""
+    table: dict[str, Any]
+    """The job file's top table with `--set` applied; for a direct input, `--set` alone."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A checked job's dry run."""
+
+    demand: Demand
+    fingerprint: str
+    """A hash of all that the stored state depends on. A run folder holds one fingerprint."""
+    summary: dict[str, Any]
+    """What `nican plan --json` prints."""
+
+
+class Solver(Protocol):
+    def plan(self, source: Source, detailed: bool) -> Plan:
+        """Check the job and size it, quickly. Only `nican plan` asks for a detailed summary."""
+
+    def run(self, source: Source, session: Any) -> dict[str, Any] | None:
+        """Compute, on every rank of a `nican_clients.Session`. Rank 0 returns the result."""
+
+    def show_plan(self, summary: dict[str, Any]) -> list[View]: ...
+
+    def show_result(self, result: dict[str, Any]) -> list[View]: ...
+
+    def figures(self, result: dict[str, Any]) -> list[Figure]:
+        """The result's plots, for `nican report`."""
