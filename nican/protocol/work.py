@@ -63,7 +63,7 @@ class Implementation(Value):
     """Its time relative to the task's size."""
 
     def bytes_per_rank(self, ranks: int) -> int:
-        return self.rank_bytes - (-self.shared_bytes // ranks)
+        return self.rank_bytes + self.shared_bytes // ranks
 
 
 class Task(Value):

@@ -1,0 +1,217 @@
+"""What monitors, clients and commands tell the manager. Each may be sent twice without harm."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from nican.policy_file import PolicyFile
+from nican.protocol.work import (
+    MAX_RANKS,
+    Bytes,
+    Candidate,
+    Cores,
+    Demand,
+    Name,
+    Seconds,
+    Task,
+    Text,
+    Value,
+)
+
+Index = Annotated[int, Field(ge=0, lt=2**63)]
+Ranks = Annotated[tuple[Index, ...], Field(min_length=1, max_length=MAX_RANKS)]
+Names = Annotated[tuple[Name, ...], Field(min_length=1, max_length=MAX_RANKS)]
+TASKS_PER_MESSAGE = 250
+
+
+class Gpu(Value):
+    index: Index
+    name: Name
+    free_memory_bytes: Bytes
+
+
+class Process(Value):
+    pid: Index
+    memory_bytes: Bytes
+    stopped: bool = False
+
+
+class Sample(Value):
+    """A node's state. Memory and cores are what this user may use there."""
+
+    type: Literal["sample"] = "sample"
+    node: Name
+    host: Name
+    cores: Cores
+    free_memory_bytes: Bytes
+    total_memory_bytes: Bytes
+    oom_kills: Index | None = None
+    gpus: tuple[Gpu, ...] = Field(default=(), max_length=64)
+    processes: tuple[Process, ...] = Field(default=(), max_length=MAX_RANKS)
+    """Those of the watched ranks that are still there."""
+
+
+class JobSpec(Value):
+    id: Name
+    name: Name
+    demand: Demand = Field(default_factory=Demand)
+    ranks: Cores | None = None
+    threads: Cores | None = None
+    max_threads: Cores = MAX_RANKS
+    nodes: Names | None = None
+    """The nodes that it may use, if not all."""
+    rank_nodes: Names | None = None
+    """Each rank's node, if someone else started the ranks. Such a job cannot be restarted."""
+    groups: Annotated[tuple[Ranks, ...], Field(max_length=MAX_RANKS)] | None = None
+    """The fixed groups of the ranks that take tasks, in place of the policy's."""
+    policy: PolicyFile | None = None
+
+
+class Submit(Value):
+    """Jobs that arrive together divide the free cores. Sent again, it asks how they are."""
+
+    type: Literal["submit"] = "submit"
+    jobs: tuple[JobSpec, ...] = Field(min_length=1, max_length=256)
+
+
+class AboutJob(Value):
+    job: Name
+
+
+class Attach(AboutJob):
+    """The ranks are up."""
+
+    type: Literal["attach"] = "attach"
+    pids: Ranks
+
+
+class AddTasks(AboutJob):
+    type: Literal["add_tasks"] = "add_tasks"
+    phase: Index
+    """Rises with each phase of a job. A new phase replaces the last."""
+    label: Name
+    offset: Index
+    """The index of this message's first task in the phase."""
+    tasks: tuple[Task, ...] = Field(max_length=TASKS_PER_MESSAGE)
+    then: Literal["hold", "start", "close"]
+    """More follow at once; place what is there; or place it and end the phase after it."""
+    done_before: Index = 0
+    """Tasks under this label that earlier phases finished."""
+
+
+class Finished(Value):
+    assignment: Index
+    seconds: Seconds
+    peak_bytes: Bytes | None = None
+    """What the leading rank took for the task, if that set a new peak."""
+    resident_bytes: Bytes = 0
+    """What it still holds."""
+    warm_up: bool = False
+    """The first work of a process pays for imports and compiling, so nothing is learnt from it."""
+
+
+class Next(AboutJob):
+    """An idle rank asks for work. The answer may come later, so it asks again now and then."""
+
+    type: Literal["next"] = "next"
+    phase: Index
+    rank: Index
+    finished: Finished | None = None
+    leaving: bool = False
+    """It takes no more tasks, which ends the phase for all."""
+
+
+class Progress(AboutJob):
+    """Gets no answer."""
+
+    type: Literal["progress"] = "progress"
+    label: Name
+    done: Index
+    total: Index
+
+
+class Note(AboutJob):
+    """A line for the user. Gets no answer."""
+
+    type: Literal["note"] = "note"
+    text: Text
+
+
+class Tune(AboutJob):
+    type: Literal["tune"] = "tune"
+    key: Text
+    candidates: tuple[Candidate, ...] = Field(min_length=1, max_length=256)
+
+
+class Timings(AboutJob):
+    type: Literal["timings"] = "timings"
+    round: Index
+    """How many timings this tuner sent before."""
+    seconds_per_step: Seconds
+    busy_s: tuple[Seconds, ...] = Field(max_length=MAX_RANKS)
+
+
+class Restart(AboutJob):
+    """The ranks of `attempt` have ended, and the job wants a new placement."""
+
+    type: Literal["restart"] = "restart"
+    attempt: Index
+    crashed: bool
+
+
+class End(AboutJob):
+    type: Literal["end"] = "end"
+    outcome: Literal["done", "failed", "stopped"]
+
+
+class AskMemory(AboutJob):
+    type: Literal["ask_memory"] = "ask_memory"
+
+
+class Cancel(AboutJob):
+    """`job` may be an id or a name."""
+
+    type: Literal["cancel"] = "cancel"
+
+
+class Drain(Value):
+    type: Literal["drain"] = "drain"
+    node: Name
+    drained: bool = True
+
+
+class AskStatus(Value):
+    type: Literal["ask_status"] = "ask_status"
+    nodes_from: Index = 0
+    """A long list of nodes comes in pages."""
+
+
+class Reload(Value):
+    type: Literal["reload"] = "reload"
+
+
+class Stop(Value):
+    type: Literal["stop"] = "stop"
+    only_private_and_idle: bool = False
+
+
+Request = Annotated[
+    Sample
+    | Submit
+    | Attach
+    | AddTasks
+    | Next
+    | Progress
+    | Note
+    | Tune
+    | Timings
+    | Restart
+    | End
+    | AskMemory
+    | Cancel
+    | Drain
+    | AskStatus
+    | Reload
+    | Stop,
+    Field(discriminator="type"),
+]

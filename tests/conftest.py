@@ -1,0 +1,42 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip("the reference cases in ../shared are not here")
+    return SHARED
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """A state folder of the test's own, for it and every process that it starts."""
+    monkeypatch.setenv("NICAN_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def nican(home, tmp_path):
+    def run(*args, timeout=280, env=None):
+        return subprocess.run(
+            [sys.executable, "-m", "nican", *map(str, args)],
+            cwd=tmp_path,
+            env={**os.environ, **(env or {})},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+        )
+
+    return run
