@@ -1,0 +1,15 @@
+"""Bringing all rows of a block of columns to the rank that works on it, and taking them back."""
+
+from __future__ import annotations
+
+from nican_tdwp.engine.exchange.messages import OneSided, TwoSided
+from nican_tdwp.engine.exchange.state import State
+from nican_tdwp.engine.exchange.sweep import Exchange
+
+EXCHANGES: dict[str, type[Exchange]] = {
+    "shared": Exchange,
+    "two-sided": TwoSided,
+    "one-sided": OneSided,
+}
+
+__all__ = ["EXCHANGES", "Exchange", "State"]

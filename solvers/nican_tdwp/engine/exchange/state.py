@@ -1,0 +1,84 @@
+"""A rank's rows of the wave function, in memory that the other ranks of its node can reach."""
+
+from __future__ import annotations
+
+import math
+import shutil
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+from nican_tdwp.engine.layout import LANES, Layout
+
+_SHARED_MEMORY = Path("/dev/shm")
+
+
+def neighbours(comm: MPI.Intracomm, nodes: Sequence[str], bytes_each: Sequence[int]) -> list[int]:
+    """The ranks that can share memory with this one, itself among them. Collective."""
+    named = comm.Split(nodes.index(nodes[comm.rank]), comm.rank)
+    local = named.Split_type(MPI.COMM_TYPE_SHARED, comm.rank)
+    assert isinstance(local, MPI.Intracomm)
+    ranks = local.allgather(comm.rank)
+    # Containers often have 64 MiB there, and a window that outgrows it dies of SIGBUS.
+    room = shutil.disk_usage(_SHARED_MEMORY).free if _SHARED_MEMORY.is_dir() else math.inf
+    fits = local.allreduce(sum(bytes_each[rank] for rank in ranks) < 0.9 * room, MPI.LAND)
+    local.Free()
+    named.Free()
+    return ranks if fits else [comm.rank]
+
+
+class State:
+    """`own[row tile, column, lane]`, and the same of each neighbour in `reachable`."""
+
+    def __init__(
+        self,
+        comm: MPI.Intracomm,
+        layout: Layout,
+        sharing: Sequence[int],
+        zeros: Callable[[Sequence[int]], Any],
+    ) -> None:
+        self.comm, self.layout = comm, layout
+        self.waited_s = 0.0
+        """The time spent waiting for other ranks so far."""
+        self._node = comm.Split(sharing[0], comm.rank)
+        self._window = None
+        columns = layout.columns[-1].stop * LANES
+        shapes = {rank: (len(layout.rows[rank]), columns, LANES) for rank in sharing}
+        if len(sharing) == 1:
+            self.reachable = {comm.rank: zeros(shapes[comm.rank])}
+        else:
+            size = 8 * math.prod(shapes[comm.rank])
+            self._window = MPI.Win.Allocate_shared(size, comm=self._node)
+            self._window.Lock_all(MPI.MODE_NOCHECK)
+            self.reachable = {
+                rank: np.ndarray(shape, np.complex64, self._window.Shared_query(local)[0])
+                for local, (rank, shape) in enumerate(shapes.items())
+            }
+        self.own = self.reachable[comm.rank]
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.waited_s += time.perf_counter() - start
+
+    def meet(self) -> None:
+        """Wait for the neighbours, and see all that they have written."""
+        if self._window is not None:
+            with self.waiting():
+                self._window.Sync()
+                self._node.Barrier()
+                self._window.Sync()
+
+    def close(self) -> None:
+        """Collective. The arrays must not be used afterwards."""
+        self.reachable, self.own = {}, None
+        if self._window is not None:
+            self._window.Unlock_all()
+            self._window.Free()
+        self._node.Free()

@@ -1,0 +1,39 @@
+"""The interface of the exchanges, and the one that has nothing to send."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from nican_tdwp.engine.exchange.state import State
+from nican_tdwp.engine.layout import LANES
+
+Work = Callable[[list[Any], range, Callable[[], object] | None], None]
+"""Given each rank's rows of some column tiles, those tiles, and what to call now and then."""
+
+
+class Exchange:
+    """With every rank's rows in reach, the work is done where they lie."""
+
+    def __init__(self, state: State, kcol: int) -> None:
+        self.state, self.layout, self.comm = state, state.layout, state.comm
+        self.kcol = kcol
+
+    @property
+    def gathered(self) -> int:
+        """How many columns the work should take up at a time."""
+        return self.kcol
+
+    def sweep(self, work: Work) -> None:
+        """Have each column worked on once, by the rank that owns it. Collective."""
+        own = self.layout.columns[self.comm.rank]
+        self.state.meet()
+        work([columns_of(rows, own) for rows in self.state.reachable.values()], own, None)
+        self.state.meet()
+
+    def close(self) -> None:
+        """Collective."""
+
+
+def columns_of(rows: Any, tiles: range) -> Any:
+    return rows[:, tiles.start * LANES : tiles.stop * LANES]

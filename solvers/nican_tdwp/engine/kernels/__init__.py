@@ -1,0 +1,62 @@
+"""What runs the programs of `stages`: compiled tiles on a CPU, or an array library on a GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from nican.protocol.work import Slot
+from nican_tdwp.engine.stages import Stage
+
+
+class Kernels(Protocol):
+    """The wave function is `state[row tile, column, lane]`, and the flux sums are
+    `sums[row tile, energy, value or slope, probe, lane]`."""
+
+    device: str
+    library: Any
+    """NumPy or CuPy."""
+    threads: int
+
+    def has_to_compile(self) -> bool: ...
+
+    def zeros(self, name: str, shape: Sequence[int], dtype: type = np.complex64) -> Any:
+        """One of the arrays that `sizes.memory` names, where these kernels want it."""
+
+    def prepare(self, program: list[Stage]) -> Any:
+        """Bring a program into the form that the other methods take."""
+
+    def along_rows(self, program: Any, state: Any, sums: Any, phases: np.ndarray) -> None:
+        """Run a program on each row. `phases` holds each energy's factor for its probes."""
+
+    def along_columns(
+        self,
+        program: Any,
+        parts: Sequence[Any],
+        first: int,
+        potential: Any,
+        kcol: int,
+        poll: Callable[[], object] | None,
+    ) -> None:
+        """Run a program on each column of a block, `kcol` columns at a time.
+
+        The block is `parts`, one under another, and starts at column tile `first`.
+        `potential[tile, point, lane]` is the block's own. `poll` is called now and then.
+        """
+
+    def densities(self, state: Any) -> np.ndarray:
+        """The sum of |state|² in each column."""
+
+    def currents(self, sums: Any) -> np.ndarray:
+        """[energy, probe]: the sum over rows of Im conj(value) slope."""
+
+    def close(self) -> None:
+        """Give back threads and buffers."""
+
+
+def choose_kernels(device: str, slot: Slot) -> Kernels:
+    from nican_tdwp.engine.kernels.cpu import CpuKernels
+
+    return CpuKernels(slot.threads)

@@ -1,0 +1,127 @@
+"""Programs on a CPU: compiled loops over tiles, shared among threads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+
+from nican_tdwp.engine.kernels import tiles, vectors
+from nican_tdwp.engine.kernels.encoding import Code, encode
+from nican_tdwp.engine.layout import LANES, aligned_zeros
+from nican_tdwp.engine.stages import Stage
+
+T = TypeVar("T")
+
+_PIECES = 16
+"""Pieces of a pass for each thread. They are taken in turn, so a slow thread takes fewer."""
+_SMALLEST_PIECE = 2**14
+"""Elements. Less takes about as long to hand over as to compute."""
+
+
+class CpuKernels:
+    device = "cpu"
+    library: Any = np
+
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self._pool = ThreadPoolExecutor(1024)  # It starts a thread only when none is idle.
+        self._buffers: dict[tuple[str, int], np.ndarray] = {}
+
+    def close(self) -> None:
+        self._pool.shutdown()
+        self._buffers.clear()
+
+    def has_to_compile(self) -> bool:
+        return not tiles.run_rows.signatures and not tiles.run_rows._cache._cache_file._load_index()
+
+    def zeros(self, name: str, shape: Sequence[int], dtype: type = np.complex64) -> np.ndarray:
+        return aligned_zeros(shape, dtype)
+
+    def prepare(self, program: list[Stage]) -> Code:
+        return encode(program, vectors.PANEL)
+
+    def along_rows(
+        self, program: Code, state: np.ndarray, sums: np.ndarray, phases: np.ndarray
+    ) -> None:
+        def run(thread: int, piece: slice) -> None:
+            scratch = self._scratch(thread, program)
+            tiles.run_rows(*program[:3], state[piece], sums[piece], phases, scratch)
+
+        self.spread(run, len(state), state.size)
+
+    def along_columns(
+        self,
+        program: Code,
+        parts: Sequence[np.ndarray],
+        first: int,
+        potential: np.ndarray,
+        kcol: int,
+        poll: Callable[[], object] | None,
+    ) -> None:
+        table = np.array([(part.ctypes.data, len(part), part.strides[0]) for part in parts])
+        rows = sum(map(len, parts)) * LANES
+        shape = (-(-kcol // LANES), rows, LANES)
+
+        def run(thread: int, piece: slice) -> None:
+            work, scratch = self._buffer("work", thread, shape), self._scratch(thread, program)
+            tiles.run_columns(
+                *program[:3], table, piece.start, piece.stop, first, potential, work, scratch
+            )
+            if poll and thread == 0:
+                poll()
+
+        self.spread(run, len(potential), len(potential) * rows * LANES, poll is not None)
+
+    def densities(self, state: np.ndarray) -> np.ndarray:
+        return sum(
+            self.spread(lambda _, piece: tiles.densities(state[piece]), len(state), state.size),
+            np.zeros(state.shape[1]),
+        )
+
+    def currents(self, sums: np.ndarray) -> np.ndarray:
+        return sum(
+            self.spread(lambda _, piece: tiles.currents(sums[piece]), len(sums), sums.size),
+            np.zeros(sums.shape[1::2][:2]),
+        )
+
+    def spread(
+        self, work: Callable[[int, slice], T], count: int, elements: int, cut: bool = False
+    ) -> list[T]:
+        """Call `work(thread, piece)` on pieces of `count` items. The caller is thread 0."""
+        pieces = min(_PIECES * self.threads, elements // _SMALLEST_PIECE)
+        if pieces < 2 or (self.threads == 1 and not cut):
+            return [work(0, slice(0, count))] if count else []
+        # Pieces shrink towards the end, so that the threads finish together.
+        waiting, start = [], 0
+        while start < count:
+            length = max(1, min(count // pieces * 4, (count - start) // (2 * self.threads)))
+            waiting.append(slice(start, start + length))
+            start += length
+        results: list[Any] = [None] * len(waiting)
+        turns = iter(list(enumerate(waiting)))
+
+        def take_turns(thread: int) -> None:
+            for index, piece in turns:
+                results[index] = work(thread, piece)
+
+        others = [self._pool.submit(take_turns, n) for n in range(1, min(self.threads, count))]
+        try:
+            take_turns(0)
+        finally:
+            for other in others:
+                other.result()
+        return results
+
+    def _buffer(self, name: str, thread: int, shape: tuple[int, ...]) -> np.ndarray:
+        key = name, thread
+        if key not in self._buffers or self._buffers[key].shape != shape:
+            self._buffers.pop(key, None)
+            self._buffers[key] = aligned_zeros(shape)
+        return self._buffers[key]
+
+    def _scratch(self, thread: int, program: Code) -> int:
+        lines = program.scratch_lines
+        return self._buffer(f"{lines} lines", thread, (lines, LANES)).ctypes.data

@@ -1,0 +1,67 @@
+"""What a propagation is told beyond its physics, and what it hands back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Options:
+    """How to run. None of these changes the result beyond rounding."""
+
+    device: str = "auto"
+    kcol: int | None = None
+    """Columns in a block, or None to tune it."""
+    exchange: str | None = None
+    """"shared", "two-sided" or "one-sided", or None to tune it."""
+    checkpoint_every_s: float = 600.0
+
+
+@dataclass(frozen=True)
+class History:
+    """The packet over time. Every array has one entry for each time along its first axis."""
+
+    times: np.ndarray
+    density_R: np.ndarray
+    """The probability on each point of R."""
+    density_R3: np.ndarray
+    """The probability on each point of the interaction region's R3 grid."""
+    reactive: np.ndarray
+    """Im sum conj(S) dS/dR3 / m3 at each energy, where S = sum of exp(i E t) psi(t) dt so far."""
+    nonreactive: np.ndarray
+    """The same for the net flux outwards through the surface in R."""
+
+    @property
+    def norm(self) -> np.ndarray:
+        return self.density_R.sum(axis=1)
+
+    def followed_by(self, later: History) -> History:
+        return History(
+            **{name: np.concatenate([old, vars(later)[name]]) for name, old in vars(self).items()}
+        )
+
+    def up_to(self, entries: int) -> History:
+        return History(**{name: values[:entries] for name, values in vars(self).items()})
+
+
+@dataclass(frozen=True)
+class Outcome:
+    history: History
+    steps: int
+    died_away: bool
+    """Whether the problem's own test ended the run, not its limit of steps."""
+    seconds_per_step: float
+    setup_seconds: float
+    details: dict[str, Any] = field(default_factory=dict)
+    """The layout, `kcol`, the exchange and the device, for the result."""
+
+    @property
+    def reactive(self) -> np.ndarray:
+        return self.history.reactive[-1]
+
+    @property
+    def nonreactive(self) -> np.ndarray:
+        return self.history.nonreactive[-1]

@@ -1,0 +1,155 @@
+"""One rank's part of the wave packet, and the time step.
+
+A step is Trad/2, U/2, Tang, U/2, Trad/2, or in the paper's splitting Trad/2, Tang/2, U, Tang/2,
+Trad/2. The halves of Trad in successive steps are merged, so the stored wave function is half a
+radial step ahead of its time. The flux is sampled in the middle of that merged step.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+from nican.units import MIB
+from nican_tdwp.engine.angular import angular_programs
+from nican_tdwp.engine.columns import Columns
+from nican_tdwp.engine.exchange import EXCHANGES, Exchange, State
+from nican_tdwp.engine.grid_potential import GridPotential
+from nican_tdwp.engine.kernels import Kernels, arrays
+from nican_tdwp.engine.layout import LANES, Layout, runs, tiles
+from nican_tdwp.engine.outcome import History
+from nican_tdwp.engine.rows import Rows
+from nican_tdwp.engine.sizes import Shape
+from nican_tdwp.engine.tilefile import Divided
+from nican_tdwp.problem import Problem
+
+_RAREST_SAMPLES = 8
+
+
+def sampling_stride(problem: Problem) -> int:
+    """Every how many steps the flux must be sampled, for no energy to pass for another."""
+    widest = max(problem.energy_top - problem.energies.min(), problem.energies.max())
+    return int(np.clip(2 * np.pi / (1.25 * widest * problem.step), 1, _RAREST_SAMPLES))
+
+
+class Propagator:
+    """All methods are collective. Call `allocate`, fill the arrays, `arrange`, and then `step`."""
+
+    def __init__(self, problem: Problem, comm: MPI.Intracomm, kernels: Kernels) -> None:
+        self.problem, self.comm, self.kernels = problem, comm, kernels
+        self.shape = Shape.of(problem)
+        self.rows, self.columns = Rows(problem, self.shape), Columns(problem, self.shape)
+        self.stride = sampling_stride(problem)
+        self._angular = [kernels.prepare(p) for p in angular_programs(self.rows, self.columns)]
+        self._radial: dict[tuple[bool, bool, bool], Any] = {}
+        self._exchange: Exchange | None = None
+
+    def layout_for(self, shares: Sequence[float]) -> Layout:
+        return Layout.of(tiles(self.shape.rows), tiles(self.shape.columns), shares)
+
+    def allocate(self, layout: Layout, sharing: Sequence[int]) -> None:
+        """`sharing` lists the ranks whose rows this one will reach directly."""
+        shape, zeros, rank = self.shape, self.kernels.zeros, self.comm.rank
+        self.layout = layout
+        self.state = State(self.comm, layout, sharing, partial(zeros, "wave function"))
+        own_columns, own_rows = len(layout.columns[rank]), len(layout.rows[rank])
+        self.potential = zeros("potential", (own_columns, shape.points, LANES), np.float32)
+        self.sums = zeros("flux sums", (own_rows, shape.energies, 2, shape.probes, LANES))
+
+    def release(self) -> None:
+        if self._exchange is not None:
+            self._exchange.close()
+        self.state.close()
+        self._exchange = self.potential = self.sums = None
+
+    @property
+    def stored(self) -> dict[str, Divided]:
+        """What a checkpoint must hold."""
+        rows = self.layout.rows
+        return {
+            "wave_function": Divided(self.state.own, rows),
+            "flux_sums": Divided(self.sums, rows),
+        }
+
+    def fill_potential(self, progress: Callable[[int, int], None]) -> bool:
+        """Returns whether it came from the cache."""
+        array, kernels = Divided(self.potential, self.layout.columns), self.kernels
+        grid = GridPotential(self.rows, self.columns)
+        return grid.fill(self.comm, array, kernels.threads, kernels.library, progress)
+
+    def start(self) -> None:
+        """Set the wave function to the incoming packet."""
+        problem, own = self.problem, self.layout.rows[self.comm.rank]
+        level = self.rows.level()
+        arrays.run(self.rows.to_grid(), level)
+        which_K = np.zeros(self.rows.count, int)
+        for sector in self.rows.sectors:
+            which_K[sector.index] = problem.K_values.index(sector.K)
+        # Denormal numbers in the packet's tails would slow the first step a hundredfold.
+        packet = np.where(np.abs(problem.packet) > 1e-15, problem.packet, 0).astype(np.complex64)
+        for piece in runs(len(own), MIB // (8 * LANES * self.shape.columns)):
+            chosen = slice(own[piece].start * LANES, own[piece].stop * LANES)
+            values = self.columns.start(level[chosen], packet[which_K[chosen]])
+            values = np.pad(values, ((0, -len(values) % LANES), (0, 0)))
+            tiled = values.reshape(-1, LANES, self.shape.columns).swapaxes(1, 2)
+            arrays.assign(self.state.own[piece], tiled)
+        self.drift(problem.step / 2)
+
+    def drift(self, duration: float) -> None:
+        """Apply exp(-i duration Trad)."""
+        program = self.kernels.prepare(self.columns.kinetic(duration))
+        self.kernels.along_rows(program, self.state.own, self.sums, np.zeros(0, np.complex64))
+
+    def arrange(self, exchange: str, kcol: int) -> None:
+        old = self._exchange
+        if old is not None:
+            if type(old) is EXCHANGES[exchange] and old.kcol == kcol:
+                return
+            old.close()
+        old = self._exchange = None
+        self._exchange = EXCHANGES[exchange](self.state, kcol)
+
+    def step(self, number: int) -> None:
+        """Go to the time `number * step` from the one before."""
+        assert self._exchange is not None
+        problem, kernels, gathered = self.problem, self.kernels, self._exchange.gathered
+        program = self._angular[(number - 1) % len(self._angular)]
+        first = self.layout.columns[self.comm.rank].start
+
+        def work(parts: list[Any], block: range, poll: Callable[[], object] | None) -> None:
+            potential = self.potential[block.start - first : block.stop - first]
+            kernels.along_columns(program, parts, block.start, potential, gathered, poll)
+
+        self._exchange.sweep(work)
+        now, probed = number * problem.step, number % self.stride == 0
+        key = probed, now > problem.R_absorber.from_time, now > problem.R3_absorber.from_time
+        if key not in self._radial:
+            stages = self.columns.kinetic(problem.step, probed) + self.columns.absorbers(*key[1:])
+            self._radial[key] = kernels.prepare(stages)
+        phases = (
+            self.stride
+            * problem.step
+            * np.exp(1j * now * (problem.energies + problem.level_energy))
+        )
+        kernels.along_rows(
+            self._radial[key], self.state.own, self.sums, phases.astype(np.complex64)
+        )
+
+    def measure(self, number: int) -> History:
+        """The entry of the history after step `number`."""
+        reactive = self.shape.spectator_points * self.shape.interaction
+        currents = np.split(self.kernels.currents(self.sums), [reactive], axis=1)
+        mass = self.problem.system.mass
+        parts = [
+            *self.columns.profiles(self.kernels.densities(self.state.own)),
+            currents[0].sum(axis=1) / mass("R3"),
+            currents[1].sum(axis=1) / mass("R"),
+        ]
+        # Every rank must get the same bits, since each decides from them whether to stop.
+        totals = self.comm.bcast(self.comm.reduce(np.concatenate(parts)))
+        totals = np.split(totals[None], np.cumsum([len(part) for part in parts[:-1]]), axis=1)
+        return History(np.array([number * self.problem.step]), *totals)

@@ -1,0 +1,218 @@
+"""How large a problem is, and what it will take. Light to import: `nican plan` uses it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from nican.protocol.work import MAX_RANKS, Candidate, Demand
+from nican.units import MIB, show_bytes
+from nican_tdwp.engine.layout import LANES, tiles
+from nican_tdwp.engine.outcome import Options
+
+if TYPE_CHECKING:
+    from nican_tdwp.problem import Problem
+
+IDLE_RANK_BYTES = 210 * MIB
+"""Python with NumPy, Numba, MPI and HDF5 loaded, and the compiled kernels."""
+GPU_CONTEXT_BYTES = 1024 * MIB
+
+_FLOPS_PER_SECOND = 55e9
+_SMALLEST_SHARE = 2**15
+"""Elements. A core with fewer spends its time meeting the others."""
+_WORTH_A_GPU = 2**22
+"""Elements. A smaller problem is done before a card has started."""
+
+
+@dataclass(frozen=True)
+class Shape:
+    R: int
+    interaction: int
+    R3: int
+    asymptotic: int
+    spectators: tuple[int, ...]
+    angles: tuple[int, ...]
+    """The internal angles. Where there are three or more, the last is gamma."""
+    L_max: int
+    k_max: int
+    K_values: tuple[int, ...] = (0,)
+    reflection: int = 1
+    energies: int = 1
+    symmetric: bool = False
+    L: int = 0
+    """The initial L. If `symmetric`, only those of its parity are kept."""
+
+    @staticmethod
+    def of(problem: Problem) -> Shape:
+        system = problem.system
+        return Shape(
+            R=problem.R.size,
+            interaction=problem.interaction_points,
+            R3=problem.axes["R3"].size,
+            asymptotic=problem.asymptotic_R3.size,
+            spectators=tuple(problem.axes[name].size for name in system.spectators),
+            angles=tuple(problem.axes[name].size for name in system.angles),
+            L_max=problem.L_max,
+            k_max=problem.k_max,
+            K_values=problem.K_values,
+            reflection=problem.reflection,
+            energies=len(problem.energies),
+            symmetric=problem.symmetric,
+            L=problem.L,
+        )
+
+    def excitations(self, K: int) -> range:
+        """The n = L - max(K, |k|) that are kept."""
+        if self.symmetric:
+            return range((self.L - K) % 2, self.L_max + 1, 2)
+        return range(self.L_max + 1)
+
+    @property
+    def pairs(self) -> int:
+        """Points of (gamma, alpha), or functions (k, m)."""
+        return (2 * self.k_max + 1) * math.prod(self.angles[2:][-1:])
+
+    @property
+    def other_angles(self) -> int:
+        return math.prod(self.angles) * (2 * self.k_max + 1) // self.pairs
+
+    @property
+    def rows(self) -> int:
+        halved = (self.pairs + (self.reflection == 1)) // 2
+        counts = (len(self.excitations(K)) * (self.pairs if K else halved) for K in self.K_values)
+        return sum(counts) * self.other_angles
+
+    @property
+    def nodes(self) -> int:
+        """The nodes of beta_Y at which the potential is needed."""
+        return self.L_max // 2 + 1 if self.symmetric else self.L_max + 1
+
+    @property
+    def points(self) -> int:
+        """The angular points at which the potential is needed."""
+        return self.nodes * ((self.pairs + 1) // 2) * self.other_angles
+
+    @property
+    def spectator_points(self) -> int:
+        return math.prod(self.spectators)
+
+    @property
+    def run(self) -> int:
+        """The points of (R3, R) in both regions."""
+        return self.R3 * self.interaction + self.asymptotic * (self.R - self.interaction)
+
+    @property
+    def columns(self) -> int:
+        """With the empty ones that fill each run's last tile."""
+        return self.spectator_points * tiles(self.run) * LANES
+
+    @property
+    def probes(self) -> int:
+        """Points of the two flux surfaces in each row: the reactive one's, then the other's."""
+        return self.spectator_points * (self.interaction + self.asymptotic)
+
+    @property
+    def stored(self) -> int:
+        """The elements that are propagated."""
+        return tiles(self.rows) * LANES * self.columns
+
+
+def memory(shape: Shape) -> dict[str, int]:
+    """The bytes of the arrays that are divided among the ranks."""
+    return {
+        "wave function": 8 * shape.stored,
+        "potential": 4 * shape.points * shape.columns,
+        "flux sums": 8 * tiles(shape.rows) * LANES * 2 * shape.energies * shape.probes,
+    }
+
+
+def operator_bytes(shape: Shape) -> int:
+    """What each rank needs for its own copy of the operators, while it builds them too."""
+    block = math.prod(shape.angles)
+    blocks = min(block**2, 2 * block * math.prod(shape.angles[1:])) * (2 * shape.k_max + 1)
+    return 600 * shape.rows + 16 * blocks * shape.spectator_points + 64 * shape.R**2
+
+
+def block_bytes(shape: Shape, kcol: int, exchange: str, threads: int) -> int:
+    """The buffers that a rank needs for blocks of `kcol` columns."""
+    column = 8 * tiles(shape.rows) * LANES
+    kcol = min(tiles(kcol) * LANES, shape.columns)
+    if exchange == "shared":
+        return threads * kcol * column
+    return (threads * LANES + (5 if exchange == "two-sided" else 3) * kcol) * column
+
+
+def seconds_per_step(shape: Shape) -> float:
+    """A guess for one core of today, from the sizes of the blocks that each element passes."""
+    block = math.prod(shape.angles)
+    low = shape.asymptotic * shape.R / shape.run
+    sizes = [
+        (low * shape.R + (1 - low) * shape.interaction) / 2,
+        shape.R3,
+        sum(shape.spectators),
+        len(shape.excitations(0)),
+        shape.pairs / 2,
+        len(shape.K_values),
+        (2 * shape.k_max + 1) * math.prod(shape.angles[-2:][:1]),
+        min(block, 2 * math.prod(shape.angles[1:]) + 5 * sum(shape.angles[:1])),
+    ]
+    passes = 250 + 100 * len(shape.angles)
+    return shape.stored * (8 * sum(sizes) + passes) / _FLOPS_PER_SECOND
+
+
+def demand(shape: Shape, steps: int, options: Options) -> Demand:
+    arrays = memory(shape)
+    parts = ", ".join(f"{show_bytes(count)} for the {name}" for name, count in arrays.items())
+    buffers = block_bytes(shape, options.kcol or LANES, options.exchange or "shared", 1)
+    wants_gpu = options.device == "gpu" or (
+        options.device == "auto" and shape.stored >= _WORTH_A_GPU and has_gpu_libraries()
+    )
+    return Demand(
+        max_cores=max(1, min(tiles(shape.rows), shape.stored // _SMALLEST_SHARE, MAX_RANKS)),
+        threaded=True,
+        rank_bytes=IDLE_RANK_BYTES + operator_bytes(shape) + buffers,
+        shared_bytes=sum(arrays.values()),
+        gpu_bytes=least_gpu_bytes(shape) if wants_gpu else 0,
+        needs_gpu=options.device == "gpu",
+        work_s=min(steps * seconds_per_step(shape), 1e15),
+        shrink=f"It takes {parts}. Use fewer points in [tdwp.grid], or fewer energies.",
+    )
+
+
+def has_gpu_libraries() -> bool:
+    return False
+
+
+def least_gpu_bytes(shape: Shape) -> int:
+    """A card needs room for the operators and for one block of rows or columns."""
+    tile = sum(memory(shape).values()) // min(tiles(shape.rows), tiles(shape.columns))
+    return GPU_CONTEXT_BYTES + 4 * operator_bytes(shape) + 8 * tile
+
+
+def candidates(
+    shape: Shape, options: Options, exchanges: list[str], threads: int, on_cards: bool
+) -> list[Candidate]:
+    """The blocks and exchanges worth trying, likeliest first.
+
+    In shared memory a block is worked on where it is gathered, so it should stay in cache.
+    Messages cost less when they are long, but the first and the last hide behind no work.
+    """
+    if options.kcol:
+        widths = [options.kcol]
+    elif exchanges == ["shared"]:
+        cached = min(max(2**18 // (8 * shape.rows), 2 * LANES), 512)
+        likely = 2 ** round(math.log2(cached))
+        widths = [likely, likely // 2, 2 * likely, LANES]
+    else:
+        widths = [64, 32, 128, 256, LANES]
+    budget = max(sum(memory(shape).values()) // 10, 8 * MIB)
+    least = block_bytes(shape, options.kcol or LANES, options.exchange or "shared", 1)
+    found = []
+    for kcol in dict.fromkeys(min(width, shape.columns) for width in widths):
+        for exchange in exchanges:
+            size = block_bytes(shape, kcol, exchange, threads)
+            if size <= budget or kcol <= LANES or options.kcol:
+                choice: dict[str, int | str] = {"kcol": kcol, "exchange": exchange}
+                found.append(Candidate(choice=choice, rank_bytes=max(0, size - least)))
+    return found

@@ -1,0 +1,81 @@
+"""The few array operations that a time step is made of.
+
+A program is a list of stages. It acts in place on a complex matrix, along its first index; the
+entries of the second index, the lanes, are independent. In the angular step the lanes are the
+wave function's columns, and in the radial step its rows. `kernels` runs programs.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """One small matrix, applied to many sets of entries."""
+
+    source: np.ndarray
+    """[set, input]: the entries that it reads."""
+    matrices: np.ndarray
+    """[variant, output, input], real or complex."""
+
+    @staticmethod
+    def along(index: np.ndarray, axis: int, matrix: np.ndarray) -> Blocks:
+        """Apply `matrix` along one axis of an array of entry numbers."""
+        return Blocks(np.moveaxis(index, axis, -1).reshape(-1, index.shape[axis]), matrix[None])
+
+
+@dataclass(frozen=True)
+class Mix:
+    """Square matrices on disjoint sets of entries. Other entries stay as they are."""
+
+    blocks: list[Blocks]
+    variant: np.ndarray | None = None
+    """Which variant of the matrices each lane takes. It is constant over a tile of lanes."""
+
+    def inverse(self) -> Mix:
+        """Undo a unitary mix."""
+        adjoints = [Blocks(b.source, b.matrices.conj().swapaxes(1, 2)) for b in self.blocks]
+        return Mix(adjoints, self.variant)
+
+
+@dataclass(frozen=True)
+class Phase:
+    """Multiply by exp(-i sum over terms of rates[term, entry] weights[term, lane])."""
+
+    rates: np.ndarray
+    weights: np.ndarray
+    """At most two terms."""
+
+
+@dataclass(frozen=True)
+class Kick:
+    """Multiply by exp(-i time potential[points[entry], lane])."""
+
+    points: np.ndarray
+    time: float
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Multiply some entries by a real factor each."""
+
+    entries: np.ndarray
+    factors: np.ndarray
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Sample a value and a slope on a surface, and add them to each energy's sums.
+
+    The matrix has those two outputs. Set number i goes to `sums[energy, :, first + i]`, times
+    that energy's phase at this time.
+    """
+
+    blocks: Blocks
+    first: int
+
+
+Stage = Mix | Phase | Kick | Scale | Probe
