@@ -5,20 +5,23 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, field_validator
 
 from nican.config import Settings
+from nican_fmo.ranges import MAX_ATOMS, parse_ranges
+
+RITRIM = (1.25, -1.0, 2.0, 2.0)
 
 Distance = Annotated[float, Field(ge=0)]
 """A separation in units of the two atoms' van der Waals radii."""
 
 
-def _spell_out(atoms: Any) -> Any:
-    """Turn text such as "1-9, 12" into the list that it stands for."""
-    from nican_fmo.ranges import parse_ranges
+def _not_a_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"this needs a number, not {str(value).lower()}.")
+    return value
 
-    return parse_ranges(atoms) if isinstance(atoms, str) else atoms
 
-
-Atoms = Annotated[list[int], BeforeValidator(_spell_out)]
-Selection = str | int
+Whole = Annotated[int, BeforeValidator(_not_a_flag)]
+Charge = Annotated[Whole, Field(ge=-MAX_ATOMS, le=MAX_ATOMS)]
+Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f]*$")]
 
 
 class Approximations(Settings):
@@ -32,7 +35,7 @@ class Approximations(Settings):
     """Beyond this, a pair's energy is electrostatic."""
     rcorsd: Distance = 2.0
     """Beyond this, a pair has no correlation energy."""
-    ritrim: tuple[float, float, float, float] = (1.25, -1.0, 2.0, 2.0)
+    ritrim: tuple[float, float, float, float] = RITRIM
     """The first three choose the trimers to solve, and the fourth those to correlate."""
     modesp: Literal[0, 1] = 0
     """With 1, each block of an unbonded n-mer's field is approximated as its own fragments' is."""
@@ -41,7 +44,9 @@ class Approximations(Settings):
         """FMO3 has tighter defaults for whatever the job leaves out."""
         if order < 3:
             return self
-        tighter = {"resppc": 2.5, "resdim": 3.25, "rcorsd": 3.25, "modesp": 1}
+        nearest, _, solved, correlated = self.ritrim
+        resdim, rcorsd = max(nearest + solved, 0), max(nearest + correlated, 0)
+        tighter = {"resppc": 2.5, "resdim": resdim, "rcorsd": rcorsd, "modesp": 1}
         return Approximations(**tighter | self.model_dump(exclude_unset=True))
 
 
@@ -55,22 +60,52 @@ class Scf(Settings):
 
 class Job(Settings):
     geometry: str | None = None
-    model: int | None = None
+    units: Literal["angstrom", "bohr"] = "angstrom"
+    model: Whole | None = None
     altloc: Annotated[str, Field(min_length=1, max_length=1)] | None = None
-    basis: Annotated[str, Field(min_length=1, max_length=200)] = "6-31g*"
+    basis: Name = "6-31g*"
     cartesian: bool = False
     method: Literal["rhf", "mp2"] = "rhf"
-    order: Annotated[int, Field(ge=1, le=3)] = 2
-    charge: int | None = None
-    fragments: Annotated[list[Atoms], Field(min_length=1)] | None = None
-    names: list[str] | None = None
-    charges: list[int] | None = None
-    atom_charges: dict[str, int] = Field(default_factory=dict)
-    cut_bonds: list[tuple[int, int]] | None = None
+    order: Annotated[Whole, Field(ge=1, le=3)] = 2
+    charge: Charge | None = None
+    fragments: Annotated[list[list[Whole]], Field(min_length=1)] | None = None
+    names: list[Name] | None = None
+    charges: list[Charge] | None = None
+    atom_charges: dict[Name, Charge] = Field(default_factory=dict)
+    cut_bonds: list[tuple[Whole, Whole]] | None = None
     hybrids: Annotated[list[list[float]], Field(min_length=5, max_length=5)] | None = None
-    ligand: Selection | list[Selection] | None = None
+    ligand: list[Name] = Field(default_factory=list)
     approximations: Approximations = Field(default_factory=Approximations)
     scf: Scf = Field(default_factory=Scf)
+
+    @field_validator("fragments", mode="before")
+    @classmethod
+    def _spell_out_ranges(cls, fragments: Any) -> Any:
+        if not isinstance(fragments, list):
+            return fragments
+        spelled, atoms = [], 0
+        for entry in fragments:
+            spelled.append(parse_ranges(entry) if isinstance(entry, str) else entry)
+            atoms += len(spelled[-1]) if isinstance(spelled[-1], list) else 0
+            if atoms > MAX_ATOMS:
+                raise ValueError(f"this lists more than the limit of {MAX_ATOMS:,} atoms.")
+        return spelled
+
+    @field_validator("ligand", mode="before")
+    @classmethod
+    def _list_of_names(cls, ligand: Any) -> Any:
+        entries = [] if ligand is None else ligand if isinstance(ligand, list) else [ligand]
+        return [str(entry) if type(entry) is int else entry for entry in entries]
+
+    @field_validator("altloc", mode="before")
+    @classmethod
+    def _label(cls, altloc: Any) -> Any:
+        return str(altloc) if type(altloc) is int else altloc
+
+    @field_validator("method", mode="before")
+    @classmethod
+    def _hf_is_rhf(cls, method: Any) -> Any:
+        return "rhf" if str(method).lower() == "hf" else method
 
     @field_validator("hybrids")
     @classmethod

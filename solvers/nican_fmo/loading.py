@@ -1,31 +1,143 @@
-"""Turn what the user gave into a checked system."""
+"""Turn what the user gave, a file or arrays, into a checked system."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from nican.config import validate
+from nican.config import read_toml, validate
+from nican.errors import InputError
 from nican.solver import Source
-from nican_fmo.geometry import Geometry
+from nican_fmo.formats.gamess import read_gamess
+from nican_fmo.formats.structure import read_mmcif, read_pdb
+from nican_fmo.formats.words import element
+from nican_fmo.formats.xyz import read_xyz
+from nican_fmo.fragments import make_fragments
+from nican_fmo.geometry import ANGSTROM_PER_BOHR, Geometry
 from nican_fmo.job import Job
-from nican_fmo.system import Cut, Fragment, System
+from nican_fmo.ligand import find_ligand
+from nican_fmo.system import System
+
+_FORMATS = {".xyz": "XYZ", ".extxyz": "XYZ", ".pdb": "PDB", ".ent": "PDB"}
+_FORMATS |= {".cif": "mmCIF", ".mmcif": "mmCIF", ".inp": "GAMESS"}
+_FORMATS_OF_KEY = {
+    "model": ("XYZ", "PDB", "mmCIF"),
+    "altloc": ("PDB", "mmCIF"),
+    "units": ("XYZ", "array"),
+}
 
 
 def load(source: Source) -> System:
-    import gemmi
-
     job = validate(Job, source.table, source.path, "fmo")
-    path = source.path.parent / job.geometry if job.geometry else source.path
-    rows = [line.split() for line in path.read_text().splitlines()[2:] if line.strip()]
-    numbers = np.array([gemmi.Element(row[0]).atomic_number for row in rows])
-    positions = np.array([row[1:4] for row in rows], dtype=float)
-    listed = job.fragments or [[a + 1, a + 2, a + 3] for a in range(0, len(rows), 3)]
-    charges = job.charges or [0] * len(listed)
+    if source.path.suffix.lower() in _FORMATS:
+        if job.geometry is not None:
+            raise InputError(f"{source.path} is the geometry, so `geometry` cannot be set too.")
+        return _from_geometry_file(source.path, job)
+    if job.geometry is None:
+        raise InputError(f'{source.path}: [fmo] needs a file of atoms, as in geometry = "a.xyz".')
+    return _from_geometry_file(source.path.parent / Path(job.geometry).expanduser(), job)
+
+
+def from_file(path: Path | str, **keys: Any) -> System:
+    """Load a job file or a geometry, with `keys` in place of the job's."""
+    path = Path(path)
+    if path.suffix.lower() != ".toml":
+        return _from_geometry_file(path, _job_of(keys))
+    tables = {name.lower(): table for name, table in read_toml(path).items()}
+    if list(tables) != ["fmo"]:
+        raise InputError(f"{path} must have one top table, [fmo].")
+    job = validate(Job, tables["fmo"], path, "fmo")
+    return load(Source(path, _merged(job.model_dump(exclude_unset=True), _job_of(keys))))
+
+
+def from_arrays(elements: Sequence[str | int], positions: ArrayLike, **keys: Any) -> System:
+    """Build a system from symbols or atomic numbers, positions in ångström, and a job's keys."""
+    job = _job_of(keys)
+    _check_keys_apply(job, "array")
+    numbers = [element(str(entry)) for entry in elements]
+    if None in numbers:
+        atom = numbers.index(None)
+        raise InputError(f"Atom {atom + 1} is '{elements[atom]}', which is not an element.")
+    try:
+        table = np.array(positions, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The positions must be an array of numbers: {error}") from None
+    if table.shape != (len(numbers), 3):
+        raise InputError(f"The positions have the shape {table.shape}, not ({len(numbers)}, 3).")
+    table *= ANGSTROM_PER_BOHR if job.units == "bohr" else 1.0
+    serials = range(1, len(numbers) + 1)
+    return _assemble(Geometry(np.array(numbers, dtype=np.int64), table, serials, None), job)
+
+
+def _job_of(keys: dict[str, Any]) -> Job:
+    return validate(Job, _plain(keys), "")
+
+
+def _plain(value: Any) -> Any:
+    """Replace NumPy's arrays and numbers with Python's."""
+    if isinstance(value, dict):
+        return {str(key): _plain(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_plain(entry) for entry in value]
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+
+
+def _from_geometry_file(path: Path, job: Job) -> System:
+    kind = _FORMATS.get(path.suffix.lower())
+    if kind is None:
+        raise InputError(f"Cannot tell the format of {path}. Use one of {', '.join(_FORMATS)}.")
+    _check_keys_apply(job, kind)
+    if kind == "XYZ":
+        return _assemble(read_xyz(path, job.model, job.units), job)
+    if kind == "GAMESS":
+        return _from_gamess(path, job)
+    read = read_pdb if kind == "PDB" else read_mmcif
+    return _assemble(read(path, job.model, job.altloc), job)
+
+
+def _check_keys_apply(job: Job, kind: str) -> None:
+    for key, kinds in _FORMATS_OF_KEY.items():
+        if getattr(job, key) != Job.model_fields[key].default and kind not in kinds:
+            raise InputError(f"`{key}` has no meaning for {kind} input. Remove it.")
+
+
+def _from_gamess(path: Path, job: Job) -> System:
+    geometry, table = read_gamess(path, job.basis if "basis" in job.model_fields_set else None)
+    if job.fragments is not None:
+        table = {k: v for k, v in table.items() if k not in ("charges", "names", "cut_bonds")}
+    try:
+        return _assemble(geometry, validate(Job, _merged(table, job), ""))
+    except InputError as error:
+        raise InputError(f"{path}: {_in_gamess_terms(str(error), job)}") from None
+
+
+def _in_gamess_terms(message: str, job: Job) -> str:
+    terms = {"fragments": "INDAT", "charges": "$FMO ICHARG", "charge": "$CONTRL ICHARG"}
+    for key, term in (terms | {"cut_bonds": "$FMOBND"}).items():
+        if key not in job.model_fields_set:
+            message = message.replace(f"`{key}`", term)
+    return message.replace('`units = "bohr"`', "UNITS=BOHR")
+
+
+def _merged(table: dict[str, Any], job: Job) -> dict[str, Any]:
+    """`table`, with the keys that `job` sets in place of its own."""
+    changes = job.model_dump(exclude_unset=True)
+    for key in ("approximations", "scf"):
+        changes[key] = table.get(key, {}) | changes.get(key, {})
+    return table | changes
+
+
+def _assemble(geometry: Geometry, job: Job) -> System:
+    fragments, cuts, notes = make_fragments(geometry, job)
+    ligand = find_ligand(job.ligand, fragments, geometry)
+    if ligand and job.order == 1:
+        raise InputError("`ligand` ranks pair energies, so it needs `order` 2 or 3.")
     return System(
-        Geometry(numbers, positions, tuple(range(1, len(rows) + 1)), path),
-        tuple(
-            Fragment("", tuple(sorted(a - 1 for a in atoms)), charge)
-            for atoms, charge in zip(listed, charges, strict=True)
-        ),
-        tuple(Cut(a - 1, b - 1) for a, b in job.cut_bonds or ()),
+        geometry,
+        tuple(fragments),
+        tuple(cuts),
         job.basis,
         job.cartesian,
         job.method,
@@ -33,4 +145,7 @@ def load(source: Source) -> System:
         job.approximations.for_order(job.order),
         job.scf,
         None if job.hybrids is None else np.array(job.hybrids),
+        ligand,
+        (*geometry.notes, *notes),
+        job,
     )

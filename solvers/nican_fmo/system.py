@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nican_fmo.geometry import Geometry
-from nican_fmo.job import Approximations, Scf
+from nican_fmo.job import Approximations, Job, Scf
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,8 @@ class System:
     """The fragments whose interactions the result ranks."""
     notes: tuple[str, ...] = ()
     """What was chosen on the user's behalf, as sentences."""
+    job: Job = field(default_factory=Job)
+    """As the user gave it."""
 
     @property
     def numbers(self) -> NDArray[np.int64]:

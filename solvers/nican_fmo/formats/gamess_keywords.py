@@ -1,0 +1,84 @@
+"""Which of GAMESS's groups and keywords we follow, which change nothing, and which we refuse."""
+
+from nican.config import suggest
+from nican_fmo.formats.namelist import Group, Keyword, read_keywords
+from nican_fmo.formats.words import real
+
+Keywords = dict[str, Keyword]
+
+_READ_AS_LINES = {"DATA", "FMOXYZ", "FMOBND", "FMOHYB", "FMOLMO"}
+_IDLE_GROUPS = "SYSTEM GDDI GUESS INTGRL TRANS STATPT OPTFMO OPTRST FORCE CPHF ELMOM FMOENM FMOEND"
+"""They steer memory, parallelism, restarts, or kinds of run that RUNTYP would have to select."""
+
+_FOLLOWED = {
+    "CONTRL": "MPLEVL ISPHER UNITS ICHARG",
+    "BASIS": "GBASIS NGAUSS NDFUNC NPFUNC NFFUNC DIFFSP DIFFS POLAR",
+    "FMO": "NBODY NFRAG NACUT INDAT ICHARG FRGNAM MPLEVL RESPAP RESPPC RESDIM RCORSD RITRIM MODESP",
+}
+_IDLE = {
+    "CONTRL": "MAXIT NPRINT NOSYM ICUT ITOL INTTYP QMTTOL LOCAL COORD NZVAR NPUNCH MOLPLT PLTORB "
+    "AIMPAC GRDTYP NUMGRD ISKPRP GEOM ETOLLZ",
+    "FMO": "MAXKND MAXCAO MAXBND MODGRD NFRND",
+    "FMOPRP": "MAXIT CONV NGUESS MODORB MCONV MCONFG ESPSCA CNVDMP COROFF NPCMIT CNVPCM PCMOFF "
+    "NCVSCF NAODIR MODPAR NGRFMO MANNOD LOADBF LOADGR NPRINT PRTDST IREST MODPRP NGRID GRDPAD "
+    "IMECT IJVEC",
+    "SCF": "DIRSCF FDIFF DIIS SOSCF EXTRAP DAMP SHIFT RSTRCT DEM CONV NCONV ETHRSH MAXDII SOGTOL "
+    "NPUNCH NPREO SWDIIS LOCOPT RESET DMPCUT DEMCUT VTSCAL NOCONV",
+    "MP2": "NWORD CUTOFF METHOD AOINTS MP2PRP",
+}
+"""They change how a result is reached or what is printed, not the result."""
+
+_RHF, _NONE, _OFF = ("RHF",), ("NONE",), (".FALSE.", ".F.", "FALSE", "F")
+_ONLY: dict[str, dict[str, tuple[str, ...]]] = {
+    "CONTRL": {"RUNTYP": ("ENERGY",), "EXETYP": ("RUN",), "SCFTYP": _RHF, "MULT": ("1",)}
+    | {"NORMF": ("0",), "NORMP": ("0",)}
+    | dict.fromkeys(("DFTTYP", "CCTYP", "CITYP", "VBTYP", "TDDFT", "RELWFN", "PP", "ECP"), _NONE),
+    "BASIS": {"EXTFIL": _OFF},
+    "FMO": {"SCFTYP": _RHF, "SCFFRG": _RHF, "ORSHFT": ("1E6",), "NOPFRG": ("0", "1")}
+    | dict.fromkeys(("NLAYER", "LAYER", "MULT"), ("1",))
+    | dict.fromkeys(("DFTTYP", "CCTYP", "CITYP", "TDTYP"), _NONE)
+    | dict.fromkeys(("IEFMO", "MODFD", "NDUALB", "MODMOL", "MOLFRG", "RAFO", "SCREEN"), ("0",)),
+    "FMOPRP": {"IPIEDA": ("0", "1"), "N0BDA": ("0",)},
+    "MP2": {"CODE": ("SERIAL", "DDI", "IMS"), "SCSPT": _NONE, "LMOMP2": _OFF},
+    "DFT": {"DFTTYP": _NONE, "DC": _OFF},
+}
+"""The values that mean what we compute."""
+
+
+def checked_keywords(groups: dict[str, Group]) -> dict[str, Keywords]:
+    """Each group's keywords. Whatever is not known to leave the result alone is refused."""
+    tables: dict[str, Keywords] = {name: {} for name in (*_FOLLOWED, *_IDLE, *_ONLY)}
+    for name, group in groups.items():
+        if name in tables:
+            tables[name] = read_keywords(group)
+            for keyword in tables[name].values():
+                _check(keyword)
+        elif name not in _READ_AS_LINES and name.rstrip("0123456789") not in [
+            "VEC",
+            *_IDLE_GROUPS.split(),
+        ]:
+            group.refuse("is not supported, and may change the result. Remove it to go without.")
+    return tables
+
+
+def _check(keyword: Keyword) -> None:
+    group = keyword.group.name
+    only = _ONLY.get(group, {})
+    free = f"{_FOLLOWED.get(group, '')} {_IDLE.get(group, '')}".split()
+    if keyword.name in only:
+        allowed = only[keyword.name]
+        for word in keyword.values.values():
+            if _meaning(word) not in map(_meaning, allowed):
+                keyword.refuse(
+                    f"={word[:20]} is not supported, and would change the result. "
+                    f"Use {keyword.name}={allowed[0]}, or remove it."
+                )
+    elif keyword.name not in free:
+        nearest = suggest(keyword.name, [*free, *only])
+        hint = f" {nearest}" if nearest.startswith("Did") else ""
+        keyword.refuse(f" is not supported, and may change the result. Remove it.{hint}")
+
+
+def _meaning(word: str) -> float | str:
+    value = real(word)
+    return word if value is None else value

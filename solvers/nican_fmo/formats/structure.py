@@ -1,0 +1,171 @@
+"""PDB and mmCIF files, read by gemmi, with one model and one alternate location chosen."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import gemmi
+import numpy as np
+
+from nican.errors import InputError
+from nican.files import read_text
+from nican_fmo.elements import IS_METAL, atomic_number
+from nican_fmo.formats.words import quoted, refuse
+from nican_fmo.geometry import WATERS, Geometry, Residue, check_size
+from nican_fmo.ranges import show_ranges
+
+_NO_ALTLOC = "\0"
+_COORDINATE = re.compile(r" *[+-]?(\d+\.\d*|\.\d+) *")
+_IONS = {"SOD": "NA", "POT": "K", "CLA": "CL", "CAL": "CA", "LIT": "LI", "CES": "CS"}
+"""CHARMM's names for them."""
+_WATER_SITES = ("M", "EP", "LP", "OM")
+"""How the massless sites of four- and five-point water models begin."""
+
+Site = tuple[Residue, Any]
+"""A residue and one of gemmi's atoms."""
+
+
+def read_pdb(path: Path, model: int | None, altloc: str | None) -> Geometry:
+    lines = [_mended(path, *line) for line in enumerate(read_text(path).split("\n"), 1)]
+    records = [line[:4].strip().upper() for line in lines]
+    if "END" in records and (late := {"ATOM", "HETA"} & set(records[records.index("END") :])):
+        number = min(records.index(record, records.index("END")) for record in late) + 1
+        refuse(path, number, "atoms follow an END record. Remove the END, or these atoms.")
+    return _geometry(path, _parse(path, "\n".join(lines), gemmi.CoorFormat.Pdb), model, altloc)
+
+
+def read_mmcif(path: Path, model: int | None, altloc: str | None) -> Geometry:
+    return _geometry(path, _parse(path, read_text(path), gemmi.CoorFormat.Mmcif), model, altloc)
+
+
+def _parse(path: Path, text: str, kind: Any) -> Any:
+    try:
+        return gemmi.read_structure_string(text, merge_chain_parts=False, format=kind)
+    except (RuntimeError, ValueError, IndexError) as error:
+        raise InputError(f"Cannot read {path}: {str(error).strip()}") from None
+
+
+def _mended(path: Path, number: int, line: str) -> str:
+    """Check an atom's columns, since gemmi reads shifted ones in silence, and name its element."""
+    if line.lstrip()[:4].upper() not in ("ATOM", "HETA"):
+        return line.encode("ascii", "replace").decode()
+    fields = (line[start : start + 8] for start in (30, 38, 46))
+    if line[0].isspace() or "\t" in line.rstrip() or not all(map(_COORDINATE.fullmatch, fields)):
+        fault = "x, y and z must be decimal numbers in columns 31-38, 39-46 and 47-54, with no tabs"
+        refuse(path, number, f"{fault}: {quoted(line)}. Restore the columns, or use mmCIF.")
+    if not line.isascii():
+        refuse(path, number, "a PDB atom may have only ASCII letters. Rename it, or use mmCIF.")
+    line = line.rstrip().ljust(80)
+    # Columns 73-80 of old files hold the entry's code and a line number.
+    if line[76:78].strip().isalpha():
+        charge = line[78:80] if re.fullmatch(r"\d[+-]|[+-]\d", line[78:80]) else "  "
+        return line[:78] + charge
+    return f"{line[:76]}{_guess_element(line[12:16].upper(), line[17:21].strip().upper()):>2}  "
+
+
+def _guess_element(name: str, residue: str) -> str:
+    """By the format, a one-letter element starts in column 14, but many programs ignore that."""
+    letters = re.sub("[^A-Z]", "", name)
+    if letters == re.sub("[^A-Z]", "", residue) and atomic_number(_IONS.get(letters, letters)):
+        return _IONS.get(letters, letters)
+    if residue in WATERS and letters.startswith(_WATER_SITES):
+        return "X"
+    if letters[:2] in ("CL", "BR", "FE", "ZN", "MG", "MN") or letters == "SE":
+        return letters[:2]
+    if name[0] not in "HCNOSP" and name[:2].isalpha() and atomic_number(name[:2]):
+        return name[:2]
+    return letters[:1] or "X"
+
+
+def _geometry(path: Path, structure: Any, model: int | None, altloc: str | None) -> Geometry:
+    models = {entry.num: entry for entry in structure if entry.count_atom_sites()}
+    if not models:
+        raise InputError(f"{path} has no atoms: no ATOM or HETATM records, or _atom_site table.")
+    chosen = next(iter(models)) if model is None else model
+    if chosen not in models:
+        raise InputError(f"`model` is {model}, but {path} has models {show_ranges(models)}.")
+    check_size(models[chosen].count_atom_sites(), path)
+    notes = []
+    if len(models) > 1:
+        notes.append(
+            f"{path.name} has {len(models)} models: using model {chosen}. Set `model` for another."
+        )
+    sites, altloc = _one_location(path, _sites(models[chosen]), altloc, notes)
+    sites = _real_atoms(path, sites, notes)
+    if len({atom.serial for _, atom in sites}) == len(sites):
+        sites.sort(key=lambda site: site[1].serial)
+        serials = [atom.serial for _, atom in sites]
+    else:
+        serials = list(range(1, len(sites) + 1))
+        notes.append(f"Atom numbers repeat in {path.name}, so atoms are counted from 1 instead.")
+    numbers = np.array([atom.element.atomic_number for _, atom in sites], dtype=np.int64)
+    residues = [residue for residue, _ in sites]
+    return Geometry(
+        numbers,
+        np.array([atom.pos.tolist() for _, atom in sites]),
+        serials,
+        path,
+        [atom.name for _, atom in sites],
+        residues,
+        {i: a.charge for i, (_, a) in enumerate(sites) if a.charge and IS_METAL[numbers[i]]},
+        chosen if len(models) > 1 else None,
+        altloc,
+        tuple(notes),
+    )
+
+
+def _sites(model: Any) -> list[Site]:
+    several_chains = len({chain.name for chain in model}) > 1
+    sites = []
+    for chain in model:
+        for entry in chain:
+            residue = Residue(chain.name if several_chains else "", entry.name, str(entry.seqid))
+            sites += [(residue, atom) for atom in entry]
+    return sites
+
+
+def _one_location(
+    path: Path, sites: list[Site], wanted: str | None, notes: list[str]
+) -> tuple[list[Site], str | None]:
+    # Keyed without the name, as a place in the chain may hold different residues in turn.
+    labels: dict[tuple[str, str], set[str]] = {}
+    for residue, atom in sites:
+        if atom.altloc != _NO_ALTLOC:
+            labels.setdefault((residue.chain, residue.number), set()).add(atom.altloc)
+    known = sorted(set().union(*labels.values()))
+    if wanted is not None and wanted not in known:
+        wanted = wanted.swapcase()
+        if wanted not in known:
+            has = f"has {', '.join(known)}" if known else "has no alternate locations"
+            raise InputError(f"`altloc` is '{wanted.swapcase()}', but {path} {has}.")
+    if not known:
+        return sites, None
+    wanted = wanted or known[0]
+
+    def is_kept(residue: Residue, atom: Any) -> bool:
+        if atom.altloc in (_NO_ALTLOC, wanted):
+            return True
+        # A water with only another label belongs to that other arrangement of its neighbours.
+        here = labels[residue.chain, residue.number]
+        return wanted not in here and atom.altloc == min(here) and not residue.is_water
+
+    lacking = sum(wanted not in here for here in labels.values())
+    others = f" Of the {lacking} without it, waters are left out and others take their first."
+    notes.append(
+        f"{path.name} has alternate locations {', '.join(known)} in {len(labels)} residues: using "
+        f"{wanted}.{others if lacking else ''} Set `altloc` for another."
+    )
+    return [site for site in sites if is_kept(*site)], wanted
+
+
+def _real_atoms(path: Path, sites: list[Site], notes: list[str]) -> list[Site]:
+    for residue, atom in sites:
+        if not atom.element.atomic_number and not residue.is_water:
+            raise InputError(
+                f"{path}: atom {atom.serial} ({atom.name} of {residue}) has no known element. "
+                "Give its symbol, which in a PDB file goes in columns 77-78."
+            )
+    real = [site for site in sites if site[1].element.atomic_number]
+    if len(real) < len(sites):
+        notes.append(f"Left out {len(sites) - len(real)} massless sites of a water model.")
+    return real

@@ -1,0 +1,104 @@
+"""XYZ files: a count, a comment, then an element and three coordinates on each line."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from nican.errors import InputError
+from nican.files import read_text
+from nican_fmo.formats.words import element, quoted, real, refuse, whole
+from nican_fmo.geometry import ANGSTROM_PER_BOHR, Geometry, check_size
+
+Line = tuple[int, str]
+
+
+def read_xyz(path: Path, model: int | None, units: str) -> Geometry:
+    frames = _frames(path, read_text(path).split("\n"))
+    chosen = 1 if model is None else model
+    if not 1 <= chosen <= len(frames):
+        raise InputError(f"`model` is {model}, but {path} has frames 1 to {len(frames)}.")
+    check_size(len(frames[chosen - 1]), path)
+    rows = [(number, _words(line)) for number, line in frames[chosen - 1]]
+    # GAMESS and its viewers put the nuclear charge between the symbol and the coordinates.
+    if all(len(words) == 5 and real(words[1]) == element(words[0]) for _, words in rows):
+        rows = [(number, [words[0], *words[2:]]) for number, words in rows]
+    atoms = [_atom(path, *row) for row in rows]
+    scale = ANGSTROM_PER_BOHR if units == "bohr" else 1.0
+    note = f"{path.name} has {len(frames)} frames: using frame {chosen}. Set `model` for another."
+    return Geometry(
+        np.array([number for number, _ in atoms], dtype=np.int64),
+        np.array([position for _, position in atoms]) * scale,
+        range(1, len(atoms) + 1),
+        path,
+        model=chosen if len(frames) > 1 else None,
+        notes=(note,) if len(frames) > 1 else (),
+    )
+
+
+def _frames(path: Path, text: list[str]) -> list[list[Line]]:
+    """Each frame's lines of atoms. Blank lines are skipped, and the count and comment may lack."""
+    lines = [(number, line) for number, line in enumerate(text, 1) if line.strip()]
+    if not lines or _is_atom(lines[0][1]):
+        return [lines]
+    frames = []
+    at = 0
+    while at < len(lines):
+        number, line = lines[at]
+        count = _count(line)
+        if count is None and not frames:
+            refuse(
+                path, number, f"an XYZ file starts with its number of atoms, not {quoted(line)}."
+            )
+        if count is None:
+            fix = "Correct the count." if _is_atom(line) else "Remove it."
+            refuse(
+                path, number, f"{quoted(line)} follows the {len(frames[-1])} atoms counted. {fix}"
+            )
+        at += 1
+        if at < len(lines) and not _is_atom(lines[at][1]):
+            _check_columns(path, *lines[at])
+            at += 1
+        frames.append(lines[at : at + count])
+        if (found := len(frames[-1])) < count:
+            refuse(path, number, f"the count is {count}, but {found} atoms follow. Correct it.")
+        at += count
+    return frames
+
+
+def _check_columns(path: Path, number: int, comment: str) -> None:
+    columns = re.search(r'\bProperties="?(\S+)', comment, re.IGNORECASE)
+    if columns and not re.match(r"\w+:[SI]:1:pos(itions)?:R:3", columns[1], re.IGNORECASE):
+        refuse(path, number, "`Properties` must list the species first, then the positions.")
+
+
+def _count(line: str) -> int | None:
+    count = whole(line.split()[0])
+    return count if count is not None and count >= 0 and not _is_atom(line) else None
+
+
+def _words(line: str) -> list[str]:
+    # A comma between digits, in a line that blanks already divide, is a decimal comma.
+    if len(line.split()) > 3 and re.search(r"\d,\d", line):
+        return line.split()
+    return line.replace(",", " ").split()
+
+
+def _is_atom(line: str) -> bool:
+    words = _words(line)
+    coordinates = [real(word.replace(",", ".")) for word in words[1:4]]
+    return len(words) > 3 and element(words[0]) is not None and None not in coordinates
+
+
+def _atom(path: Path, number: int, words: list[str]) -> tuple[int, list[float]]:
+    if len(words) < 4:
+        line = quoted(" ".join(words))
+        refuse(path, number, f"expected an element and three coordinates, not {line}.")
+    if (kind := element(words[0])) is None:
+        refuse(path, number, f"{quoted(words[0])} is not an element. Use a symbol such as O or Cl.")
+    position = []
+    for word in words[1:4]:
+        if (value := real(word)) is None:
+            refuse(path, number, f"{quoted(word)} is not a coordinate. Write one such as -0.957.")
+        position.append(value)
+    return kind, position

@@ -1,0 +1,178 @@
+"""The closed-shell states that an atom's partners and shape allow it."""
+
+import math
+from dataclasses import dataclass
+from itertools import combinations
+from typing import NamedTuple
+
+from nican_fmo.bonds import Bonds
+from nican_fmo.elements import COVALENT_RADII_ANGSTROM, VALENCE_ELECTRONS, C, H, N, O
+from nican_fmo.geometry import Geometry
+
+_PLANAR_DEGREES = 344
+"""The sum of three bond angles: 328 in a tetrahedron, 348 in a fullerene, 360 in a plane."""
+_LINEAR_DEGREES = 150
+_AROMATIC, _TRIPLE = 0.02, 0.19
+"""The least that such bonds are shortened, in ångström."""
+
+RARE = 8.0
+"""The cost of a state that more often means a faulty structure. A carboxylate's charge costs 1."""
+_ION_COSTS = {(N, -1): 1.5, (O, 1): 2.5}
+
+
+class State(NamedTuple):
+    pi_bonds: int
+    charge: int
+    cost: float = 0.0
+    missing: int = 0
+    """The hydrogens that the atom would lack if this state were not meant."""
+    doubtful: bool = False
+
+
+@dataclass(frozen=True)
+class Valences:
+    """A structure as plain lists, which are quicker than arrays to read an atom at a time."""
+
+    numbers: list[int]
+    positions: list[list[float]]
+    bonds: Bonds
+
+    @classmethod
+    def of(cls, geometry: Geometry, bonds: Bonds) -> "Valences":
+        return cls(geometry.numbers.tolist(), geometry.positions_angstrom.tolist(), bonds)
+
+    def states(self, atom: int) -> list[State]:
+        """A nonmetal's states. There is always one without pi bonds, however poor.
+
+        Sulfates, phosphates and their kin are written with charges in place of double bonds,
+        so that nearly every atom has an octet.
+        """
+        number, partners = self.numbers[atom], self.bonds.neighbours[atom]
+        if number == H:
+            if partners:
+                return [State(0, 0)]
+            return [State(0, -1) if atom in self.bonds.metals else State(0, 1, RARE, 0, True)]
+        valence, degree = VALENCE_ELECTRONS[number], len(partners)
+        if valence == 3:
+            return self._boron_states(atom)
+        charge = valence - 8 + degree
+        if number > 10 and (degree > 4 or (charge > 0 and self._axes(atom))):
+            return [State(0, self._hypervalent_charge(atom))]
+        most = self._most_pi_bonds(atom)
+        states = [self._octet_state(atom, pi, charge + pi, most) for pi in range(most + 1)]
+        if valence == 4 and degree == 3 and most:
+            states.append(State(0, 1, RARE, 1, True))
+        return states
+
+    def is_overcrowded(self, atom: int) -> bool:
+        """Whether it has partners that only a clash can have given it."""
+        number, partners = self.numbers[atom], self.bonds.neighbours[atom]
+        if number == O and len(partners) == 3:
+            return any(self.numbers[other] not in (H, C) for other in partners)
+        return len(partners) > {C: 4, N: 4, O: 3, 9: 2}.get(number, 12)
+
+    def length(self, first: int, second: int) -> float:
+        return math.dist(self.positions[first], self.positions[second])
+
+    def _octet_state(self, atom: int, pi: int, charge: int, most: int) -> State:
+        number, partners = self.numbers[atom], self.bonds.neighbours[atom]
+        on_metal = atom in self.bonds.metals
+        if self._needs_every_pi_bond(atom, most):
+            return State(pi, charge, RARE * (most - pi), doubtful=pi < most)
+        if charge < -1:
+            return State(pi, charge, RARE * -charge, -charge, True)
+        if charge == -1 and self._is_unlikely_anion(atom, pi):
+            if on_metal or self._is_ylide(atom):
+                return State(pi, charge, RARE / 2)
+            return State(pi, charge, RARE, 1, True)
+        if number == O and pi == 2 and self.numbers[partners[0]] != C:
+            return State(pi, charge, RARE, doubtful=True)
+        if charge < 0 and on_metal:
+            return State(pi, charge)
+        # Sulfur and phosphorus carry their oxygens' opposite charges at no cost.
+        if charge > 0 and not pi:
+            return State(pi, charge)
+        return State(pi, charge, _ION_COSTS.get((number, charge), 1.0) * abs(charge))
+
+    def _most_pi_bonds(self, atom: int) -> int:
+        number, partners = self.numbers[atom], self.bonds.neighbours[atom]
+        valence, degree = VALENCE_ELECTRONS[number], len(partners)
+        heavy = [other for other in partners if self.numbers[other] != H]
+        if valence > 6 or degree > 3 or (not heavy and valence > 4):
+            return 0
+        if degree == 3:
+            # Programs often add hydrogens well out of the plane, so a short bond counts too.
+            short = len(heavy) < 3 and number in (C, N) and self._shortening(atom) > _AROMATIC
+            return int(short or (number != O and sum(self._angles(atom)) > _PLANAR_DEGREES))
+        if degree == 2:
+            return 1 + (number != O and self._axes(atom))
+        return 1 + (self._shortening(atom) > _TRIPLE) if heavy else 0
+
+    def _shortening(self, atom: int) -> float:
+        """The most by which a bond to a heavy atom falls short of the sum of covalent radii."""
+        radii = COVALENT_RADII_ANGSTROM
+        gaps = [
+            radii[self.numbers[atom]] + radii[self.numbers[other]] - self.length(atom, other)
+            for other in self.bonds.neighbours[atom]
+            if self.numbers[other] != H
+        ]
+        return float(max(gaps, default=0))
+
+    def _needs_every_pi_bond(self, atom: int, most: int) -> bool:
+        """As the flat centre of a nitro group, an N-oxide or SO3 does, or an azide's middle."""
+        number, partners = self.numbers[atom], self.bonds.neighbours[atom]
+        if not most or VALENCE_ELECTRONS[number] < 5:
+            return False
+        if len(partners) == 2:
+            return number == N and most == 2 and not any(self.numbers[p] > 10 for p in partners)
+        oxygens = sum(self.numbers[p] == O and len(self.bonds.neighbours[p]) == 1 for p in partners)
+        return len(partners) == 3 and oxygens > 1
+
+    def _is_unlikely_anion(self, atom: int, pi: int) -> bool:
+        number, partners = self.numbers[atom], self.bonds.neighbours[atom]
+        if VALENCE_ELECTRONS[number] == 4:
+            in_cyanide_or_carbonyl = pi == 2 and self.numbers[partners[0]] != C
+            return not in_cyanide_or_carbonyl
+        at_end_of_azide = len(partners) == 1 and self._axes(partners[0])
+        return number == N and len(partners) == 1 and not at_end_of_azide
+
+    def _is_ylide(self, atom: int) -> bool:
+        return any(
+            self.numbers[other] > 10
+            and VALENCE_ELECTRONS[self.numbers[other]] + len(self.bonds.neighbours[other]) > 8
+            and not any(self.numbers[far] == O for far in self.bonds.neighbours[other])
+            for other in self.bonds.neighbours[atom]
+        )
+
+    def _boron_states(self, atom: int) -> list[State]:
+        partners = self.bonds.neighbours[atom]
+        charge = 3 - len(partners)
+        if charge < 0:
+            in_cage = len(partners) > 4 or any(self.numbers[other] == 5 for other in partners)
+            return [State(0, charge, doubtful=in_cage)]
+        if charge == 0:
+            return [State(0, 0)]
+        return [State(0, charge, RARE, charge, True), State(charge, 0)]
+
+    def _hypervalent_charge(self, atom: int) -> int:
+        """For PF6-, SF4, I3- and the like, whose straight lines of three atoms share a pair."""
+        degree = len(self.bonds.neighbours[atom])
+        spare = VALENCE_ELECTRONS[self.numbers[atom]] - degree
+        if degree > 4:
+            return spare - 2 * (spare > 1)
+        return spare - 2 * (4 - degree + self._axes(atom))
+
+    def _axes(self, atom: int) -> int:
+        return sum(angle > _LINEAR_DEGREES for angle in self._angles(atom))
+
+    def _angles(self, atom: int) -> list[float]:
+        angles = []
+        for first, second in combinations(self.bonds.neighbours[atom], 2):
+            a, b, c = (
+                self.length(atom, first),
+                self.length(atom, second),
+                self.length(first, second),
+            )
+            cosine = (a * a + b * b - c * c) / (2 * a * b)
+            angles.append(math.degrees(math.acos(max(-1.0, min(1.0, cosine)))))
+        return angles
