@@ -34,6 +34,14 @@ class Channel:
         """One for each address while connecting, then only the one that answered."""
         self._serial = 0
 
+    @classmethod
+    def to_running(cls, home: Home) -> Self:
+        """A channel, or at once the news that there is no manager."""
+        channel = cls(home)
+        if not home.has_manager():
+            raise ManagerAway(channel.why_away())
+        return channel
+
     def __enter__(self) -> Self:
         return self
 

@@ -5,6 +5,8 @@ class NicanError(Exception):
     """A computation or a service failed. Shown without a traceback."""
 
     exit_code = 1
+    on_every_rank = False
+    """Every MPI rank raises it together, so only the first need say so."""
 
 
 class InputError(NicanError):
@@ -23,7 +25,11 @@ class Interrupted(NicanError):
     exit_code = 130
 
 
-class Relayout(NicanError):
-    """The run stored its state and wants to go on in the layout that the manager picks next."""
+class TimeLimit(Interrupted):
+    """The batch allocation is about to end. A batch script can requeue on this exit code."""
 
     exit_code = 75
+
+
+class Relayout(NicanError):
+    """The run stored its state and wants to go on in the layout that the manager picks next."""

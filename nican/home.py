@@ -7,6 +7,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from nican.errors import InputError
+
 
 @dataclass(frozen=True)
 class Home:
@@ -65,5 +67,19 @@ class Home:
         return f"`{prefix}nican {words}`"
 
 
+def already_running(home: Home) -> InputError:
+    return InputError(
+        f"A manager is already running in {home.folder}. Use it, or stop it with "
+        f"{home.command('manager stop')}."
+    )
+
+
 def node_name() -> str:
     return os.environ.get("SLURMD_NODENAME") or socket.gethostname()
+
+
+def allowed_cpus() -> set[int]:
+    """This process's affinity mask, on systems that have one."""
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))

@@ -28,14 +28,9 @@ class Journal:
     def append(self, records: Iterable[Record]) -> None:
         """Returns once the records are on disk; one sync serves them all."""
         with self._path.open("ab") as file:
-            try:
-                file.write(b"".join(map(_line, records)))
-                file.flush()
-                os.fsync(file.fileno())
-            except OSError:
-                self._limit = -1  # A torn line must stay the last, so the next write starts anew.
-                raise
-            self._size = file.tell()
+            file.write(b"".join(map(_line, records)))
+            file.flush()
+            os.fsync(file.fileno())
             self._size = file.tell()
 
     @property

@@ -1,0 +1,1 @@
+"""A node's monitor: probes of what this user may use there, and the loop that reports it."""

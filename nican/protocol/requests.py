@@ -32,8 +32,8 @@ class Gpu(Value):
 
 class Process(Value):
     pid: Index
-    memory_bytes: Bytes
-    stopped: bool = False
+    memory_bytes: Bytes = 0
+    state: Literal["running", "stopped", "gone"] = "running"
 
 
 class Sample(Value):
@@ -48,7 +48,9 @@ class Sample(Value):
     oom_kills: Index | None = None
     gpus: tuple[Gpu, ...] = Field(default=(), max_length=64)
     processes: tuple[Process, ...] = Field(default=(), max_length=MAX_RANKS)
-    """Those of the watched ranks that are still there."""
+    """The ranks that the manager asked it to watch."""
+    leaving: bool = False
+    """The monitor's last sample."""
 
 
 class JobSpec(Value):
@@ -72,6 +74,13 @@ class Submit(Value):
 
     type: Literal["submit"] = "submit"
     jobs: tuple[JobSpec, ...] = Field(min_length=1, max_length=256)
+
+
+class Preview(Value):
+    """Where would this job run, once the nodes are free of others?"""
+
+    type: Literal["preview"] = "preview"
+    spec: JobSpec
 
 
 class AboutJob(Value):
@@ -198,6 +207,7 @@ class Stop(Value):
 Request = Annotated[
     Sample
     | Submit
+    | Preview
     | Attach
     | AddTasks
     | Next

@@ -98,5 +98,7 @@ class Advice(Value):
     reason: Text
     steps: int = 1
     """How many steps to take before asking again."""
+    trial: bool = False
+    """The setting is only being timed."""
     relayout: bool = False
     """The job no longer fits where it is: store the state and raise `Relayout`."""

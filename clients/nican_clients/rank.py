@@ -1,0 +1,165 @@
+"""What `nican run` does on each MPI rank: run the solver, and leave its result or its error."""
+
+import os
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from mpi4py import MPI
+
+from nican import __version__, trace
+from nican.errors import InputError, Interrupted, NicanError, Relayout
+from nican.home import Home
+from nican.launch.job_file import JobFile
+from nican.launch.run_folder import RESULT_FORMAT, Orders, Outcome, RunFolder
+from nican.launch.runs import Request, Run, prepare
+from nican.launch.threads import limit_threads
+from nican.protocol.replies import MemorySeries
+from nican.protocol.requests import AskMemory
+from nican.solver import Source
+from nican_clients import signals
+from nican_clients.groups import wait
+from nican_clients.joining import Show, join, on_first, refuse_split_world
+from nican_clients.link import Link
+from nican_clients.session import Session
+
+comm = MPI.COMM_WORLD
+
+
+def run_launched(folder: RunFolder) -> None:
+    """On ranks that our launcher started. It reads the outcome and tells the user."""
+    signals.catch_stop_requests()
+
+    def run() -> None:
+        orders = Orders.model_validate_json(folder.orders.read_bytes())
+        if comm.size != len(orders.status.slots):
+            raise InputError(
+                f"{len(orders.status.slots)} ranks were started, but each sees a world of "
+                f"{comm.size}: the launcher does not match the MPI library. Set NICAN_MPIEXEC to "
+                "its mpiexec or, under Slurm, SLURM_MPI_TYPE to a type in `srun --mpi=list`."
+            )
+        link = Link(Home.find(), orders.spec, orders.status, comm.allgather(os.getpid()))
+        if comm.rank == 0:
+            link.attach()
+        job = JobFile(orders.solver, Source(orders.path, orders.table))
+        _solve(job, Session(comm, orders.status.slots, folder.path, link), folder)
+
+    _guarded(run, folder, say=False)
+
+
+def run_joined(request: Request, show: Show) -> list[tuple[Run, Outcome]] | None:
+    """On ranks that the user started. The jobs take turns; rank 0 returns how they ended."""
+    refuse_split_world()
+    signals.catch_stop_requests(signal.SIGINT)
+    if request.ranks not in (None, comm.size) or request.hostfile:
+        raise InputError(f"The launcher started {comm.size} ranks. Drop --ranks and --hostfile.")
+    ended = []
+    try:
+        for run in on_first(comm, lambda: prepare(request)):
+            with ExitStack() as stack:
+                on_first(comm, partial(stack.enter_context, run.folder.claim(run.identity)))
+                session = stack.enter_context(
+                    join(comm, run.spec, run.folder.path.absolute(), request.policy, show)
+                )
+                with _stdout_to_stderr():
+                    outcome = _guarded(partial(_solve, run.job, session, run.folder), run.folder)
+            ended.append((run, outcome))
+            if outcome.kind == "interrupted":
+                break
+    except NicanError as error:
+        if comm.rank == 0 or not error.on_every_rank:
+            raise
+    return ended if comm.rank == 0 else None
+
+
+def _solve(job: JobFile, session: Session, folder: RunFolder) -> None:
+    limit_threads(session.threads)
+    os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # As the monitors number the cards.
+    session.trace(trace.Started(slots=session.slots, reason=session.placement()["reason"]))
+    cpu_before = time.process_time()
+    try:
+        result = job.solver.run(job.source, session)
+    except (Interrupted, Relayout):
+        _trace_end(session)
+        raise
+    wait(comm.Ibarrier())
+    cpu_s = comm.reduce(time.process_time() - cpu_before)
+    if comm.rank == 0:
+        assert result is not None
+        timing = {**result.get("timing", {}), "wall_s": session.elapsed_s(), "cpu_s": cpu_s}
+        about: dict[str, Any] = {
+            "solver": job.solver_name,
+            "version": __version__,
+            "format": RESULT_FORMAT,
+            "input": str(job.source.path),
+        }
+        _trace_end(session)
+        folder.write_result({**result, **about, "placement": session.placement(), "timing": timing})
+
+
+def _trace_end(session: Session) -> None:
+    if comm.rank == 0 and session.link:
+        series = session.link.ask(AskMemory(job=session.link.job), MemorySeries)
+        now = session.elapsed_s()
+        points = series.free_bytes.items() if series else ()
+        free = {node: [(now - ago, free) for ago, free in own] for node, own in points}
+        session.trace(trace.Ended(at_s=now, free_bytes=free))
+
+
+def _guarded(work: Callable[[], None], folder: RunFolder, say: bool = True) -> Outcome:
+    """Run `work`. An error on this rank ends every rank, and only the first is told."""
+    try:
+        work()
+        outcome = Outcome(kind="done")
+    except Relayout:
+        outcome = Outcome(kind="relayout")
+    except Interrupted as stop:
+        text = "Stopped. Run the same command to resume."
+        outcome = Outcome(kind="interrupted", text=text, exit_code=stop.exit_code)
+    except (Exception, SystemExit) as error:
+        outcome = _explain(error, folder)
+        # MPI fails when another rank has died. That is a crash, which the launcher retries.
+        first = (say or not isinstance(error, MPI.Exception)) and folder.leave_outcome(outcome)
+        if comm.size > 1:
+            if first and say:
+                print(outcome.text, file=sys.stderr, flush=True)
+            time.sleep(0.05 if first else 1)  # Lets the first rank's words get out.
+            comm.Abort(outcome.exit_code)
+        return outcome
+    wait(comm.Ibarrier())
+    if comm.rank == 0:
+        folder.leave_outcome(outcome)
+    return outcome
+
+
+def _explain(error: BaseException, folder: RunFolder) -> Outcome:
+    if isinstance(error, NicanError):
+        return Outcome(kind="error", text=str(error), exit_code=error.exit_code)
+    with suppress(OSError), folder.log.open("a", encoding="utf-8") as log:
+        traceback.print_exception(error, file=log)
+    what = "ran out of memory" if isinstance(error, MemoryError) else "failed"
+    text = f"Rank {comm.rank} {what}: {type(error).__name__}: {error}. Details are in {folder.log}."
+    return Outcome(kind="error", text=text, exit_code=1)
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Keep what a solver's libraries print out of the result."""
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(stdout, 1)
+        os.close(stdout)
+
+
+if __name__ == "__main__":
+    run_launched(RunFolder(Path(sys.argv[1])))

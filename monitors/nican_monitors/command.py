@@ -1,0 +1,45 @@
+"""`nican monitor`."""
+
+import click
+
+
+@click.command()
+@click.option("--name", help="The node's name. Default: Slurm's name for it, or the host's.")
+@click.option("--host", help="The name by which MPI starts ranks here. Default: the host's.")
+@click.option("--cores", type=click.IntRange(1), help="Offer at most this many cores.")
+@click.option("--memory-mib", type=click.IntRange(1), help="Offer at most this much memory.")
+@click.option("--private", is_flag=True, hidden=True)
+def monitor(
+    name: str | None, host: str | None, cores: int | None, memory_mib: int | None, private: bool
+) -> None:
+    """Report this node's cores and free memory to the manager."""
+    import signal
+    import socket
+    from contextlib import suppress
+    from urllib.parse import quote
+
+    from filelock import Timeout
+
+    from nican.channel import Channel
+    from nican.errors import InputError
+    from nican.home import Home, node_name
+    from nican.logs import log_to_stderr
+    from nican.units import MIB
+    from nican_monitors import agent
+
+    name, host = name or node_name(), host or socket.gethostname()
+    if max(len(quote(name, safe="")), len(host)) > 200:
+        raise InputError("A node's name may have 200 characters. Choose a shorter one.")
+    options = agent.Options(name, host, cores, memory_mib and memory_mib * MIB, private)
+    home = Home.find()
+    log_to_stderr()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with (
+            home.lock(f"monitor-{quote(name, safe='')}").acquire(timeout=1),
+            Channel(home) as channel,
+            suppress(KeyboardInterrupt),
+        ):
+            agent.report(channel, options)
+    except Timeout:
+        raise InputError(f"A monitor named {name} is running. Give this one a --name.") from None

@@ -1,0 +1,3 @@
+from nican.cli.main import main
+
+main()

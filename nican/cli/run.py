@@ -1,0 +1,90 @@
+"""`nican run`."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from nican.cli import options
+
+if TYPE_CHECKING:
+    from nican.launch.run_folder import Outcome
+    from nican.launch.runs import Run
+
+
+@click.command()
+@click.argument("jobs", nargs=-1, required=True, type=options.PATH)
+@click.option("--out", type=options.PATH, help="The run's folder. Default: one in nican-runs/.")
+@options.placement
+def run(jobs: tuple[Path, ...], as_json: bool, **asked: Any) -> None:
+    """Run jobs, side by side if several. Run again to resume.
+
+    A job is a TOML file, or for FMO an XYZ, PDB, mmCIF or GAMESS file.
+    """
+    from nican.launch.site import started_ranks
+    from nican.launch.threads import limit_threads
+
+    limit_threads(1)
+    ended = (_join if started_ranks() else _launch)(jobs, asked)
+    if ended is not None:
+        _conclude(ended, as_json, several=len(jobs) > 1)
+
+
+def _launch(jobs: tuple[Path, ...], asked: dict[str, Any]) -> list[tuple[Run, Outcome]]:
+    from contextlib import closing
+    from dataclasses import replace
+
+    from nican.cli.progress import Display
+    from nican.home import Home
+    from nican.launch.runs import Request, prepare
+    from nican.launch.services import Services
+    from nican.launch.site import Site
+    from nican.launch.supervisor import Supervisor
+
+    request = Request(jobs, **asked)
+    site = Site.find(request.hostfile)
+    with closing(Services(Home.find(), site, request.policy)) as services:
+        services.start()
+        runs = prepare(request)
+        nodes = services.wait_for_monitors()
+        runs = [replace(run, spec=run.spec.model_copy(update={"nodes": nodes})) for run in runs]
+        with Display() as display:
+            return list(zip(runs, Supervisor(runs, services, display.show).run(), strict=True))
+
+
+def _join(jobs: tuple[Path, ...], asked: dict[str, Any]) -> list[tuple[Run, Outcome]] | None:
+    from nican.cli.progress import Display
+    from nican.launch.runs import Request
+    from nican.plugins import offered
+
+    request = Request(jobs, **asked)
+    return offered("ranks")["main"].load().run_joined(request, Display().show)
+
+
+def _conclude(ended: list[tuple[Run, Outcome]], as_json: bool, several: bool) -> None:
+    from nican.cli.render import plain, print_json, print_views
+    from nican.results import show_result
+
+    results = []
+    for run, outcome in ended:
+        if outcome.kind == "done":
+            results.append(run.folder.result())
+            if not as_json:
+                heading = [f"\n== {run.spec.name} =="] if several else []
+                saved = f"The result is in {run.folder.path}."
+                print_views([*heading, *show_result(results[-1]), saved])
+        else:
+            results.append({"error": outcome.text, "exit_code": outcome.exit_code})
+    failed = [(run, outcome) for run, outcome in ended if outcome.kind != "done"]
+    for text in dict.fromkeys(
+        f"{run.spec.name}: {outcome.text}" if several and outcome.kind == "error" else outcome.text
+        for run, outcome in failed
+    ):
+        click.echo(plain(text), err=True)
+    if as_json:
+        print_json({"jobs": results} if several else results[0])
+    if failed:
+        sys.exit(max(outcome.exit_code for _, outcome in failed))

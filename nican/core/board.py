@@ -1,0 +1,181 @@
+"""What a policy sees and does: one phase's queue, the idle ranks, their memory and speed."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from sortedcontainers import SortedList
+
+from nican.core.history import History
+from nican.core.job import Job
+from nican.protocol.work import Implementation
+
+Ranks = tuple[int, ...]
+
+
+class Queued(NamedTuple):
+    order: float
+    """Minus its size, so that the largest comes first; ties keep the given order."""
+    number: int
+    name: str
+    kind: str
+    size: float
+    parallel_fraction: float
+    implementations: tuple[Implementation, ...]
+
+
+@dataclass
+class Running:
+    id: int
+    tasks: Sequence[Queued]
+    ranks: Ranks
+    implementation: int
+    bytes_per_rank: int
+    started_at: float
+    expected_s: float
+    reason: str
+    abandoned: bool = False
+    """A rank was lost, so its tasks are queued again. It keeps its ranks and memory."""
+
+
+class Board:
+    def __init__(self, job: Job, history: History, adapts: bool) -> None:
+        self.job, self.history, self.adapts = job, history, adapts
+        self.now = 0.0
+        self.regroup = adapts and job.policy.groups.regroup
+        self.groups = _groups(job)
+        """The fixed groups."""
+        self.units: list[Ranks] = self.groups
+        """What cannot be split: single ranks if the policy may regroup, else the groups."""
+        if self.regroup:
+            self.units = [(rank,) for group in self.groups for rank in group]
+        self.unit_of = {rank: unit for unit in self.units for rank in unit}
+        self.node_of = [slot.node for slot in job.slots]
+        self.usable: set[Ranks] = set(self.units)
+        self.idle: dict[Ranks, None] = dict.fromkeys(self.units)
+        """The usable units that run nothing."""
+        self.busy: set[Ranks] = set()
+        self.queue = SortedList()
+        """Of `Queued`. A policy may take tasks out and keep them in queues of its own."""
+        self.waiting: dict[int, Queued] = {}
+        """Every task that is neither running nor done, by number."""
+        self.running: dict[int, Running] = {}
+        self.started: list[Running] = []
+        """Placements that the ranks have yet to hear of."""
+        self.changes = 0
+        """Counts the additions of tasks and the changes of usable units."""
+        self.surprise_s = 0.0
+        """The sum of the differences between tasks' expected and real times."""
+        self.waits_for = ""
+        """Set by a policy that leaves a unit idle: why."""
+        self.trust_declared = not adapts
+        self._waiting_size: defaultdict[str, float] = defaultdict(float)
+        self._next_id = 0
+
+    def add(self, tasks: Iterable[Queued]) -> None:
+        for task in tasks:
+            self.queue.add(task)
+            self.waiting[task.number] = task
+            self._waiting_size[task.kind] += task.size
+        self.changes += 1
+
+    def withdraw(self, task: Queued) -> None:
+        self.queue.discard(task)
+        del self.waiting[task.number]
+        self._waiting_size[task.kind] -= task.size
+
+    def waiting_s(self) -> float:
+        """The waiting tasks' expected time on one core of unit speed."""
+        sizes = self._waiting_size.items()
+        return max(0.0, sum(size * self.history.rate(kind) for kind, size in sizes))
+
+    def speed(self, ranks: Ranks) -> float:
+        """Ranks that share a task move at the pace of the slowest."""
+        return min(self.history.speed(self.node_of[rank]) for rank in ranks)
+
+    def seconds(self, task: Queued, ranks: Ranks, implementation: int = 0) -> float:
+        serial = self.history.serial_fraction(task.kind, task.parallel_fraction)
+        work = task.size * self.history.rate(task.kind)
+        slowdown = task.implementations[implementation].slowdown
+        return work * slowdown * (serial + (1 - serial) / len(ranks)) / self.speed(ranks)
+
+    def bytes_per_rank(self, task: Queued, width: int, implementation: int) -> int:
+        declared = task.implementations[implementation].bytes_per_rank(width)
+        return declared if self.trust_declared else self.history.bytes(task.kind, declared)
+
+    def spare_bytes(self, node: str) -> int:
+        return self.job.nodes[node].spare_bytes(self.job.id)
+
+    def fits(self, task: Queued, ranks: Ranks, implementation: int = 0) -> bool:
+        need = self.bytes_per_rank(task, len(ranks), implementation)
+        if need == 0:
+            return True
+        counts = Counter(self.node_of[rank] for rank in ranks)
+        return all(count * need <= self.spare_bytes(node) for node, count in counts.items())
+
+    def fastest_fit(self, task: Queued, ranks: Ranks) -> int | None:
+        fitting = (i for i in range(len(task.implementations)) if self.fits(task, ranks, i))
+        return next(fitting, None)
+
+    def start(
+        self, tasks: Sequence[Queued], ranks: Ranks, implementation: int = 0, reason: str = ""
+    ) -> None:
+        """Run `tasks` one after another on `ranks`, which must be whole idle units."""
+        units = {self.unit_of[rank] for rank in ranks}
+        assert sum(map(len, units)) == len(ranks), "a unit cannot be split"
+        need = max(self.bytes_per_rank(task, len(ranks), implementation) for task in tasks)
+        expected_s = sum(self.seconds(task, ranks, implementation) for task in tasks)
+        for unit in units:
+            del self.idle[unit]
+        self.busy |= units
+        for task in tasks:
+            self.withdraw(task)
+        self._next_id += 1
+        ranks = tuple(sorted(ranks))
+        run = Running(
+            self._next_id, tasks, ranks, implementation, need, self.now, expected_s, reason
+        )
+        self.running[run.id] = run
+        self.started.append(run)
+        self._reserve(run, +1)
+
+    def finish(self, run: Running) -> None:
+        del self.running[run.id]
+        self._reserve(run, -1)
+        for unit in dict.fromkeys(self.unit_of[rank] for rank in run.ranks):
+            self.busy.remove(unit)
+            if unit in self.usable:
+                self.idle[unit] = None
+
+    def set_usable(self, units: set[Ranks]) -> None:
+        if units != self.usable:
+            self.usable, self.changes = units, self.changes + 1
+            self.idle = dict.fromkeys(u for u in self.units if u in units and u not in self.busy)
+
+    def _reserve(self, run: Running, sign: int) -> None:
+        for rank in run.ranks:
+            self.job.promise(self.node_of[rank]).work_bytes += sign * run.bytes_per_rank
+
+
+class Policy(Protocol):
+    """One is made for each phase of each job."""
+
+    adapts: bool
+    """Whether it orders tasks by learnt times, uses learnt memory, and may regroup ranks."""
+
+    def __init__(self, board: Board) -> None: ...
+
+    def place(self) -> None:
+        """Call `board.start` for what should run now. Called when a task and a unit wait."""
+
+
+def _groups(job: Job) -> list[Ranks]:
+    if job.spec.groups:
+        return list(job.spec.groups)
+    size = job.policy.groups.cores or len(job.slots)
+    return [
+        tuple(ranks[first : first + size])
+        for ranks in job.ranks_on.values()
+        for first in range(0, len(ranks), size)
+    ]

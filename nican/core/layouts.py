@@ -1,0 +1,189 @@
+"""Lay one job out on the room that nodes have for it: ranks, threads, shares and GPUs."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nican.protocol.requests import Gpu, JobSpec
+from nican.protocol.work import Slot
+from nican.units import count_of, show_bytes
+
+
+@dataclass(frozen=True)
+class Room:
+    node: str
+    host: str
+    cores: int
+    bytes: int
+    speed: float
+    gpus: tuple[Gpu, ...] = ()
+
+
+@dataclass(frozen=True)
+class Layout:
+    slots: tuple[Slot, ...]
+    cores: dict[str, int]
+    base_bytes: dict[str, int]
+    reason: str
+
+
+@dataclass(frozen=True)
+class _Part:
+    room: Room
+    cores: int
+    ranks: int
+    gpus: tuple[int, ...] = ()
+
+
+def lay_out(spec: JobSpec, rooms: Sequence[Room], cores: int, max_threads: int) -> Layout | None:
+    """The job on about `cores` cores of the best nodes, or None if it does not fit."""
+    demand = spec.demand
+    rooms = [room for room in rooms if room.cores > 0 and room.bytes >= demand.rank_bytes]
+    rooms.sort(key=lambda room: (-round(room.speed, 1), -room.cores, -room.bytes))
+    cores = min(cores, wanted_cores(spec))
+    if demand.gpu_bytes:
+        layout = _fill(spec, _on_gpus(spec, rooms), max_threads)
+        if layout or demand.needs_gpu:
+            return layout
+    if spec.rank_nodes:
+        return _fill(spec, _where_started(spec, rooms, cores), max_threads)
+    parts = _on_cores(spec, rooms, cores, max_threads)
+    layout = _fill(spec, parts, max_threads)
+    if layout:
+        return layout
+    # Memory is short: one rank a node holds the least, and more nodes hold more.
+    rooms.sort(key=lambda room: -room.bytes)
+    needed = demand.shared_bytes
+    parts = []
+    for room in rooms[: spec.ranks]:
+        parts.append(_Part(room, min(room.cores, math.ceil(cores / len(rooms))), 1))
+        needed -= room.bytes - demand.rank_bytes
+        if needed <= 0 and len(parts) >= (spec.ranks or 1):
+            break
+    return _fill(spec, parts, max_threads)
+
+
+def wanted_cores(spec: JobSpec) -> int:
+    ranks = len(spec.rank_nodes) if spec.rank_nodes else spec.ranks
+    if ranks and (spec.threads or not spec.demand.threaded):
+        return ranks * (spec.threads or 1)
+    return max(spec.demand.max_cores, ranks or 1, spec.threads or 1)
+
+
+def _on_cores(spec: JobSpec, rooms: list[Room], cores: int, max_threads: int) -> list[_Part]:
+    demand = spec.demand
+    if spec.ranks:
+        rooms = rooms[: spec.ranks]
+    each = math.ceil(cores / spec.ranks) if spec.ranks else 1
+    taken = []
+    for room in rooms:
+        if cores > 0:
+            taken.append((room, min(room.cores, cores)))
+            cores -= max(taken[-1][1], each)
+    if spec.ranks and taken:
+        extra = deal(spec.ranks - len(taken), [count - 0.999 for _, count in taken])
+        return [_Part(r, count, 1 + more) for (r, count), more in zip(taken, extra, strict=True)]
+    parts = []
+    for room, count in taken:
+        if spec.threads:
+            ranks = count // spec.threads
+        else:
+            ranks = math.ceil(count / max_threads) if demand.threaded else count
+        if demand.rank_bytes:
+            for_tasks = min(demand.task_bytes, room.bytes - demand.rank_bytes)
+            ranks = min(ranks, (room.bytes - for_tasks) // demand.rank_bytes)
+        parts.append(_Part(room, count, max(1, ranks)))
+    return parts
+
+
+def _where_started(spec: JobSpec, rooms: list[Room], cores: int) -> list[_Part]:
+    ranks = Counter(spec.rank_nodes)
+    each = math.ceil(cores / ranks.total())
+    return [
+        _Part(room, min(room.cores, each * ranks[room.node]), ranks[room.node])
+        for room in rooms
+        if room.node in ranks
+    ]
+
+
+def _on_gpus(spec: JobSpec, rooms: list[Room]) -> list[_Part]:
+    parts, left = [], spec.ranks or spec.demand.max_cores
+    for room in rooms:
+        cards = sorted(room.gpus, key=lambda gpu: -gpu.free_memory_bytes)
+        fitting = [gpu.index for gpu in cards if gpu.free_memory_bytes >= spec.demand.gpu_bytes]
+        fitting = fitting[: spec.rank_nodes.count(room.node) if spec.rank_nodes else left]
+        if fitting:
+            parts.append(_Part(room, min(room.cores, len(fitting)), len(fitting), tuple(fitting)))
+            left -= len(fitting)
+    return parts
+
+
+def _fill(spec: JobSpec, parts: list[_Part], max_threads: int) -> Layout | None:
+    demand = spec.demand
+    ranks = sum(part.ranks for part in parts)
+    if not parts or ranks != (len(spec.rank_nodes) if spec.rank_nodes else spec.ranks or ranks):
+        return None
+    slots: dict[str, list[Slot]] = {}
+    threads = {p.room.node: threads_on(spec, p.cores, p.ranks, max_threads) for p in parts}
+    cores = {p.room.node: min(p.cores, sum(threads[p.room.node])) for p in parts}
+    shares = divide(
+        [cores[part.room.node] * part.room.speed for part in parts],
+        [part.room.bytes - part.ranks * demand.rank_bytes for part in parts],
+        demand.shared_bytes,
+    )
+    if shares is None:
+        return None
+    base_bytes = {}
+    for part, share in zip(parts, shares, strict=True):
+        node, host = part.room.node, part.room.host
+        base_bytes[node] = part.ranks * demand.rank_bytes + int(share * demand.shared_bytes)
+        gpus = part.gpus or [None] * part.ranks
+        slots[node] = [
+            Slot(node=node, host=host, threads=n, share=share * n / sum(threads[node]), gpu=gpu)
+            for n, gpu in zip(threads[node], gpus, strict=True)
+        ]
+    order = spec.rank_nodes or [node for node, own in slots.items() for _ in own]
+    reason = (
+        f"{count_of(ranks, 'rank')} on {count_of(sum(cores.values()), 'core')}"
+        f"{' and ' + count_of(ranks, 'GPU') if parts[0].gpus else ''} of {_names(list(cores))}, "
+        f"which had {count_of(sum(part.room.cores for part in parts), 'core')} and "
+        f"{show_bytes(sum(part.room.bytes for part in parts))} free; "
+        f"{show_bytes(sum(base_bytes.values()))} set aside"
+    )
+    return Layout(tuple(slots[node].pop(0) for node in order), cores, base_bytes, reason)
+
+
+def threads_on(spec: JobSpec, cores: int, ranks: int, max_threads: int) -> list[int]:
+    """The threads of each of a node's ranks."""
+    if spec.threads or not spec.demand.threaded:
+        return [spec.threads or 1] * ranks
+    most = min(max_threads if not spec.ranks else spec.max_threads, spec.max_threads)
+    return [max(1, min(most, count)) for count in deal(cores, [1.0] * ranks)]
+
+
+def divide(powers: Sequence[float], room: Sequence[int], total_bytes: int) -> list[float] | None:
+    """Shares in proportion to `powers`, except that none may take more than its `room`."""
+    if min(room) < 0 or sum(room) < total_bytes or (total_bytes and min(room) == 0):
+        return None
+    caps = [bytes_ / total_bytes if total_bytes else 1.0 for bytes_ in room]
+    shares, left, power_left = [0.0] * len(powers), 1.0, sum(powers)
+    for i in sorted(range(len(powers)), key=lambda i: caps[i] / powers[i]):
+        shares[i] = max(0.0, min(caps[i], left, left * powers[i] / power_left))
+        left, power_left = left - shares[i], max(power_left - powers[i], 1e-300)
+    return shares
+
+
+def deal(count: int, weights: Sequence[float]) -> list[int]:
+    """Whole numbers that sum to `count`, in proportion to `weights` (largest remainders)."""
+    total = sum(weights)
+    exact = [count * weight / total for weight in weights]
+    dealt = [int(part) for part in exact]
+    by_remainder = sorted(range(len(exact)), key=lambda i: dealt[i] - exact[i])
+    for i in by_remainder[: count - sum(dealt)]:
+        dealt[i] += 1
+    return dealt
+
+
+def _names(nodes: list[str]) -> str:
+    return ", ".join(nodes) if len(nodes) <= 3 else count_of(len(nodes), "node")

@@ -1,0 +1,230 @@
+"""One phase of a job's tasks: takes them in, has a policy place them, and counts each once."""
+
+import math
+from collections import Counter
+from collections.abc import Hashable
+
+from nican.core.board import Board, Policy, Queued, Ranks, Running
+from nican.core.history import History
+from nican.core.job import Job
+from nican.errors import InputError
+from nican.protocol.requests import AddTasks, Finished
+from nican.protocol.work import Implementation, Task
+from nican.units import MIB, show_bytes
+
+MAX_WAITING_TASKS = 10_000_000
+MAX_KINDS = 1000
+_MAX_HOMES = 20_000
+_LEAST_BOOSTED_BYTES = 128 * MIB
+
+
+class Phase:
+    def __init__(self, first: AddTasks, job: Job, history: History, policy: type[Policy]) -> None:
+        self.number, self.label, self.job = first.phase, first.label, job
+        self.board = Board(job, history, policy.adapts)
+        self.policy = policy(self.board)
+        self.received = self.accepted = 0
+        self.stage = "hold"
+        self.over = False
+        self.addresses: dict[int, Hashable] = {}
+        """Where each rank that has asked gets its answers."""
+        self.leading: dict[int, Running] = {}
+        self.heard_at: dict[int, float] = {}
+        self.stuck_since: float | None = None
+        """Since when tasks wait and none runs."""
+        self._done_before = first.done_before
+        self._suspects: list[Queued] = []
+        self._kinds: dict[str, str] = {}
+        self._shapes: dict[tuple[Implementation, ...], tuple[Implementation, ...]] = {}
+
+    def add(self, message: AddTasks, now: float) -> None:
+        if message.offset > self.received:
+            raise InputError(f"Tasks from {message.offset} came before task {self.received}.")
+        if len(self.board.waiting) + len(message.tasks) > MAX_WAITING_TASKS:
+            raise InputError(
+                f"A phase may queue {MAX_WAITING_TASKS:,} tasks. Make the tasks larger."
+            )
+        if self.stage == "close":
+            return
+        new = list(enumerate(message.tasks, message.offset))[self.received - message.offset :]
+        tasks = [self._queued(number, task) for number, task in new]
+        self.board.add(tasks)
+        self._suspects += [task for task in tasks if task.name in self.job.strikes]
+        self.received += len(tasks)
+        if message.offset + len(message.tasks) == self.received and message.then != "hold":
+            self.stage = message.then
+        self._report(now)
+
+    def _queued(self, number: int, task: Task) -> Queued:
+        """The task in little memory: a million of them share a few kinds and implementations."""
+        kind = self._kinds.setdefault(task.kind, task.kind)
+        if len(self._kinds) > MAX_KINDS:
+            raise InputError(f"A phase may have {MAX_KINDS} kinds of task. Put more in each.")
+        shapes = task.implementations
+        if boost := self.job.memory_boost.get(task.name):
+            shapes = tuple(_boosted(shape, boost) for shape in shapes)
+        if shapes not in self._shapes or task.parallel_fraction == 0:
+            self._refuse_if_too_large(task, shapes)
+        shapes = self._shapes.setdefault(shapes, shapes)
+        order = -task.size * (self.board.history.rate(kind) if self.board.adapts else 1)
+        return Queued(order, number, task.name, kind, task.size, task.parallel_fraction, shapes)
+
+    def _refuse_if_too_large(self, task: Task, shapes: tuple[Implementation, ...]) -> None:
+        board, job = self.board, self.job
+
+        def room(node: str) -> int:
+            return job.nodes[node].capacity_bytes - job.promise(node).base_bytes
+
+        def fits(ranks: Ranks) -> bool:
+            need = min(shape.bytes_per_rank(len(ranks)) for shape in shapes)
+            counts = Counter(board.node_of[rank] for rank in ranks)
+            return need == 0 or all(count * need <= room(n) for n, count in counts.items())
+
+        if any(map(fits, board.units)):
+            return
+        if board.regroup and task.parallel_fraction:
+            roomiest = sorted(job.ranks_on, key=room, reverse=True)
+            firsts = tuple(job.ranks_on[node][0] for node in roomiest)
+            if any(fits(firsts[:count]) for count in range(2, len(firsts) + 1)):
+                return
+        need = min(shape.bytes_per_rank(min(map(len, board.units))) for shape in shapes)
+        why = " after the kernel ran out of memory" if task.name in job.memory_boost else ""
+        raise InputError(
+            f"Task '{task.name}' needs {show_bytes(need * min(map(len, board.units)))} of "
+            f"memory{why}, but even idle, no node has more than "
+            f"{show_bytes(max(map(room, job.nodes)))} for it. Use a larger node, or a smaller task."
+        )
+
+    def finish(self, rank: int, finished: Finished, now: float) -> None:
+        board, job = self.board, self.job
+        run = self.leading.get(rank)
+        if run is None or run.id != finished.assignment:
+            return
+        del self.leading[rank]
+        board.finish(run)
+        board.surprise_s += abs(finished.seconds - run.expected_s)
+        for task in run.tasks:
+            job.changed |= job.strikes.pop(task.name, None) is not None
+            if not run.abandoned:
+                self.accepted += 1
+            elif task.number in board.waiting:  # It woke up before anyone took its task.
+                board.withdraw(task)
+                board.changes += 1
+                self.accepted += 1
+            if len(run.ranks) == 1 and len(job.homes) < _MAX_HOMES:
+                job.homes[task.name] = rank
+        grown = finished.resident_bytes - job.resident_bytes.get(rank, 0)
+        job.resident_bytes[rank] = finished.resident_bytes
+        job.promise(board.node_of[rank]).resident_bytes += grown
+        if not run.abandoned:
+            self._learn(run, finished)
+        self._report(now)
+
+    def _learn(self, run: Running, finished: Finished) -> None:
+        board, first, width = self.board, run.tasks[0], len(run.ranks)
+        shapes = [task.implementations[run.implementation] for task in run.tasks]
+        if finished.peak_bytes is not None:
+            declared = max(shape.bytes_per_rank(width) for shape in shapes)
+            board.history.learn_memory(first.kind, declared, finished.peak_bytes)
+        if not finished.warm_up:
+            size = sum(t.size * shape.slowdown for t, shape in zip(run.tasks, shapes, strict=True))
+            slowest = min((board.node_of[rank] for rank in run.ranks), key=board.history.speed)
+            board.history.learn_time(
+                first.kind, slowest, size, first.parallel_fraction, width, finished.seconds
+            )
+
+    def _report(self, now: float) -> None:
+        done = self._done_before + self.accepted
+        self.job.advance(self.label, done, self._done_before + self.received, now)
+
+    def place(self, now: float) -> list[Running]:
+        """Start what can start. Ends the phase when every task is accepted."""
+        board = self.board
+        board.now = now
+        if self.over or self.stage == "hold":
+            return []
+        if self.stage == "close" and self.accepted == self.received:
+            self.over = True
+        elif board.waiting and board.idle:
+            board.waits_for = ""
+            self._run_policy()
+            if not board.running and not board.trust_declared:
+                board.trust_declared = True  # A learnt excess must not stall the job for good.
+                self._run_policy()
+                board.trust_declared = False
+        stuck = board.waiting and not board.running
+        self.stuck_since = (self.stuck_since or now) if stuck else None
+        started, board.started = board.started, []
+        for run in started:
+            self.leading[run.ranks[0]] = run
+            self.job.adapted(run.reason)
+        return started
+
+    def _run_policy(self) -> None:
+        board = self.board
+        self._suspects = [task for task in self._suspects if task.number in board.waiting]
+        if not self._suspects:
+            if not any(run.tasks[0].name in self.job.strikes for run in self._live_if_struck()):
+                self.policy.place()
+            return
+        # Tasks that were running at a crash run alone, so that the next crash names the culprit.
+        task = self._suspects[0]
+        board.waits_for = f"'{task.name}' to run alone, as a rank died while it ran"
+        if self._live_if_struck():
+            return
+        roomiest = max(board.idle, key=lambda unit: board.spare_bytes(board.node_of[unit[0]]))
+        implementation = board.fastest_fit(task, roomiest)
+        if implementation is None:
+            self._suspects.remove(task)  # The policy may find it several nodes' memory.
+            self._run_policy()
+        else:
+            board.start([task], roomiest, implementation, f"{task.name} runs alone after a crash")
+
+    def _live_if_struck(self) -> list[Running]:
+        runs = self.board.running.values() if self.job.strikes else ()
+        return [run for run in runs if not run.abandoned]
+
+    def review(self, now: float) -> None:
+        """Take lost ranks' tasks back, and idle the ranks whose cores are due to another job."""
+        board, job = self.board, self.job
+        silent_s = job.policy.timeouts.silent_s
+        heard = self.heard_at
+        lost = {r for r in job.lost_ranks(now) if now - heard.get(r, -math.inf) >= silent_s}
+        if len(lost) == len(job.slots):
+            lost = set()  # The job is suspended, or its monitors are: there is nowhere else to go.
+        for run in board.running.values() if lost else ():
+            if not run.abandoned and lost.intersection(run.ranks):
+                run.abandoned = True
+                board.add(run.tasks)
+                where = job.describe_ranks(lost.intersection(run.ranks))
+                job.adapted(f"{run.tasks[0].name} runs again elsewhere: {where} fell silent")
+        resting = set(lost)
+        some_undrained = not all(node.drained for node in job.nodes.values())
+        for name, ranks in job.ranks_on.items():
+            if job.nodes[name].drained and some_undrained:
+                resting.update(ranks)
+            if board.regroup:
+                resting.update(self._yield_cores(name, [r for r in ranks if r in board.unit_of]))
+        board.set_usable({unit for unit in board.units if resting.isdisjoint(unit)})
+
+    def _yield_cores(self, node: str, ranks: list[int]) -> list[int]:
+        job = self.job
+        promise, due = job.promise(node), job.due_cores[node]
+        most = min(len(ranks) * job.slots[job.ranks_on[node][0]].threads, job.nodes[node].cores)
+        surplus = ranks[math.ceil(len(ranks) * due / most) :] if most else []
+        if due < promise.cores and self.board.busy.isdisjoint((rank,) for rank in surplus):
+            promise.cores, job.changed = due, True
+            job.adapted(f"gave cores of {node} to another job, and kept {due}")
+        return surplus
+
+    def close(self) -> None:
+        """Free what is still set aside, when the next phase replaces this one."""
+        for run in list(self.board.running.values()):
+            self.board.finish(run)
+        for name in self.job.nodes:
+            self.job.promise(name).claim = None
+
+
+def _boosted(shape: Implementation, boost: int) -> Implementation:
+    extra = max(shape.bytes_per_rank(1), _LEAST_BOOSTED_BYTES) * (boost - 1)
+    return shape.model_copy(update={"rank_bytes": shape.rank_bytes + extra})

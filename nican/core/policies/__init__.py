@@ -1,0 +1,1 @@
+"""Which task runs on which ranks next. Each policy is a `nican.policies` entry point."""

@@ -1,0 +1,92 @@
+"""The default policy: follows a searched schedule where one repays its cost, else a greedy rule."""
+
+from nican.core.board import Board, Queued, Ranks
+from nican.core.policies.greedy import Greedy, explain
+from nican.core.policies.planner import Planner, Step
+
+_MOST_PLANNED = 200
+_PLANNING_SHARE = 0.003
+"""Of the time that a schedule covers, or that has passed since the last search."""
+_MOST_PLANNING_S = 0.15
+_DECODINGS = range(8, 600)
+_STALE = 0.02
+"""A schedule is searched again once the surprises add up to this part of the time left."""
+
+
+class Adaptive:
+    adapts = True
+
+    def __init__(self, board: Board) -> None:
+        self.board = board
+        self._greedy = Greedy(board)
+        self._steps: list[Step] = []
+        self._planned_at: float | None = None
+        self._planned_changes = -1
+        self._planned_pools: dict[str, int] = {}
+        """Each node's memory at the search, if memory limited it."""
+
+    def place(self) -> None:
+        board = self.board
+        self._steps = [step for step in self._steps if step.task.number in board.waiting]
+        if len(board.waiting) <= _MOST_PLANNED and self._stale():
+            self._plan()
+        if not self._follow():
+            self._steps = []
+        if not self._steps and board.waiting and board.idle:
+            self._greedy.place()
+
+    def _stale(self) -> bool:
+        board = self.board
+        if not self._steps or board.changes != self._planned_changes:
+            return True
+        if board.surprise_s > _STALE * self._greedy.horizon_s():
+            return True
+        pools = self._planned_pools.items()
+        return any(abs(board.job.nodes[n].pool_bytes - was) > 0.05 * was for n, was in pools)
+
+    def _plan(self) -> None:
+        board = self.board
+        covered_s = self._greedy.horizon_s()
+        if self._planned_at is not None:
+            covered_s = min(covered_s, board.now - self._planned_at) if self._steps else 0
+            covered_s = max(covered_s, (board.now - self._planned_at) / 2)
+        budget_s = min(_MOST_PLANNING_S, _PLANNING_SHARE * covered_s)
+        decodings = 0
+        if budget_s > 5e-6 * len(board.waiting) * _DECODINGS.start:
+            planner = Planner(board)
+            decodings = min(int(budget_s / planner.decode_cost_s()), _DECODINGS.stop)
+        if decodings < _DECODINGS.start:
+            if board.changes != self._planned_changes or board.surprise_s > 0.1 * covered_s:
+                self._steps = []
+            return
+        self._greedy.drop_claims()
+        self._steps = planner.search(self._steps, decodings)
+        self._planned_at, self._planned_changes, board.surprise_s = board.now, board.changes, 0
+        pools = {name: node.pool_bytes for name, node in board.job.nodes.items()}
+        self._planned_pools = pools if planner.tight else {}
+
+    def _follow(self) -> bool:
+        """Start each step whose ranks are idle and due to it. False if the schedule is broken."""
+        board = self.board
+        spoken_for: set[int] = set()
+        later = []
+        for step in self._steps:
+            if spoken_for.isdisjoint(step.ranks) and self._idle(step.ranks):
+                if board.fits(step.task, step.ranks, step.implementation):
+                    self._start(step.task, step.ranks, step.implementation)
+                    continue
+                if not self._planned_pools:
+                    return False
+            spoken_for.update(step.ranks)
+            later.append(step)
+        self._steps = later
+        if board.idle and later:
+            board.waits_for = f"the ranks and memory that '{later[0].task.name}' is planned on"
+        return bool(board.running)
+
+    def _idle(self, ranks: Ranks) -> bool:
+        return all(self.board.unit_of[rank] in self.board.idle for rank in ranks)
+
+    def _start(self, task: Queued, ranks: Ranks, implementation: int) -> None:
+        board = self.board
+        board.start([task], ranks, implementation, explain(board, task, ranks, implementation))

@@ -1,0 +1,79 @@
+"""One start of a job's MPI ranks."""
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+import psutil
+
+from nican.errors import NicanError
+from nican.files import write_text
+from nican.home import Home
+from nican.launch.run_folder import Orders, RunFolder
+from nican.launch.site import PYTHON, Site
+from nican.plugins import offered
+
+_PR_SET_PDEATHSIG = 1
+
+
+class Ranks:
+    def __init__(self, orders: Orders, folder: RunFolder, site: Site, home: Home) -> None:
+        self.status = orders.status
+        folder.forget_outcome()
+        write_text(folder.orders, orders.model_dump_json())
+        command = ["env", f"NICAN_HOME={home.root}", *PYTHON, "-m", offered("ranks")["main"].module]
+        command.append(str(folder.path.absolute()))
+        launch = site.rank_command(orders.status.slots, command, folder.path.absolute())
+        self._stop_signal = signal.SIGTERM if launch is command else site.stop_signal
+        # Without this, a rank that waits for another burns a core that it may be sharing.
+        environment = {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"} if self._crowded() else {}
+        try:
+            with folder.log.open("ab") as log:
+                self._process = subprocess.Popen(
+                    launch,
+                    env={**environment, **os.environ},
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    process_group=0,
+                    preexec_fn=_die_with_parent,
+                )
+        except OSError as error:
+            raise NicanError(f"Cannot start {launch[0]}: {error}. Run `nican doctor`.") from None
+
+    def _crowded(self) -> bool:
+        slots = self.status.slots
+        nodes_share_a_host = len({s.node for s in slots}) > len({s.host for s in slots})
+        return len(slots) > self.status.cores or nodes_share_a_host
+
+    @property
+    def ended(self) -> bool:
+        return self._process.poll() is not None
+
+    def ask_to_stop(self) -> None:
+        self._process.send_signal(self._stop_signal)
+
+    def kill(self) -> None:
+        family: list[psutil.Process] = []
+        if not self.ended:
+            with suppress(psutil.Error):
+                family = psutil.Process(self._process.pid).children(recursive=True)
+            if self._stop_signal != signal.SIGTERM:  # Only a live srun can kill its step.
+                self._process.terminate()
+                with suppress(subprocess.TimeoutExpired):
+                    self._process.wait(3)
+            self._process.kill()
+        for member in family:
+            with suppress(psutil.Error):
+                member.kill()
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+
+
+def _die_with_parent() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

@@ -1,0 +1,191 @@
+"""See that a manager and monitors run, starting private ones where there are none."""
+
+import os
+import socket
+import subprocess
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from nican.channel import Channel
+from nican.errors import InputError, ManagerAway, NicanError
+from nican.home import Home, already_running, node_name
+from nican.launch.site import NICAN, Site
+from nican.listener import EVERY_INTERFACE
+from nican.protocol.replies import Ok, Status
+from nican.protocol.requests import Stop
+
+_START_S = 60.0
+_RETRY_S = 5.0
+"""Between starts of a monitor that keeps ending."""
+
+
+class Services:
+    def __init__(self, home: Home, site: Site, policy: str | None = None) -> None:
+        self.home, self.site, self.policy = home, site, policy
+        self.channel = Channel(home)
+        self.listen_widely = site.spans_nodes
+        self._manager: subprocess.Popen[bytes] | None = None
+        self._monitors: list[subprocess.Popen[bytes]] = []
+        self._monitors_at = -_RETRY_S
+
+    def start_manager(self) -> None:
+        """Returns at once, so that the caller can work while a new manager starts."""
+        if (self._manager and self._manager.poll() is None) or self.home.has_manager():
+            return
+        command = [*NICAN, "manager", "start", "--private"]
+        command += ["--policy", self.policy] if self.policy else []
+        command += ["--listen", EVERY_INTERFACE] if self.listen_widely else []
+        self._manager = spawn(command, self.home)
+
+    def start_monitors(self, nodes: Sequence[str]) -> None:
+        """On `nodes`, or if there are none, here."""
+        command = ["env", f"NICAN_HOME={self.home.root}", *_allocation(), *NICAN, "monitor"]
+        command.append("--private")
+        commands = self.site.monitor_commands(nodes, command) if nodes else [command]
+        self._monitors = [monitor for monitor in self._monitors if monitor.poll() is None]
+        self._monitors += [spawn(command, self.home) for command in commands]
+        self._monitors_at = time.monotonic()
+
+    def start_monitor_here(self, cpus: set[int]) -> None:
+        """From a rank, whose own affinity mask may be only its part of the node's `cpus`."""
+        self._monitors.append(spawn([*NICAN, "monitor", "--private"], self.home, cpus))
+
+    def start(self) -> None:
+        fresh = not self.home.has_manager()
+        self.start_manager()
+        if fresh:
+            self.start_monitors(self.site.nodes)
+
+    def wait_for_manager(self) -> Status:
+        deadline = time.monotonic() + _START_S
+        while True:
+            self.start_manager()
+            try:
+                return self.channel.status(timeout_s=0.25)
+            except ManagerAway:
+                if self._manager and self._manager.poll() and not self.home.has_manager():
+                    raise NicanError(f"The manager did not start. {last_words(self.home)}") from None
+                if time.monotonic() > deadline:
+                    raise
+
+    def wait_for_monitors(self) -> tuple[str, ...] | None:
+        """The names of the nodes that this run may use, or None for any."""
+        deadline = time.monotonic() + _START_S
+        while missing := self._mend_monitors(status := self.wait_for_manager()):
+            ended = self._monitors and all(m.poll() is not None for m in self._monitors)
+            if time.monotonic() > deadline or (ended and self._age_s() > 2):
+                raise self.no_monitor(missing)
+            time.sleep(0.01)
+        listed = set(self.site.nodes)
+        return tuple(n.name for n in status.nodes if {n.name, n.host} & listed) or None
+
+    def no_monitor(self, nodes: Sequence[str]) -> NicanError:
+        return NicanError(
+            f"No monitor reports from {', '.join(nodes[:5])}. Each node must see "
+            f"{self.home.root} and reach the manager. {last_words(self.home)}"
+        )
+
+    def mend(self) -> None:
+        """Replace a manager or a monitor that has died."""
+        self.start_manager()
+        with suppress(ManagerAway):
+            self._mend_monitors(self.channel.status(timeout_s=0.5))
+
+    def _mend_monitors(self, status: Status) -> list[str]:
+        alive = [node for node in status.nodes if node.alive]
+        if self.site.nodes:
+            known = {node.name for node in alive} | {node.host for node in alive}
+            missing = [node for node in self.site.nodes if node not in known]
+        else:
+            here = any(node.host == socket.gethostname() for node in alive)
+            missing = [] if here else [node_name()]
+        starting = any(m.poll() is None for m in self._monitors) and self._age_s() < _START_S
+        if missing and not starting and self._age_s() > _RETRY_S:
+            self.start_monitors(missing if self.site.nodes else [])
+        return missing
+
+    def _age_s(self) -> float:
+        return time.monotonic() - self._monitors_at
+
+    def close(self) -> None:
+        """Stop what we started, unless other jobs use it. Then it leaves by itself, after them."""
+        if not (self._manager or self._monitors):
+            return self.channel.close()
+        needed = False
+        with suppress(NicanError):
+            jobs = self.channel.status(timeout_s=0.5).jobs if self.home.has_manager() else ()
+            needed = any(job.state in ("waiting", "running", "recovering") for job in jobs)
+        if not needed:
+            _end(self._monitors)
+            with suppress(NicanError):
+                if self.home.connection.exists():
+                    stop = Stop(only_private_and_idle=True)
+                    needed = not self.channel.request(stop, Ok, timeout_s=0.5).text
+            if self._manager and not needed:
+                _end([self._manager])
+        self.channel.close()
+
+
+def start_detached(home: Home, options: list[str]) -> int:
+    """Start a manager that stays, and return its process id once it answers."""
+    if home.has_manager():
+        raise already_running(home)
+    manager = spawn([*NICAN, "manager", "start", *options], home)
+    with Channel(home) as channel:
+        while manager.poll() is None:
+            with suppress(ManagerAway):
+                channel.status(timeout_s=0.1)
+                return manager.pid
+    raise (InputError if manager.returncode == 2 else NicanError)(last_line(home.log))
+
+
+def spawn(command: list[str], home: Home, cpus: set[int] | None = None) -> subprocess.Popen[bytes]:
+    """A process that outlives Ctrl-C in our terminal, and writes to the manager's log."""
+    home.lock()  # Makes the folder.
+    if home.log.exists() and home.log.stat().st_size > 2**22:
+        home.log.replace(home.log.with_suffix(".log.old"))
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(("PMI_", "PMIX_"))}
+    try:
+        with home.log.open("ab") as log:
+            process = subprocess.Popen(
+                command,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+    except OSError as error:
+        raise NicanError(f"Cannot start {command[0]}: {error}. Check the PATH.") from None
+    if cpus and hasattr(os, "sched_setaffinity"):
+        with suppress(OSError):
+            os.sched_setaffinity(process.pid, cpus)
+    return process
+
+
+def last_words(home: Home) -> str:
+    return f"{home.log} ends: {last_line(home.log)}"
+
+
+def last_line(log: Path) -> str:
+    with log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - 2000))
+        lines = file.read().decode(errors="replace").strip().splitlines()
+    return lines[-1].strip() if lines else ""
+
+
+def _allocation() -> list[str]:
+    return [f"PBS_JOBID={os.environ['PBS_JOBID']}"] if "PBS_JOBID" in os.environ else []
+
+
+def _end(processes: list[subprocess.Popen[bytes]]) -> None:
+    for process in processes:
+        process.terminate()
+    for process in processes:
+        try:
+            process.wait(1.5)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
