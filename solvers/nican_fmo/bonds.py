@@ -57,6 +57,8 @@ def find_bonds(geometry: Geometry, owners: Indices | None = None) -> Bonds:
         if metal[a] or metal[b]:
             ligand, centre = (b, a) if metal[a] else (a, b)
             bonds.metals.setdefault(ligand, []).append(centre)
+        elif distance > 1.7 and len(set(bonds.neighbours[a]) & set(bonds.neighbours[b])) > 1:
+            continue  # The diagonal of a small ring, as in bicyclo[1.1.1]pentane.
         elif not any(hydrogen[end] and bonds.neighbours[end] for end in (a, b)):
             bonds.neighbours[a].append(b)
             bonds.neighbours[b].append(a)

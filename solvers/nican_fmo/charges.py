@@ -12,8 +12,8 @@ from nican_fmo.geometry import Geometry
 from nican_fmo.lewis import Structure, structures
 from nican_fmo.valence import RARE, State, Valences
 
-_PLAUSIBLE = RARE / 2
-"""`charge` may pick a structure that costs up to this much more than its group's best."""
+_CLOSE = 3.5
+"""Without `charge`, the user is told of a structure that costs only this much more."""
 _PROTONATION_STATES = {"HID", "HIE", "HIP", "HSD", "HSE", "HSP", "CYX", "CYM", "ASH", "GLH", "LYN"}
 _LISTED_ATOMS = 4
 
@@ -93,6 +93,21 @@ def settle_charges(
     return charges
 
 
+def close_calls(reading: Reading, geometry: Geometry) -> list[str]:
+    """Name the conjugated groups whose bond lengths fit two charges about as well."""
+    calls = []
+    for group in reading.groups:
+        best = _best(group)
+        charge = best.charge
+        rivals = [q for q in group if q != charge and group[q].cost < best.cost + _CLOSE]
+        if rivals:
+            calls.append(
+                f"The conjugated group around {geometry.label(min(best.states))} is taken to have "
+                f"charge {charge}, but its bonds also fit {rivals[0]}. State `charge` to choose."
+            )
+    return calls[:_LISTED_ATOMS]
+
+
 def unusual_valence_error(
     atoms: Sequence[int], reading: Reading, geometry: Geometry, bonds: Bonds
 ) -> InputError:
@@ -132,8 +147,8 @@ def _nearest_with(total: int, reading: Reading) -> Reading:
     changes = []
     for group in reading.groups if gap else ():
         best = _best(group)
-        other = group.get(sum(state.charge for state in best.states.values()) + step)
-        if other and other.cost - best.cost < _PLAUSIBLE:
+        other = group.get(best.charge + step)
+        if other and other.cost < best.cost + RARE and other.doubts <= best.doubts:
             changes.append(other)
     if len(changes) * step != gap:
         return reading

@@ -6,7 +6,13 @@ import numpy as np
 
 from nican.errors import InputError
 from nican_fmo.bonds import Bonds, Indices, find_bonds
-from nican_fmo.charges import Reading, read_charges, settle_charges, unusual_valence_error
+from nican_fmo.charges import (
+    Reading,
+    close_calls,
+    read_charges,
+    settle_charges,
+    unusual_valence_error,
+)
 from nican_fmo.cutting import backbone_cuts, name_pieces, split
 from nican_fmo.elements import C, atomic_number
 from nican_fmo.geometry import Geometry
@@ -42,7 +48,10 @@ def make_fragments(geometry: Geometry, job: Job) -> tuple[list[Fragment], list[C
     fragments = [Fragment(*f) for f in zip(names, map(tuple, pieces), charges, strict=True)]
     _check_total(fragments, job, geometry)
     _check_electrons(fragments, cuts, reading, geometry)
-    return fragments, cuts, _doubts(fragments, reading) if job.charges else []
+    if job.charges:
+        return fragments, cuts, _doubts(fragments, reading)
+    unchecked = job.charge is None or reading.open_metals
+    return fragments, cuts, close_calls(reading, geometry) if unchecked else []
 
 
 def _divide(geometry: Geometry, job: Job) -> tuple[list[list[int]], list[Cut], Bonds]:
@@ -161,7 +170,7 @@ def _check_hydrogens(
     pieces: list[list[int]], charges: list[int], reading: Reading, geometry: Geometry, bonds: Bonds
 ) -> None:
     """Stated charges vouch for unusual ions, but only for as many as they can pay for."""
-    lacking = []
+    lacking: list[int] = []
     for piece, charge in zip(pieces, charges, strict=True):
         states = {atom: reading.states[atom] for atom in piece if atom in reading.states}
         missing = {a: s.missing for a, s in states.items() if s.missing and a not in bonds.metals}

@@ -47,7 +47,7 @@ class Approximations(Settings):
         nearest, _, solved, correlated = self.ritrim
         resdim, rcorsd = max(nearest + solved, 0), max(nearest + correlated, 0)
         tighter = {"resppc": 2.5, "resdim": resdim, "rcorsd": rcorsd, "modesp": 1}
-        return Approximations(**tighter | self.model_dump(exclude_unset=True))
+        return Approximations.model_validate(tighter | self.model_dump(exclude_unset=True))
 
 
 class Scf(Settings):

@@ -16,14 +16,21 @@ _DOUBLE_BOND_RADII_ANGSTROM = {C: 0.67, N: 0.63, O: 0.56}
 _COST_PER_ANGSTROM = 20.0
 _MOST_STRAIN = 3.5
 """Reached at 1.515 Å between carbons. Such a bond is single, whatever the angles say."""
+_MULTIPLE_CHARGE_COST = 1.5
+"""So that bond lengths must speak clearly before a neutral ligand is read as a double ion."""
 _KEPT = 2000
 """Partial structures kept at each step. Only sheets much wider than a fullerene have more."""
 
 
 @dataclass(frozen=True)
 class Structure:
+    charge: int
     cost: float
     states: dict[int, State]
+
+    @property
+    def doubts(self) -> int:
+        return sum(state.doubtful for state in self.states.values())
 
 
 def structures(
@@ -49,7 +56,7 @@ def structures(
             partial = dict(heapq.nsmallest(_KEPT, grown.items(), lambda i: i[1][0]) + finishable)
     found = {}
     for (_, charge), (cost, chosen) in partial.items():
-        found[charge] = Structure(cost, {})
+        found[charge] = Structure(charge, cost + _MULTIPLE_CHARGE_COST * (abs(charge) > 1), {})
         for atom in reversed(group):
             found[charge].states[atom], chosen = chosen
     return found

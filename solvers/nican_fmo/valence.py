@@ -16,8 +16,9 @@ _AROMATIC, _TRIPLE = 0.02, 0.19
 """The least that such bonds are shortened, in ångström."""
 
 RARE = 8.0
-"""The cost of a state that more often means a faulty structure. A carboxylate's charge costs 1."""
-_ION_COSTS = {(N, -1): 1.5, (O, 1): 2.5}
+"""The cost of a state that more often means a faulty structure. An ammonium's charge costs 0."""
+_ION_COSTS = {(N, -1): 2.5, (O, -1): 1.75, (N, 1): 0.5, (O, 1): 2.0}
+"""Anions cost more than cations, as they also save the strain of a pi bond."""
 
 
 class State(NamedTuple):
@@ -87,6 +88,8 @@ class Valences:
             return State(pi, charge, RARE, 1, True)
         if number == O and pi == 2 and self.numbers[partners[0]] != C:
             return State(pi, charge, RARE, doubtful=True)
+        if number == N and len(partners) == 3 and self._lone_oxygens(atom):
+            return State(pi, charge, 0.5 * (most - pi))  # A flat one may be an N-oxide's.
         if charge < 0 and on_metal:
             return State(pi, charge)
         # Sulfur and phosphorus carry their oxygens' opposite charges at no cost.
@@ -119,14 +122,17 @@ class Valences:
         return float(max(gaps, default=0))
 
     def _needs_every_pi_bond(self, atom: int, most: int) -> bool:
-        """As the flat centre of a nitro group, an N-oxide or SO3 does, or an azide's middle."""
+        """As the centre of a nitro group, ozone or flat SO3 does, or an azide's middle."""
         number, partners = self.numbers[atom], self.bonds.neighbours[atom]
         if not most or VALENCE_ELECTRONS[number] < 5:
             return False
-        if len(partners) == 2:
-            return number == N and most == 2 and not any(self.numbers[p] > 10 for p in partners)
-        oxygens = sum(self.numbers[p] == O and len(self.bonds.neighbours[p]) == 1 for p in partners)
-        return len(partners) == 3 and oxygens > 1
+        if len(partners) == 2 and most == 2:
+            return number == N and not any(self.numbers[other] > 10 for other in partners)
+        return self._lone_oxygens(atom) > 1
+
+    def _lone_oxygens(self, atom: int) -> int:
+        partners = self.bonds.neighbours
+        return sum(self.numbers[p] == O and len(partners[p]) == 1 for p in partners[atom])
 
     def _is_unlikely_anion(self, atom: int, pi: int) -> bool:
         number, partners = self.numbers[atom], self.bonds.neighbours[atom]

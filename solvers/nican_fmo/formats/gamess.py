@@ -29,7 +29,7 @@ def read_gamess(path: Path, basis: str | None = None) -> tuple[Geometry, dict[st
     fragments = _fragments(groups["FMO"], fmo, len(geometry.numbers))
     cuts, hybrid_set = _cuts(groups.get("FMOBND"))
     level = fmo.get("MPLEVL") or control.get("MPLEVL")
-    job = {
+    job: dict[str, Any] = {
         "method": "mp2" if _choice(level, (0, 2), 0) else "rhf",
         "order": _choice(fmo.get("NBODY"), (1, 2, 3), 2),
         "cartesian": _choice(control.get("ISPHER"), (-1, 0, 1), -1) != 1,

@@ -41,7 +41,7 @@ def _frames(path: Path, text: list[str]) -> list[list[Line]]:
     lines = [(number, line) for number, line in enumerate(text, 1) if line.strip()]
     if not lines or _is_atom(lines[0][1]):
         return [lines]
-    frames = []
+    frames: list[list[Line]] = []
     at = 0
     while at < len(lines):
         number, line = lines[at]
