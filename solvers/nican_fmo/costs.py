@@ -1,0 +1,259 @@
+"""Each task's time and memory, foreseen from distances alone.
+
+What survives screening is tabulated once for each two elements, against their distance. A task
+then treats its estimate as a budget: it keeps the integrals that fit beside its other arrays and
+recomputes the rest, so an estimate that falls short costs time and not memory.
+"""
+
+import itertools
+import math
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from nican.protocol.work import Demand, Implementation, Task
+from nican.units import MIB
+from nican_fmo.basis import DEGREE, Basis
+from nican_fmo.hermite import (
+    LANES,
+    NEGLIGIBLE_CLOUD,
+    NEGLIGIBLE_INTEGRAL,
+    Floats,
+)
+from nican_fmo.nmers import Members, Structure, within
+
+IN_CORE, DIRECT = "in-core", "direct"
+
+_INTERPRETER_BYTES = 330 * MIB
+"""Python with its libraries and the compiler."""
+_SHELF_BYTES = 64 * MIB
+_MARGIN = 1.12
+_MP2_PASSES = 8
+"""Over the integrals, in the direct implementation."""
+
+# Seconds on one core of the machine in docs/performance.md. The manager learns the scale.
+_INTEGRAL_S, _DIGEST_S, _FIELD_S, _FLOP_S, _CYCLE_S = 3e-8, 1e-9, 5e-9, 4e-11, 1.5e-4
+_CYCLES, _SWEEP_CYCLES, _SWEEPS = 10, 5, 8
+
+_STEP_BOHR, _STEPS = 0.25, 240
+_BINS = 27
+"""Half decades of the Schwarz bound, downwards from 10."""
+_CLOUDS, _HELD, _UNSCREENED, _DERIVATIVES = range(_BINS, _BINS + 4)
+_MEETS = np.clip(
+    2 * (2 - math.log10(NEGLIGIBLE_INTEGRAL)) + 0.5 - np.add.outer(*[np.arange(_BINS)] * 2), 0, 1
+)
+
+
+def scf_doubles(size: int) -> int:
+    """The matrices that an SCF holds at once, with DIIS's history and LAPACK's workspace."""
+    return 46 * size**2 + 4000
+
+
+def mp2_doubles(size: int, filled: int, empty: int, products: int, widest: int) -> int:
+    """What MP2 holds besides its batch of half-transformed integrals."""
+    first = LANES * (products * widest + size * (size + 2 * filled))
+    second = empty * (products + empty * filled) + max(
+        empty * products, empty**2 * filled, 2 * LANES * size * (size + filled)
+    )
+    return max(first, second) + 16 * size**2
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """An n-mer's sizes after screening."""
+
+    size: int
+    products: float
+    widest: int
+    integrals: float
+    clouds: float
+    held: float
+    """The doubles in its `Products`."""
+    unscreened: float
+    """The same while they are being built."""
+    derivatives: float
+    scratch: int
+
+
+class Costs:
+    def __init__(self, structure: Structure) -> None:
+        self.structure = structure
+        numbers, self._elements = np.unique(structure.system.numbers, return_inverse=True)
+        basis, keys = structure.basis, numbers.tolist()
+        self._table = np.array([[_tabulate(basis, a, b) for b in keys] for a in keys])
+        self._shape = cache(lambda present: _shape(basis, [keys[k] for k in present]))
+        self._monomers = [self.sketch((index,)) for index in range(structure.count)]
+        self._clouds = np.array([sketch.clouds for sketch in self._monomers])
+
+        def shelf(doubles: float, most: int) -> int:
+            return int(min(8 * _MARGIN * doubles, most))
+
+        own = self._monomers
+        levels = 2 if structure.system.approximations.respap else 1
+        self.products_bytes = shelf(sum(s.held for s in own), _SHELF_BYTES)
+        self.sources_bytes = shelf(
+            levels * sum(7 * s.clouds + s.derivatives for s in own), _SHELF_BYTES
+        )
+        self.kept_bytes = shelf(sum(1.3 * s.integrals + s.held for s in own), 4 * _SHELF_BYTES)
+
+    def sketch(self, members: Members) -> Sketch:
+        atoms = self.structure.atoms_of(members)
+        positions, elements = self.structure.positions[atoms], self._elements[atoms]
+        distances = np.linalg.norm(positions[:, None] - positions, axis=2)
+        steps = np.minimum(np.rint(distances / _STEP_BOHR), _STEPS - 1).astype(int)
+        sums = self._table[elements[:, None], elements, steps].sum(axis=(0, 1))
+        widest, padding, scratch = self._shape(frozenset(elements.tolist()))
+        size, bins = int(self.structure.atom_sizes[atoms].sum()), sums[:_BINS]
+        products = float(bins.sum())
+        return Sketch(
+            size=size,
+            products=products,
+            widest=widest,
+            integrals=float(bins @ _MEETS @ bins) / 2 * (1 + padding / products),
+            clouds=sums[_CLOUDS],
+            held=sums[_HELD] + 2 * size**2,
+            unscreened=sums[_UNSCREENED] + 6 * size**2,
+            derivatives=sums[_DERIVATIVES],
+            scratch=LANES * max(scratch, 2 * widest + 4 * size * math.isqrt(widest)),
+        )
+
+    def sweep_task(self, index: int) -> Task:
+        return self._task(f"monomer {index + 1}", "monomer", (index,), False, _SWEEP_CYCLES)
+
+    def task(self, members: Members) -> Task:
+        correlated = self.structure.correlated(members)
+        kind = ("monomer", "dimer", "trimer")[len(members) - 1]
+        name = f"{kind} {'-'.join(str(member + 1) for member in members)}"
+        suffix = " mp2" * correlated
+        name += suffix * (len(members) == 1)
+        return self._task(name, kind + suffix, members, correlated, _CYCLES)
+
+    def far_task(self, index: int) -> Task:
+        partners = self._clouds[self.structure.far_partners(index)]
+        seconds = _FIELD_S / 2 * self._clouds[index] * partners.sum() + _CYCLE_S * len(partners) / 4
+        return Task(name=f"far {index + 1}", kind="far pairs", size=seconds)
+
+    def _task(self, name: str, kind: str, members: Members, mp2: bool, cycles: int) -> Task:
+        structure = self.structure
+        own = self._monomers[members[0]] if len(members) == 1 else self.sketch(members)
+        size, base = own.size, own.held + own.scratch
+        rank = scf_doubles(size) + base + LANES * own.products * own.widest
+        # A rank that keeps every integral needs no column for fresh ones.
+        in_core, direct = (scf_doubles(size) + base, own.integrals), (rank, 0.0)
+        integrals_s = _INTEGRAL_S * own.clouds**2 / 2
+        near = within(
+            structure.separation[list(members)].min(axis=0), structure.system.approximations.resppc
+        )
+        sources = self._clouds[near].sum() + len(structure.site_atoms) / 3
+        serial_s = cycles * (_CYCLE_S + 25 * _FLOP_S * size**3) + 1e-6 * own.clouds
+        divided_s = integrals_s + cycles * _DIGEST_S * own.integrals
+        divided_s += _FIELD_S * own.clouds * sources / len(members)
+        extra_s = cycles * integrals_s * 0.7
+        if mp2:
+            filled = sum(
+                structure.monomers[m].occupied - structure.monomers[m].frozen for m in members
+            )
+            empty = max(0, size - sum(structure.monomers[m].occupied for m in members))
+            working = base + mp2_doubles(size, filled, empty, int(own.products), own.widest)
+            half = empty * own.products
+            in_core = _larger(in_core, (working, half * filled))
+            direct = _larger(direct, (working, half * math.ceil(filled / _MP2_PASSES)))
+            divided_s += 2 * integrals_s + 4 * _FLOP_S * own.products * size**2 * filled
+            extra_s += 2 * integrals_s * (_MP2_PASSES - 1)
+        seconds = serial_s + divided_s
+        fast, lean = (
+            Implementation(
+                name=called,
+                rank_bytes=int(8 * _MARGIN * max(each, own.unscreened - divided / 8)),
+                shared_bytes=int(8 * _MARGIN * divided),
+                slowdown=slowdown,
+            )
+            for called, (each, divided), slowdown in (
+                (IN_CORE, in_core, 1.0),
+                (DIRECT, direct, 1 + extra_s / seconds),
+            )
+        )
+        return Task(
+            name=name,
+            kind=kind,
+            size=seconds,
+            parallel_fraction=divided_s / seconds if seconds > 0.05 else 0,
+            implementations=(fast, lean),
+        )
+
+    def demand(self, tasks: list[Task], stands_for: list[float]) -> Demand:
+        """Of a job with so many tasks like each of these, among them one sweep."""
+        structure = self.structure
+        squares = sum(sketch.size**2 for sketch in self._monomers)
+        # A sweep's results and the mixing's history, the pair tables, and a neighbour's products.
+        tables = 8 * (24 * squares + 12 * structure.count**2) + int(4000 * sum(stands_for))
+        tables += int(8 * _MARGIN * max(sketch.unscreened for sketch in self._monomers))
+        shelves = self.products_bytes + self.sources_bytes + self.kept_bytes
+        largest = max(tasks, key=least_bytes)
+        work_s = float(
+            np.dot([t.size * (_SWEEPS if t.kind == "monomer" else 1) for t in tasks], stands_for)
+        )
+        return Demand(
+            max_cores=int(np.clip(work_s / 0.5, 1, 4096)),
+            rank_bytes=_INTERPRETER_BYTES + tables + shelves,
+            task_bytes=least_bytes(largest),
+            work_s=work_s,
+            shrink=f"The largest task is {largest.name}. Use smaller fragments or a smaller basis.",
+        )
+
+
+def least_bytes(task: Task) -> int:
+    return min(each.bytes_per_rank(1) for each in task.implementations)
+
+
+def _larger(one: tuple[float, float], other: tuple[float, float]) -> tuple[float, float]:
+    """The doubles on each rank, and divided, that cover two stages on any number of ranks."""
+    each = max(one[0], other[0])
+    return each, max(sum(one), sum(other)) - each
+
+
+def _shape(basis: Basis, keys: list[int]) -> tuple[int, float, int]:
+    """The widest class, the products that idle lanes add, and the rows of the kernel's scratch."""
+    types = np.concatenate([basis.types_of[key] for key in keys])
+    classes = basis.class_of[np.ix_(basis.kinds[types], basis.kinds[types])]
+    widest, degree = basis.products[classes].max(), basis.classes.shapes[classes, DEGREE].max()
+    packed = (np.outer(*[basis.rows[types, 1]] * 2) * (5 + basis.terms[classes])).max()
+    counts = basis.hermite.counts
+    scratch = packed + widest * counts[degree] + counts[2 * degree] + 2 * degree + 4
+    return int(widest), float(LANES * basis.products[np.unique(classes)].sum()), int(scratch)
+
+
+def _tabulate(basis: Basis, one: int, other: int) -> Floats:
+    """Half of what two atoms add to an n-mer's sizes, or at distance zero what one atom does."""
+    table = np.zeros((_STEPS, _DERIVATIVES + 1))
+    for a, b in itertools.product(basis.types_of[one], basis.types_of[other]):
+        kind = basis.class_of[basis.kinds[a], basis.kinds[b]]
+        bounds = _bounds(basis, a, b)
+        clouds = (bounds > NEGLIGIBLE_CLOUD).sum(axis=0)
+        bins = np.clip(2 * (1 - np.log10(bounds.sum(axis=0) + 1e-99)), 0, _BINS - 1).astype(int)
+        products = basis.products[kind] * (clouds > 0) / 2
+        products[0] *= 1 + (a == b)
+        table[np.arange(_STEPS), bins] += products
+        table[:, _CLOUDS] += clouds / 2
+        table[:, _HELD] += (clouds * (11 + basis.terms[kind]) + 6) / 2
+        table[:, _UNSCREENED] += (len(bounds) * (6 + basis.terms[kind]) + 20) / 2
+        table[:, _DERIVATIVES] += (
+            clouds * basis.hermite.counts[basis.classes.shapes[kind, DEGREE]] / 2
+        )
+    return table
+
+
+def _bounds(basis: Basis, a: int, b: int) -> Floats:
+    """Roughly the Schwarz bounds of two shells' clouds, by cloud and distance."""
+    distance = np.arange(_STEPS) * _STEP_BOHR
+    (first, count, la), (second, others, lb) = basis.rows[[a, b]]
+    i, j = np.mgrid[first : first + count, second : second + others].reshape(2, -1)
+    exponents, weights = basis.primitives.exponents[:, None], abs(basis.primitives.weights)
+    p = exponents[i] + exponents[j]
+    bound = np.exp(-np.minimum(exponents[i] * exponents[j] / p * distance**2, 200))
+    bound *= (np.pi / p) ** 1.5 * p**0.25 / (4 * np.pi)
+    for own, far, l in ((i, j, la), (j, i, lb)):
+        reach = 0.8 * exponents[far] / p * distance + 0.7 / np.sqrt(p)
+        bound *= weights[own].max(axis=1)[:, None] * reach**l * (2 * l + 1) ** 0.5
+    return bound

@@ -1,0 +1,108 @@
+"""The two-electron part of the Fock matrix: this rank's share, from kept or fresh integrals."""
+
+import numpy as np
+
+from nican_fmo.basis import CLASS, COUNT, DEGREE, HEIGHT, WIDTH
+from nican_fmo.hermite import LANES, NEGLIGIBLE_INTEGRAL, Floats, Integers, aligned
+from nican_fmo.integrals import Products
+from nican_fmo.kernels import repulsion
+from nican_fmo.kernels.coulomb import CLOUD
+
+
+class Columns:
+    """An n-mer's two-electron integrals, in the tiles of `kernels.repulsion`."""
+
+    def __init__(self, products: Products) -> None:
+        self.products = products
+        basis, classes = products.basis, products.pairs[:, CLASS]
+        places = np.arange(len(classes)) - np.searchsorted(classes, classes)
+        firsts = np.flatnonzero(places % LANES == 0)
+        self.tiles = np.column_stack([firsts, np.append(firsts[1:], len(classes))])
+        self.widths = basis.products[classes[firsts]]
+        """The products of functions in each tile's pairs."""
+        shapes, counts = basis.classes.shapes[classes[firsts]], basis.hermite.counts
+        packed = (products.pairs[:, COUNT] * (CLOUD + basis.terms[classes])).max()
+        degree, widest = shapes[:, DEGREE].max(), self.widths.max()
+        to_fill = packed + widest * counts[degree] + counts[2 * degree] + 2 * degree + 4
+        to_digest = 2 * (widest + products.size * (shapes[:, HEIGHT] + shapes[:, WIDTH]).max())
+        self.scratch_size = int(max(to_fill, to_digest)) * LANES
+
+    def sizes(self, threshold: float) -> Integers:
+        """The doubles in each tile's column of unique integrals."""
+        sizes = np.empty(len(self.tiles), dtype=np.int64)
+        repulsion.measure(*self._pairs(), self.tiles, threshold, sizes)
+        return sizes
+
+    def fill(self, tiles: Integers, unique: bool, threshold: float, out: Floats) -> None:
+        own = self.products
+        repulsion.fill(
+            *(own.basis.hermite, own.basis.classes),
+            *(own.pairs, own.bounds, own.clouds, own.offsets, own.coefficients),
+            *(tiles, unique, threshold, aligned(self.scratch_size), out),
+        )
+
+    def digest(
+        self, tiles: Integers, threshold: float, integrals: Floats, density: Floats, half: Floats
+    ) -> None:
+        scratch = aligned(self.scratch_size)
+        repulsion.digest(*self._pairs(), tiles, threshold, integrals, density, scratch, half)
+
+    def _pairs(self) -> tuple[Integers, Integers, Floats]:
+        return self.products.basis.classes.shapes, self.products.pairs, self.products.bounds
+
+
+def deal(costs: Integers, ranks: int) -> Integers:
+    """Give each item a rank, the dearest first, so that the ranks' costs come out even."""
+    owners, loads = np.zeros(len(costs), dtype=np.int64), np.zeros(ranks)
+    if ranks > 1:
+        for item in np.argsort(-costs, kind="stable"):
+            owners[item] = loads.argmin()
+            loads[owners[item]] += costs[item]
+    return owners
+
+
+class Repulsion:
+    """Maps a density to this rank's share of J - K/2.
+
+    It keeps as many integrals as `room_bytes` holds, and computes the others at each call, for
+    the change in the density alone.
+    """
+
+    def __init__(self, columns: Columns, room_bytes: float, rank: int = 0, ranks: int = 1) -> None:
+        self._columns = columns
+        sizes = columns.sizes(NEGLIGIBLE_INTEGRAL)
+        mine = np.flatnonzero(deal(sizes, ranks) == rank)
+        kept = np.ones(len(mine), dtype=bool)
+        if 8 * sizes[mine].sum() > room_bytes:
+            # The first tiles have the most primitives for each integral, so they gain the most.
+            kept = 8 * (sizes[mine].cumsum() + sizes[mine].max(initial=0)) <= room_bytes
+        self._kept, self._fresh = columns.tiles[mine[kept]], columns.tiles[mine[~kept]]
+        self._integrals = aligned(int(sizes[mine[kept]].sum()))
+        self._column = aligned(int(sizes[mine[~kept]].max(initial=0)))
+        columns.fill(self._kept, True, NEGLIGIBLE_INTEGRAL, self._integrals)
+        self._last: Floats | float = 0.0
+        self._fresh_half: Floats | float = 0.0
+
+    @property
+    def complete(self) -> bool:
+        return not len(self._fresh)
+
+    @property
+    def nbytes(self) -> int:
+        return self._integrals.nbytes + self._column.nbytes
+
+    def __call__(self, density: Floats) -> Floats:
+        half = np.zeros(density.shape)
+        if not self.complete:
+            change = density - self._last
+            # Errors of successive changes add up, hence the margin.
+            threshold = NEGLIGIBLE_INTEGRAL / min(
+                1.0, 100 * np.abs(change).max() + NEGLIGIBLE_INTEGRAL
+            )
+            for tile in self._fresh[:, None]:
+                self._columns.fill(tile, True, threshold, self._column)
+                self._columns.digest(tile, threshold, self._column, change, half)
+            half += self._fresh_half
+            self._last, self._fresh_half = density, half.copy()
+        self._columns.digest(self._kept, NEGLIGIBLE_INTEGRAL, self._integrals, density, half)
+        return half + half.T

@@ -1,0 +1,1 @@
+"""Gaussian integrals over Hermite functions, compiled by Numba. Arrays in, arrays out."""

@@ -1,0 +1,141 @@
+"""The Coulomb interaction of clouds, with one of each pair of clouds in each lane."""
+
+from typing import Any
+
+from nican_fmo.hermite import BOYS_ROWS_PER_UNIT, LANES, Floats, Hermite, Integers
+from nican_fmo.kernels.simd import (
+    any_less,
+    inlined,
+    kernel,
+    look_up,
+    pointer,
+    rows,
+    scalars,
+    sqrt,
+    where_less,
+)
+
+BOUND = 4
+"""A cloud is a row of x, y, z, its inverse exponent, and this: its Schwarz bound."""
+CLOUD = 5
+
+
+@inlined
+def unpack(hermite: Hermite, degree: int) -> Any:
+    """What `interact` needs for one total degree."""
+    grid = hermite.boys.shape[1]
+    boys = pointer(hermite.boys, degree * grid * hermite.boys.shape[2])
+    counts, steps = pointer(hermite.counts, 0), pointer(hermite.steps, 0)
+    return degree, boys, grid - 1.0, counts, steps, pointer(hermite.orders, 0)
+
+
+@inlined
+def interact(recipe: Any, cloud: Any, lanes: Any, r: Any) -> None:
+    """Fill r with the derivatives R_tuv, by the cloud's centre, of its repulsion with the lanes.
+
+    The 3 + degree + 1 rows after them are scratch.
+    """
+    degree, boys, far_row, counts, steps, orders = recipe
+    x, y, z = cloud[0] - lanes[0], cloud[1] - lanes[1], cloud[2] - lanes[2]
+    width = cloud[3] + lanes[3]
+    square = x * x + y * y + z * z
+    reach = width * ((far_row - 1.0) / BOYS_ROWS_PER_UNIT)
+    axes = r + counts[degree]
+    seeds = axes + 3
+    if any_less(square, reach):
+        inverse = 1.0 / where_less(square, reach, width, square)
+        t = square * inverse
+        position = where_less(square, reach, t * BOYS_ROWS_PER_UNIT, far_row)
+        row, c0, c1, c2, c3, c4, c5, c6, decay = look_up(boys, position)
+        d = row - position
+        value = c0 + d * (c1 + d * (c2 + d * (c3 + d * (c4 + d * (c5 + d * c6)))))
+        if degree:
+            d = d * (1.0 / BOYS_ROWS_PER_UNIT)
+            tail = 1 / 24 + d * (1 / 120 + d * (1 / 720 + d * (1 / 5040)))
+            decay *= 1.0 + d * (1.0 + d * (0.5 + d * (1 / 6 + d * tail)))
+            t = t + t
+            for n in range(degree, 0, -1):
+                seeds[n] = value
+                value = (t * value + decay) * (1.0 / (2 * n - 1))
+        scale = sqrt(inverse)
+        seeds[0] = value * scale
+        inverse *= -2.0
+        for n in range(1, degree + 1):
+            scale *= inverse
+            seeds[n] *= scale
+    else:
+        inverse = 1.0 / square
+        value = sqrt(inverse)
+        seeds[0] = value
+        for n in range(1, degree + 1):
+            value *= inverse * (1.0 - 2 * n)
+            seeds[n] = value
+    axes[0], axes[1], axes[2] = x, y, z
+    r[0] = seeds[degree]
+    for level in range(1, degree + 1):
+        # Going downwards, each step reads only rows that still hold the level before.
+        for i in range(counts[level] - 1, 3, -1):
+            value = axes[steps[3 * i]] * r[steps[3 * i + 1]]
+            if orders[i]:
+                value += orders[i] * r[steps[3 * i + 2]]
+            r[i] = value
+        value = r[0]
+        r[1], r[2], r[3] = axes[0] * value, axes[1] * value, axes[2] * value
+        r[0] = seeds[degree - level]
+
+
+@kernel
+def add_potential(
+    hermite: Hermite,
+    targets: Floats,
+    target_layout: Integers,
+    chosen: Integers,
+    sources: Floats,
+    source_layout: Integers,
+    weights: Floats,
+    factor: float,
+    threshold: float,
+    scratch: Floats,
+    potential: Floats,
+) -> None:
+    """Add the sources' potential at each derivative of the chosen targets.
+
+    A layout gives each cloud's degree and where its derivatives start, in `weights` for a source
+    and in `potential` for a target. It is fastest with `chosen` sorted by degree and bound.
+    """
+    stride = hermite.sums.shape[1]
+    lanes = rows(pointer(scratch, 0))
+    sums = lanes + BOUND
+    r = sums + stride
+    first = 0
+    while first < len(chosen):
+        degree = target_layout[chosen[first], 0]
+        used, bound = 0, 0.0
+        for lane in range(LANES):
+            if first + used < len(chosen) and target_layout[chosen[first + used], 0] == degree:
+                used += 1
+            target = pointer(targets, CLOUD * chosen[first + used - 1])
+            bound = max(bound, target[BOUND])
+            for k in range(BOUND):
+                scalars(lanes)[k * LANES + lane] = target[k]
+        count = hermite.counts[degree]
+        for t in range(count):
+            sums[t] = 0.0
+        for index in range(len(sources)):
+            source = pointer(sources, CLOUD * index)
+            if source[BOUND] * bound < threshold:
+                continue
+            layout = pointer(source_layout, 2 * index)
+            interact(unpack(hermite, degree + layout[0]), source, lanes, r)
+            weight, terms = pointer(weights, layout[1]), pointer(hermite.counts, 0)[layout[0]]
+            for t in range(count):
+                both = pointer(hermite.sums, t * stride)
+                value = sums[t] + weight[0] * r[t]
+                for u in range(1, terms):
+                    value += weight[u] * r[both[u]]
+                sums[t] = value
+        for lane in range(used):
+            into = pointer(potential, target_layout[chosen[first + lane], 1])
+            for t in range(count):
+                into[t] += factor * hermite.signs[t] * scalars(sums)[t * LANES + lane]
+        first += used

@@ -1,0 +1,125 @@
+"""The MP2 correlation energy, with its work and its memory divided over a group of ranks.
+
+Each rank turns its tiles' columns into (ia|mn) for a batch of occupied orbitals i. The ranks then
+trade, so that each has every mn for some i, and finishes those to (ia|jb).
+"""
+
+from typing import Any
+
+import numpy as np
+
+from nican_fmo.basis import CLASS, COLUMN, HEIGHT, ROW, WIDTH
+from nican_fmo.costs import mp2_doubles
+from nican_fmo.fock import Columns, deal
+from nican_fmo.hermite import LANES, NEGLIGIBLE_INTEGRAL, Floats, Integers, aligned
+
+
+def correlation(
+    columns: Columns, levels: Floats, orbitals: Floats, filled: int, room_bytes: float, comm: Any
+) -> float:
+    """Collective. The first `filled` orbitals are occupied, and the frozen core is left out.
+
+    A batch is as large as `room_bytes` allows, and each batch computes the integrals anew.
+    """
+    empty = len(levels) - filled
+    if not filled or not empty:
+        return 0.0
+    occupied, virtual = orbitals[:, :filled].T.copy(), orbitals[:, filled:].T.copy()
+    gaps = levels[:filled, None] - levels[filled:]
+    products = columns.products
+    sizes = products.basis.products[products.pairs[:, CLASS]]
+    starts = np.append(0, sizes.cumsum())
+    by_pair = _places(columns, starts[:-1], np.ones_like(sizes), int(starts[-1]))
+
+    # After the trade, the products mn lie rank by rank, and in a tile function by function.
+    owners = deal(columns.widths, comm.size)
+    lanes = np.diff(columns.tiles)[:, 0]
+    lengths = columns.widths * lanes
+    order = np.argsort(owners, kind="stable")
+    tile_starts = np.empty_like(lengths)
+    tile_starts[order] = lengths[order].cumsum() - lengths[order]
+    firsts = (tile_starts - columns.tiles[:, 0]).repeat(lanes) + np.arange(len(sizes))
+    by_rank = _places(columns, firsts, lanes.repeat(lanes), int(starts[-1]))
+    shares = np.bincount(owners, lengths, comm.size).astype(np.int64)
+
+    room_bytes -= 8 * mp2_doubles(products.size, filled, empty, starts[-1], columns.widths.max())
+    fitting = comm.bcast(int(min(filled, max(1, room_bytes // (8 * empty * shares.max())))))
+    energy = 0.0
+    for batch in np.array_split(np.arange(filled), -(-filled // fitting)):
+        half = _first_half(columns, owners == comm.rank, by_pair, occupied[batch], virtual)
+        for first in range(0, len(batch), comm.size):
+            whole = _trade(half[first : first + comm.size], shares, comm)
+            if whole is not None:
+                exchange = _second_half(whole, by_rank, occupied, virtual)
+                amplitudes = gaps[batch[first + comm.rank], :, None, None] + gaps
+                np.divide(exchange, amplitudes, out=amplitudes)
+                energy += 2 * np.vdot(amplitudes, exchange)
+                energy -= np.einsum("ajb,bja", amplitudes, exchange)
+                del exchange, amplitudes
+            del whole
+        del half
+    return float(comm.allreduce(energy))
+
+
+def _places(columns: Columns, firsts: Integers, strides: Integers, nowhere: int) -> Integers:
+    """For each two functions, the place of their product, given each pair's first and stride."""
+    products = columns.products
+    places = np.full((products.size, products.size), nowhere)
+    for kind in np.unique(products.pairs[:, CLASS]):
+        chosen = products.pairs[:, CLASS] == kind
+        shape, pairs = products.basis.classes.shapes[kind], products.pairs[chosen]
+        within = np.arange(shape[HEIGHT] * shape[WIDTH])[:, None]
+        rows, others = (
+            pairs[:, ROW] + within // shape[WIDTH],
+            pairs[:, COLUMN] + within % shape[WIDTH],
+        )
+        places[rows, others] = places[others, rows] = firsts[chosen] + within * strides[chosen]
+    return places
+
+
+def _first_half(
+    columns: Columns, mine: np.ndarray, places: Integers, occupied: Floats, virtual: Floats
+) -> Floats:
+    """(ia|mn) by [i][a][mn], for the products mn of this rank's tiles."""
+    products, tiles, widths = columns.products, columns.tiles[mine], columns.widths[mine]
+    length = int(products.basis.products[products.pairs[:, CLASS]].sum())
+    half = np.empty((len(occupied), len(virtual), widths @ np.diff(tiles)[:, 0]))
+    buffer = aligned((length + 1) * int(widths.max(initial=0)) * LANES)
+    square = np.empty((products.size, products.size, LANES))
+    done = 0
+    for tile, width in zip(tiles, widths, strict=True):
+        column = buffer[: (length + 1) * width * LANES].reshape(-1, LANES)
+        column[length * width :] = 0
+        columns.fill(tile[None], False, NEGLIGIBLE_INTEGRAL, column.ravel())
+        lanes, spaced = tile[1] - tile[0], places * width
+        for function in range(width):
+            column[function:].take(spaced, axis=0, out=square, mode="clip")
+            quarter = (occupied @ square.reshape(len(square), -1)).reshape(len(occupied), -1, LANES)
+            np.matmul(virtual, quarter[:, :, :lanes], out=half[:, :, done : done + lanes])
+            done += lanes
+    return half
+
+
+def _trade(half: Floats, shares: Integers, comm: Any) -> Floats | None:
+    """Give rank r all of (ia|mn) for the r-th of these i, by [a][mn], if there is one."""
+    empty, size = half.shape[1], half[0].size
+    mine = comm.rank < len(half)
+    received = half.ravel()
+    if comm.size > 1:
+        received = np.empty(empty * shares.sum() * mine)
+        sent = size * (np.arange(comm.size) < len(half))
+        comm.Alltoallv([half, sent.tolist()], [received, (empty * shares * mine).tolist()])
+    if not mine:
+        return None
+    blocks = np.split(received, empty * shares.cumsum()[:-1])
+    return np.hstack([*(block.reshape(empty, -1) for block in blocks), np.zeros((empty, 1))])
+
+
+def _second_half(whole: Floats, places: Integers, occupied: Floats, virtual: Floats) -> Floats:
+    """(ia|jb) by [a][j][b], for one i."""
+    exchange = np.empty((len(virtual), len(occupied), len(virtual)))
+    for first in range(0, len(virtual), LANES):
+        square = whole[first : first + LANES].take(places, axis=1, mode="clip")
+        quarter = (occupied @ square).reshape(-1, len(places))
+        np.matmul(quarter, virtual.T, out=exchange[first : first + LANES].reshape(len(quarter), -1))
+    return exchange

@@ -1,0 +1,47 @@
+"""FMO as a NICAN solver. Imports wait until they are needed, since start-up counts."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from nican.solver import Plan, Source
+    from nican.views import View
+    from nican_clients import Session
+
+
+def plan(source: Source, detailed: bool) -> Plan:
+    from nican_fmo import loading, planning
+
+    return planning.plan(loading.load(source), detailed)
+
+
+def run(source: Source, session: Session) -> dict[str, Any] | None:
+    from nican_fmo import driver, loading, output
+
+    outcome = driver.run(loading.load(source), session)
+    if outcome is None:
+        return None
+    if session.out:
+        output.write_pairs_csv(outcome.result, session.out / "pairs.csv")
+    return output.result_json(outcome.result) | {"counts": outcome.counts}
+
+
+def show_plan(summary: dict[str, Any]) -> list[View]:
+    from nican_fmo import planning, views
+
+    return [*views.show_system(summary), *planning.show_tasks(summary["tasks"])]
+
+
+def show_result(result: dict[str, Any]) -> list[View]:
+    from nican_fmo import views
+
+    return views.show_result(result)
+
+
+def figures(result: dict[str, Any]) -> list[Figure]:
+    from nican_fmo.figures import figures
+
+    return figures(result)
