@@ -63,9 +63,10 @@ def read_charges(geometry: Geometry, bonds: Bonds, stated: dict[int, int]) -> Re
     chosen = {atom: states[0] for atom, states in options.items()}
     for group in groups:
         chosen |= _best(group).states
-    for atom, state in chosen.items() if geometry.residues else ():
-        if state.charge < 0 and atom not in stated and _should_be_neutral(atom, geometry, bonds):
-            chosen[atom] = state._replace(missing=-state.charge, doubtful=True)
+    anions = [atom for atom, state in chosen.items() if state.charge < 0 and atom not in stated]
+    for anion in anions if geometry.residues else ():
+        for atom in _bare_atoms(anion, geometry, bonds):
+            chosen[atom] = chosen[atom]._replace(missing=-chosen[anion].charge, doubtful=True)
     return Reading(chosen, open_metals, groups)
 
 
@@ -156,21 +157,22 @@ def _nearest_with(total: int, reading: Reading) -> Reading:
     return Reading(reading.states | changed, reading.open_metals, reading.groups)
 
 
-def _should_be_neutral(atom: int, geometry: Geometry, bonds: Bonds) -> bool:
-    """Whether an anion sits where water, a protein or a nucleic acid always has a hydrogen."""
-    residue, number = geometry.residues[atom], geometry.numbers[atom]
-    partners = bonds.neighbours[atom]
-    if atom in bonds.metals and partners:
-        return False
+def _bare_atoms(anion: int, geometry: Geometry, bonds: Bonds) -> list[int]:
+    """The atoms at an anion that always have a hydrogen, in water, proteins and nucleic acids."""
+    residue, numbers, partners = geometry.residues[anion], geometry.numbers, bonds.neighbours
+    if anion in bonds.metals and partners[anion]:
+        return []
     if residue.is_water:
-        return True
+        return [anion]
     known = gemmi.find_tabulated_residue(residue.name.upper())
     if not (known and known.is_standard()) and residue.name.upper() not in _PROTONATION_STATES:
-        return False
-    on_sp3_carbon = any(
-        geometry.numbers[p] == C and len(bonds.neighbours[p]) == 4 for p in partners
-    )
-    return bool(number == N or (number == O and on_sp3_carbon))
+        return []
+    carbons = [p for p in partners[anion] if numbers[p] == C and numbers[anion] == O]
+    if numbers[anion] == N or any(len(partners[carbon]) == 4 for carbon in carbons):
+        return [anion]
+    # An amide that lacks its hydrogen shows the charge on its oxygen.
+    amides = [p for carbon in carbons for p in partners[carbon] if numbers[p] == N]
+    return [atom for atom in amides if len(partners[atom]) < 3 and atom not in bonds.metals]
 
 
 def _metal_charge(reading: Reading, total: int | None, geometry: Geometry) -> int:

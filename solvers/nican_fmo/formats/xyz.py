@@ -56,7 +56,7 @@ def _frames(path: Path, text: list[str]) -> list[list[Line]]:
                 path, number, f"{quoted(line)} follows the {len(frames[-1])} atoms counted. {fix}"
             )
         at += 1
-        if at < len(lines) and not _is_atom(lines[at][1]):
+        if at < len(lines) and _is_comment(lines, at, count):
             _check_columns(path, *lines[at])
             at += 1
         frames.append(lines[at : at + count])
@@ -64,6 +64,13 @@ def _frames(path: Path, text: list[str]) -> list[list[Line]]:
             refuse(path, number, f"the count is {count}, but {found} atoms follow. Correct it.")
         at += count
     return frames
+
+
+def _is_comment(lines: list[Line], at: int, count: int) -> bool:
+    """After a blank line, what does not read as an atom may be a faulty atom all the same."""
+    in_place = lines[at][0] == lines[at - 1][0] + 1
+    atoms_follow = at + count < len(lines) and _is_atom(lines[at + count][1])
+    return not _is_atom(lines[at][1]) and (in_place or atoms_follow)
 
 
 def _check_columns(path: Path, number: int, comment: str) -> None:
