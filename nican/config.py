@@ -17,7 +17,7 @@ _SHOWN_FAULTS = 5
 
 # Strings and comments match first, so that only a bare number such as 1.5D-3 is rewritten.
 _FORTRAN_EXPONENT = re.compile(
-    r'''"(?:\\.|[^"\\\n])*"|'[^'\n]*'|#.*|(?<![\w.])(\d+(?:\.\d+)?)\.?[dD](?=[+-]?\d+\b)'''
+    r""""(?:\\.|[^"\\\n])*"|'[^'\n]*'|#.*|(?<![\w.])(\d+(?:\.\d+)?)\.?[dD](?=[+-]?\d+\b)"""
 )
 
 

@@ -61,7 +61,12 @@ def serve(home: Home, options: Options) -> None:
 
 class _Daemon:
     def __init__(
-        self, core: Core, listener: Listener, journal: Journal, history: HistoryFile, options: Options
+        self,
+        core: Core,
+        listener: Listener,
+        journal: Journal,
+        history: HistoryFile,
+        options: Options,
     ) -> None:
         self.core, self.listener, self.journal, self.history = core, listener, journal, history
         self.options = options
@@ -82,7 +87,7 @@ class _Daemon:
             frames = self.listener.receive(max(0.001, tick_at - self.now), _MESSAGES_PER_TURN)
             clock, before = time.monotonic(), clock
             self.now += min(clock - before, _LONGEST_STEP_S)
-            sends = [send for sender, frame in frames for send in self._handle(sender, frame)]
+            sends = self._handle(frames)
             if self.now >= tick_at:
                 tick_at = self.now + _TICK_S
                 sends += self.core.tick(self.now)
@@ -96,19 +101,19 @@ class _Daemon:
                 self._save_history()
         self._save_history()
 
-    def _handle(self, sender: bytes, frame: bytes) -> list[Send]:
-        try:
-            serial, request = codec.decode_request(frame)
-        except codec.Malformed as error:
-            return [Send((sender, error.serial), Refusal(text=str(error)))]
-        try:
+    def _handle(self, frames: list[tuple[bytes, bytes]]) -> list[Send]:
+        sends, received = [], []
+        for sender, frame in frames:
+            try:
+                serial, request = codec.decode_request(frame)
+            except codec.Malformed as error:
+                sends.append(Send((sender, error.serial), Refusal(text=str(error))))
+                continue
             if reply := self._about_daemon(request):
-                return [Send((sender, serial), reply)]
-            return self.core.handle((sender, serial), request, self.now)
-        except Exception as error:  # One bad request must not end everyone's manager.
-            log.exception("failed on a '%s' message", request.type)
-            text = f"The manager failed on a '{request.type}' message: {error!r}. See its log."
-            return [Send((sender, serial), Refusal(text=text[:1000], cause="failure"))]
+                sends.append(Send((sender, serial), reply))
+            else:
+                received.append(((sender, serial), request))
+        return sends + self.core.handle_all(received, self.now)
 
     def _about_daemon(self, request: Request) -> Reply | None:
         if isinstance(request, Stop):
@@ -138,7 +143,9 @@ class _Daemon:
             elif records:
                 self.journal.append(records)
         except OSError as error:
-            raise NicanError(f"Cannot write the journal: {error}. Free space and restart.") from None
+            raise NicanError(
+                f"Cannot write the journal: {error}. Free space and restart."
+            ) from None
         return any(not record.in_force for record in records)
 
     def _save_history(self) -> None:

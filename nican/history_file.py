@@ -27,7 +27,9 @@ class HistoryFile:
             merged = self._read()
             for table in _TABLES:
                 saved, entries = getattr(self._saved, table), getattr(merged, table)
-                entries |= {k: v for k, v in getattr(self.history, table).items() if saved.get(k) != v}
+                entries |= {
+                    k: v for k, v in getattr(self.history, table).items() if saved.get(k) != v
+                }
                 setattr(merged, table, dict(list(entries.items())[-MAX_ENTRIES:]))
             write_text(self._path, merged.model_dump_json(), private=True)
         self._saved = self.history.model_copy(deep=True)

@@ -12,7 +12,7 @@ from mpi4py.util import pkl5
 
 from nican.errors import InputError, NicanError
 from nican.protocol.replies import Assignment, PhaseOver, Refusal
-from nican.protocol.requests import TASKS_PER_MESSAGE, AddTasks, Finished, Next
+from nican.protocol.requests import TASKS_PER_MESSAGE, Finished, Next, in_messages
 from nican.protocol.work import Task
 from nican_clients.groups import pause_s
 from nican_clients.link import PATIENCE_S, Link
@@ -103,7 +103,9 @@ class Dispatcher:
             calls = [self._unsent.pop(0)]
             needs = [shape.bytes_per_rank(1) for shape in calls[0].task.implementations]
             leanest = needs.index(min(needs))
-            self._start(Assignment(phase=0, id=0, tasks=(), ranks=(rank,), implementation=leanest), calls)
+            self._start(
+                Assignment(phase=0, id=0, tasks=(), ranks=(rank,), implementation=leanest), calls
+            )
         return True
 
     def _with_phase(self, phase: int, wait_s: float) -> bool:
@@ -127,25 +129,20 @@ class Dispatcher:
             self._fail_waiting(NicanError(reply.text))
         elif isinstance(reply, PhaseOver) and reply.then == "stop":
             self._fail_waiting(NicanError("The job was cancelled."))
-        elif isinstance(reply, Refusal) or now - self._heard_at > PATIENCE_S:
-            self._drop_phase()
-        elif isinstance(reply, PhaseOver) and reply.phase == phase:
+        elif (
+            isinstance(reply, Refusal)
+            or now - self._heard_at > PATIENCE_S
+            or (isinstance(reply, PhaseOver) and reply.phase == phase)
+        ):
             self._drop_phase()
         return reply is not None
 
     def _send_calls(self, phase: int, most: int = TASKS_PER_MESSAGE) -> bool:
         calls = self._unsent[:most]
-        message = AddTasks(
-            job=self._link.job,
-            phase=phase,
-            label="calls",
-            offset=self._sent,
-            tasks=(),
-            then="start",
-            done_before=self._done_before,
-        )
+        job, tasks = self._link.job, [call.task for call in calls]
+        messages = in_messages(job, phase, "calls", tasks, self._sent, "start", self._done_before)
         try:
-            if not self._link.add_tasks(message, [call.task for call in calls]):
+            if not self._link.tell_all(messages):
                 self._drop_phase()
                 return False
         except InputError as error:  # One of them fits nowhere; sent one by one, it alone fails.

@@ -49,7 +49,9 @@ class Executor(concurrent.futures.Executor):
         self._dispatcher = Dispatcher(self._comm, session.link, self._calls)
         self._threads = [threading.Thread(target=self._dispatcher.run, daemon=True)]
         if comm.size == 1:
-            self._threads.append(threading.Thread(target=workers.serve, args=(self._comm,), daemon=True))
+            self._threads.append(
+                threading.Thread(target=workers.serve, args=(self._comm,), daemon=True)
+            )
         for thread in self._threads:
             thread.start()
         atexit.register(self.shutdown)
@@ -59,7 +61,9 @@ class Executor(concurrent.futures.Executor):
     ) -> concurrent.futures.Future[Result]:
         """Run `fn` on one rank. The manager learns how long calls of each function take."""
         kind = f"{getattr(fn, '__module__', '')}.{getattr(fn, '__qualname__', 'call')}"[-200:]
-        return self._enqueue(Task(name=f"call {self._count + 1}", kind=kind), False, fn, args, kwargs)
+        return self._enqueue(
+            Task(name=f"call {self._count + 1}", kind=kind), False, fn, args, kwargs
+        )
 
     def submit_task(
         self, task: Task, fn: Callable[..., Result], /, *args: Any, **kwargs: Any

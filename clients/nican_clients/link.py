@@ -1,6 +1,6 @@
 """A rank's line to the manager, for one job."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from pydantic import BaseModel
@@ -9,8 +9,7 @@ from nican.channel import Channel
 from nican.errors import ManagerAway
 from nican.home import Home
 from nican.protocol.replies import JobStatus, Ok
-from nican.protocol.requests import TASKS_PER_MESSAGE, AddTasks, Attach, JobSpec
-from nican.protocol.work import Task
+from nican.protocol.requests import Attach, JobSpec
 
 PATIENCE_S = 3.0
 """A manager that is silent for this long is away, and the ranks carry on without it."""
@@ -49,12 +48,6 @@ class Link:
         self._away = False
         return reply
 
-    def add_tasks(self, template: AddTasks, tasks: Sequence[Task]) -> bool:
-        """Send `tasks` in as many messages like `template` as they take."""
-        for first in range(0, len(tasks) or 1, TASKS_PER_MESSAGE):
-            chunk = tuple(tasks[first : first + TASKS_PER_MESSAGE])
-            then = template.then if first + len(chunk) == len(tasks) else "hold"
-            update = {"tasks": chunk, "offset": template.offset + first, "then": then}
-            if self.ask(template.model_copy(update=update), Ok) is None:
-                return False
-        return True
+    def tell_all(self, messages: Iterable[BaseModel]) -> bool:
+        """Whether the manager took every message."""
+        return all(self.ask(message, Ok) for message in messages)

@@ -11,7 +11,7 @@ from nican import trace
 from nican.errors import Interrupted, Relayout
 from nican.home import node_name
 from nican.launch.run_folder import RunFolder
-from nican.protocol.requests import AddTasks, Note, Progress
+from nican.protocol.requests import Note, Progress, in_messages
 from nican.protocol.work import Candidate, Slot, Task
 from nican_clients import signals
 from nican_clients.groups import Group, Groups, wait
@@ -93,16 +93,9 @@ class Session:
         phase, comm = self.link.next_phase(), self._own[0]
         taken = False
         if comm.rank == 0:
-            first = AddTasks(
-                job=self.link.job,
-                phase=phase,
-                label=label,
-                offset=0,
-                tasks=(),
-                then="close",
-                done_before=done,
+            taken = self.link.tell_all(
+                in_messages(self.link.job, phase, label, tasks, done_before=done)
             )
-            taken = self.link.add_tasks(first, tasks)
             if not taken:
                 self.adapted("the manager is away, so the ranks divide the tasks evenly")
         wait(comm.Ibarrier())
@@ -112,7 +105,9 @@ class Session:
         for at_s, reason in sorted(reason for harvest in harvests for reason in harvest.reasons):
             self.adapted(reason, start_s + at_s)
         spans = tuple(span for harvest in harvests for span in harvest.spans)
-        self.trace(trace.PhaseRan(label=label, start_s=start_s, end_s=self.elapsed_s(), spans=spans))
+        self.trace(
+            trace.PhaseRan(label=label, start_s=start_s, end_s=self.elapsed_s(), spans=spans)
+        )
 
     def tuner(self, key: str, candidates: Sequence[Candidate]) -> Tuner:
         """Start tuning among `candidates`, best guess first. Call it on every rank alike.

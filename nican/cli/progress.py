@@ -28,9 +28,13 @@ class Display:
         if sys.stderr.isatty():
             from rich.progress import BarColumn, Progress, TextColumn
 
-            texts = [TextColumn(t, markup=False) for t in ("{task.description}", "{task.fields[is_at]}")]
+            texts = [
+                TextColumn(t, markup=False) for t in ("{task.description}", "{task.fields[is_at]}")
+            ]
             columns = texts[0], BarColumn(bar_width=20), texts[1]
-            self._bars = Progress(*columns, console=console(True), transient=True, auto_refresh=False)
+            self._bars = Progress(
+                *columns, console=console(True), transient=True, auto_refresh=False
+            )
             self._bars.start()
         return self
 

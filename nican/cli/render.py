@@ -5,13 +5,12 @@ import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from nican.views import Table, View
+from nican.views import Table, View, is_number
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-_NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?( ?\S{1,3})?|-?")
 
 
 def plain(text: str) -> str:
@@ -47,7 +46,7 @@ def draw(view: View) -> "RenderableType":
         return Text(plain(view))
     table = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for position, name in enumerate(view.columns):
-        numeric = all(_NUMBER.fullmatch(row[position]) for row in view.rows)
+        numeric = all(is_number(row[position]) for row in view.rows)
         table.add_column(Text(plain(name)), justify="right" if numeric else "left", overflow="fold")
     for row in view.rows:
         table.add_row(*(Text(plain(cell)) for cell in row))

@@ -10,7 +10,7 @@ from nican.core.job import Job
 from nican.errors import InputError
 from nican.protocol.requests import AddTasks, Finished
 from nican.protocol.work import Implementation, Task
-from nican.units import MIB, show_bytes
+from nican.units import MIB, show_bytes, show_seconds
 
 MAX_WAITING_TASKS = 10_000_000
 MAX_KINDS = 1000
@@ -19,19 +19,24 @@ _LEAST_BOOSTED_BYTES = 128 * MIB
 
 
 class Phase:
-    def __init__(self, first: AddTasks, job: Job, history: History, policy: type[Policy]) -> None:
+    def __init__(
+        self, first: AddTasks, job: Job, history: History, policy: type[Policy], now: float
+    ) -> None:
         self.number, self.label, self.job = first.phase, first.label, job
         self.board = Board(job, history, policy.adapts)
         self.policy = policy(self.board)
         self.received = self.accepted = 0
         self.stage = "hold"
         self.over = False
+        self.unplaced = False
+        """Ranks have fallen idle since the policy last looked."""
         self.addresses: dict[int, Hashable] = {}
         """Where each rank that has asked gets its answers."""
         self.leading: dict[int, Running] = {}
         self.heard_at: dict[int, float] = {}
-        self.stuck_since: float | None = None
-        """Since when tasks wait and none runs."""
+        self.fault = ""
+        """Why the phase cannot end."""
+        self._moved_at = now
         self._done_before = first.done_before
         self._suspects: list[Queued] = []
         self._kinds: dict[str, str] = {}
@@ -102,6 +107,7 @@ class Phase:
             return
         del self.leading[rank]
         board.finish(run)
+        self.unplaced, self._moved_at = True, now
         board.surprise_s += abs(finished.seconds - run.expected_s)
         for task in run.tasks:
             job.changed |= job.strikes.pop(task.name, None) is not None
@@ -140,7 +146,7 @@ class Phase:
     def place(self, now: float) -> list[Running]:
         """Start what can start. Ends the phase when every task is accepted."""
         board = self.board
-        board.now = now
+        board.now, self.unplaced = now, False
         if self.over or self.stage == "hold":
             return []
         if self.stage == "close" and self.accepted == self.received:
@@ -152,8 +158,13 @@ class Phase:
                 board.trust_declared = True  # A learnt excess must not stall the job for good.
                 self._run_policy()
                 board.trust_declared = False
-        stuck = board.waiting and not board.running
-        self.stuck_since = (self.stuck_since or now) if stuck else None
+        if board.running or not board.waiting:
+            self._moved_at = now
+        elif now - self._moved_at > self.job.policy.timeouts.memory_wait_s:
+            self.fault = (
+                f"No task could start for {show_seconds(now - self._moved_at)}; they wait for "
+                f"{board.waits_for or 'a usable rank'}. Free it and run the job again."
+            )
         started, board.started = board.started, []
         for run in started:
             self.leading[run.ranks[0]] = run

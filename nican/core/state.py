@@ -1,6 +1,6 @@
 """The core's one entry point. The daemon and the simulator both drive it."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Literal
@@ -20,7 +20,6 @@ from nican.plugins import offered
 from nican.policy_file import PolicyFile
 from nican.protocol import replies, requests
 from nican.protocol.replies import Ok, Refusal, Reply
-from nican.units import show_seconds
 
 MAX_NODES = 16_384
 MAX_JOBS = 1024
@@ -60,13 +59,27 @@ class Core:
 
     def handle(self, sender: Hashable, request: requests.Request, now: float) -> list[Send]:
         """What to send, to the sender and to others. Journal `take_records()` first."""
+        return self.handle_all([(sender, request)], now)
+
+    def handle_all(
+        self, received: Sequence[tuple[Hashable, requests.Request]], now: float
+    ) -> list[Send]:
+        """Ranks whose reports arrive together are idle together, when the policy next looks."""
         self._now = now
-        try:
-            reply = self._answer(sender, request)
-        except InputError as error:
-            reply = Refusal(text=str(error))
-        if reply is not None and not isinstance(request, requests.Progress | requests.Note):
-            self._outbox.append(Send(sender, reply))
+        for _, request in received:
+            if isinstance(request, requests.Next) and request.finished and request.job in self.jobs:
+                phase = self.jobs[request.job].phase
+                if phase and phase.number == request.phase:
+                    phase.finish(request.rank, request.finished, now)
+        for sender, request in received:
+            try:
+                reply = self._answer(sender, request)
+            except InputError as error:
+                reply = Refusal(text=str(error))
+            except Exception as error:  # One job's request must not end everyone's manager.
+                reply = Refusal(text=f"The manager failed: {error!r}"[:1000], cause="failure")
+            if not isinstance(request, requests.Progress | requests.Note):
+                self._outbox.append(Send(sender, reply))
         return self._take_outbox()
 
     def tick(self, now: float) -> list[Send]:
@@ -111,7 +124,7 @@ class Core:
         jobs: list[JobRecord] = [job.record() for job in self.jobs.values()]
         return [*drains, *jobs]
 
-    def _answer(self, sender: Hashable, request: requests.Request) -> Reply | None:
+    def _answer(self, sender: Hashable, request: requests.Request) -> Reply:
         match request:
             case requests.Sample():
                 return self._sample(request)
@@ -135,7 +148,7 @@ class Core:
                 return Refusal(text=f"There is no job {request.job}.", cause="unknown_job")
         raise InputError(f"Only a daemon can '{request.type}'.")
 
-    def _about_job(self, sender: Hashable, job: Job, request: requests.AboutJob) -> Reply | None:
+    def _about_job(self, sender: Hashable, job: Job, request: requests.AboutJob) -> Reply:
         now = job.heard_at = self._now
         match request:
             case requests.End():
@@ -222,13 +235,13 @@ class Core:
             if job.phase:
                 job.phase.close()
             policy: type[Policy] = offered("policies")[job.policy.policy].load()
-            job.phase = Phase(message, job, self.history, policy)
+            job.phase = Phase(message, job, self.history, policy, self._now)
             job.phase.review(self._now)
         if message.phase == job.phase.number:
             job.phase.add(message, self._now)
             self._place(job, job.phase)
 
-    def _next(self, sender: Hashable, job: Job, request: requests.Next) -> Reply | None:
+    def _next(self, sender: Hashable, job: Job, request: requests.Next) -> Reply:
         phase, rank = job.phase, request.rank
         if phase is None or phase.number != request.phase:
             return replies.PhaseOver(phase=request.phase, then="stop" if job.cancelled else "go_on")
@@ -236,20 +249,13 @@ class Core:
             raise InputError(f"Rank {rank} is in none of the groups of job {job.id}.")
         phase.addresses.pop(rank, None)
         phase.heard_at[rank] = self._now
-        if request.finished:
-            phase.finish(rank, request.finished, self._now)
         if not phase.over:
             if request.leaving:
                 self._end_phase(job, phase)
-            elif request.finished:
+            elif phase.unplaced:
                 self._place(job, phase)
-        stuck_s = self._now - (phase.stuck_since or self._now)
-        if stuck_s > job.policy.timeouts.memory_wait_s:
-            text = (
-                f"No task could start for {show_seconds(stuck_s)}; they wait for "
-                f"{phase.board.waits_for or 'a usable rank'}. Free it and run the job again."
-            )
-            return Refusal(text=text, cause="failure")
+        if phase.fault:
+            return Refusal(text=phase.fault, cause="failure")
         phase.addresses[rank] = sender
         if phase.over:
             return self._phase_over(job, phase)
@@ -261,7 +267,11 @@ class Core:
         was_over = phase.over
         if self._next_move(job, phase) != "go_on":
             phase.over = True
-        for run in phase.place(self._now):
+        try:
+            started = phase.place(self._now)
+        except Exception as error:  # It may be a user's own policy.
+            started, phase.fault = [], f"The policy {job.policy.policy} failed: {error!r}"[:1000]
+        for run in started:
             if (address := phase.addresses.get(run.ranks[0])) is not None:
                 self._outbox.append(Send(address, _assignment(phase, run)))
         if phase.over and not was_over:

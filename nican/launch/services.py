@@ -66,7 +66,9 @@ class Services:
                 return self.channel.status(timeout_s=0.25)
             except ManagerAway:
                 if self._manager and self._manager.poll() and not self.home.has_manager():
-                    raise NicanError(f"The manager did not start. {last_words(self.home)}") from None
+                    raise NicanError(
+                        f"The manager did not start. {last_words(self.home)}"
+                    ) from None
                 if time.monotonic() > deadline:
                     raise
 

@@ -88,7 +88,13 @@ class Slurm(Site):
 
     def monitor_commands(self, nodes: Sequence[str], command: list[str]) -> list[list[str]]:
         where = [f"--nodelist={','.join(nodes)}", f"--nodes={len(nodes)}", f"--ntasks={len(nodes)}"]
-        spare = ["--ntasks-per-node=1", "--mpi=none", "--no-kill", "--kill-on-bad-exit=0", "--wait=0"]
+        spare = [
+            "--ntasks-per-node=1",
+            "--mpi=none",
+            "--no-kill",
+            "--kill-on-bad-exit=0",
+            "--wait=0",
+        ]
         return [[*_SRUN, *where, *spare, *command]]
 
     def rank_command(self, slots: Sequence[Slot], command: list[str], folder: Path) -> list[str]:
@@ -145,7 +151,9 @@ def _shell() -> list[str]:
 
 def _ask(*command: str) -> str:
     try:
-        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=60).stdout
+        return subprocess.run(
+            command, capture_output=True, text=True, check=True, timeout=60
+        ).stdout
     except (OSError, subprocess.SubprocessError) as error:
         raise InputError(
             f"SLURM_JOB_ID is set, but `{command[0]}` failed: {error} Run inside a live "

@@ -1,5 +1,6 @@
 """What monitors, clients and commands tell the manager. Each may be sent twice without harm."""
 
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -21,6 +22,7 @@ from nican.protocol.work import (
 Index = Annotated[int, Field(ge=0, lt=2**63)]
 Ranks = Annotated[tuple[Index, ...], Field(min_length=1, max_length=MAX_RANKS)]
 Names = Annotated[tuple[Name, ...], Field(min_length=1, max_length=MAX_RANKS)]
+Then = Literal["hold", "start", "close"]
 TASKS_PER_MESSAGE = 250
 
 
@@ -102,10 +104,32 @@ class AddTasks(AboutJob):
     offset: Index
     """The index of this message's first task in the phase."""
     tasks: tuple[Task, ...] = Field(max_length=TASKS_PER_MESSAGE)
-    then: Literal["hold", "start", "close"]
+    then: Then
     """More follow at once; place what is there; or place it and end the phase after it."""
     done_before: Index = 0
     """Tasks under this label that earlier phases finished."""
+
+
+def in_messages(
+    job: str,
+    phase: int,
+    label: str,
+    tasks: Sequence[Task],
+    offset: int = 0,
+    then: Then = "close",
+    done_before: int = 0,
+) -> Iterator[AddTasks]:
+    for first in range(0, len(tasks), TASKS_PER_MESSAGE):
+        chunk = tuple(tasks[first : first + TASKS_PER_MESSAGE])
+        yield AddTasks(
+            job=job,
+            phase=phase,
+            label=label[:200] or "tasks",
+            offset=offset + first,
+            tasks=chunk,
+            then=then if first + len(chunk) == len(tasks) else "hold",
+            done_before=done_before,
+        )
 
 
 class Finished(Value):

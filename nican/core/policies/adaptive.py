@@ -2,7 +2,8 @@
 
 from nican.core.board import Board, Queued, Ranks
 from nican.core.policies.greedy import Greedy, explain
-from nican.core.policies.planner import Planner, Step
+from nican.core.policies.planner import search
+from nican.core.policies.schedule import Decoder, Step
 
 _MOST_PLANNED = 200
 _PLANNING_SHARE = 0.003
@@ -53,17 +54,17 @@ class Adaptive:
         budget_s = min(_MOST_PLANNING_S, _PLANNING_SHARE * covered_s)
         decodings = 0
         if budget_s > 5e-6 * len(board.waiting) * _DECODINGS.start:
-            planner = Planner(board)
-            decodings = min(int(budget_s / planner.decode_cost_s()), _DECODINGS.stop)
+            decoder = Decoder(board)
+            decodings = min(int(budget_s / decoder.cost_s()), _DECODINGS.stop)
         if decodings < _DECODINGS.start:
             if board.changes != self._planned_changes or board.surprise_s > 0.1 * covered_s:
                 self._steps = []
             return
         self._greedy.drop_claims()
-        self._steps = planner.search(self._steps, decodings)
+        self._steps = search(decoder, self._steps, decodings)
         self._planned_at, self._planned_changes, board.surprise_s = board.now, board.changes, 0
         pools = {name: node.pool_bytes for name, node in board.job.nodes.items()}
-        self._planned_pools = pools if planner.tight else {}
+        self._planned_pools = pools if decoder.tight else {}
 
     def _follow(self) -> bool:
         """Start each step whose ranks are idle and due to it. False if the schedule is broken."""

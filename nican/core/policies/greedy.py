@@ -1,11 +1,11 @@
 """Adaptive placement at a fixed cost for each task, for long queues and short tasks."""
 
+import math
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from itertools import islice
 
 from nican.core.board import Board, Queued, Ranks
-from nican.core.policies.planner import width_for
 from nican.units import show_bytes
 
 _WINDOW = 64
@@ -95,7 +95,7 @@ class Greedy:
             node = board.node_of[unit[0]]
             others = [u[0] for u in idle if u in board.idle and u != unit]
             others.sort(key=lambda rank: board.node_of[rank] != node)
-            yield unit + tuple(others[: width_for(alone_s, serial, horizon_s, len(idle)) - 1])
+            yield unit + tuple(others[: _width_for(alone_s, serial, horizon_s, len(idle)) - 1])
         yield unit
         if pooling:
             firsts = {board.node_of[u[0]]: u[0] for u in idle if u in board.idle}
@@ -153,6 +153,12 @@ class Greedy:
         while homed and homed[0].number not in board.waiting:
             homed.popleft()
         return homed[0] if homed and -homed[0].order >= at_least else None
+
+
+def _width_for(work_s: float, serial: float, within_s: float, most: int) -> int:
+    """The fewest ranks that end a task in time, or past which more would gain under 1%."""
+    spare_s = max(within_s - work_s * serial, 0.01 * work_s * serial, 1e-300)
+    return max(1, math.ceil(min(work_s * (1 - serial) / spare_s, most) - 1e-9))
 
 
 def explain(board: Board, task: Queued, ranks: Ranks, implementation: int) -> str:

@@ -1,0 +1,53 @@
+"""Fill the page's template from a run's folder."""
+
+import base64
+import io
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
+
+from nican import trace
+from nican.launch.job_file import load_solver
+from nican.launch.run_folder import RunFolder
+from nican.report.history import RunHistory
+from nican.units import show_seconds
+from nican.views import Table, is_number
+
+
+def render(folder: RunFolder) -> str:
+    result = folder.result()
+    solver = load_solver(result["solver"])
+    history = RunHistory.of(trace.read(folder.trace))
+    # With autoescape, every name that a user chose stays text.
+    pages = Environment(
+        loader=PackageLoader("nican.report", "."), autoescape=True, undefined=StrictUndefined
+    )
+    pages.tests["table"] = lambda view: isinstance(view, Table)
+    pages.tests["numeric"] = is_number
+    pages.filters |= {"image": _image, "seconds": show_seconds}
+    return pages.get_template("page.html").render(
+        name=Path(result["input"]).name,
+        result=result,
+        views=solver.show_result(result),
+        figures=solver.figures(result),
+        history=history,
+        timeline=history.timeline(),
+        memory=history.memory(),
+        job=tomli_w.dumps({result["solver"]: _without_none(result.get("job", {}))}),
+    )
+
+
+def _image(figure: Figure) -> str:
+    """As an image, an SVG can neither run scripts nor fetch anything."""
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
+
+
+def _without_none(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_none(item) for key, item in value.items() if item is not None}
+    return [_without_none(item) for item in value] if isinstance(value, list) else value

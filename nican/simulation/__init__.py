@@ -1,0 +1,1 @@
+"""Run the manager's own core on a described cluster and a clock that skips ahead."""
