@@ -1,0 +1,51 @@
+"""From a job's table to the resolved job of each of its initial states."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from nican.config import read_toml, validate
+from nican_tdwp.checks import check_resolved, check_stated
+from nican_tdwp.collision import Collision
+from nican_tdwp.job import Accuracy, Job
+from nican_tdwp.modes import Modes, normal_modes
+from nican_tdwp.numerics import resolve
+from nican_tdwp.problem import Problem
+from nican_tdwp.reactant import Reactant, find_reactant
+from nican_tdwp.spectrum import initial_level
+from nican_tdwp.survey import Survey
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """A checked job, with what is known of its reactant and its surface."""
+
+    job: Job
+    reactant: Reactant
+    modes: Modes
+    survey: Survey
+
+    @staticmethod
+    def of(job: Job, folder: Path) -> Study:
+        reactant = find_reactant(job, folder)
+        check_stated(job, reactant)
+        return Study(job, reactant, normal_modes(reactant), Survey(reactant))
+
+    def resolved(self, accuracy: Accuracy | None = None) -> list[Job]:
+        job = self.job.changed({"accuracy": accuracy or self.job.accuracy})
+        jobs = [resolve(job, state, self.survey, self.modes) for state in job.initial]
+        for each in jobs:
+            check_resolved(each, self.reactant)
+        return jobs
+
+
+def load_problem(path: Path, changes: Mapping[str, Any] | None = None) -> Problem:
+    """The propagation of a probability job file, with new values at some dotted keys."""
+    job = validate(Job, read_toml(path).get("tdwp"), path, "tdwp").changed(dict(changes or {}))
+    study = Study.of(job, path.parent)
+    collision = Collision(study.resolved()[0], study.reactant)
+    level = initial_level(collision.job, study.reactant, study.modes, lambda *_: None)
+    return collision.problem(collision.stated_channel(level.reflection), level)[0]

@@ -1,0 +1,225 @@
+"""One initial state on one grid: its sizes, its level, its channels and their propagations."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from nican.errors import InputError
+from nican_tdwp.accuracy import TARGETS
+from nican_tdwp.basis import Axis, SineGrid
+from nican_tdwp.constants import EV, Array
+from nican_tdwp.digest import digest
+from nican_tdwp.engine.outcome import Options
+from nican_tdwp.engine.sizes import Shape
+from nican_tdwp.job import MAX_STEPS, Job
+from nican_tdwp.numerics import PACKET_REACH
+from nican_tdwp.packet import Gaussian, incoming, orbital_waves
+from nican_tdwp.potential import Potential
+from nican_tdwp.probability import Gauge
+from nican_tdwp.problem import Absorber, Problem
+from nican_tdwp.reactant import Reactant
+from nican_tdwp.spectrum import Level, axis_of
+
+_PATIENCE = 12
+"""A run that chooses its own end may take this many times the slowest energy's round trip."""
+
+
+@dataclass(frozen=True)
+class Channel:
+    """What comes in. It has a projection K, or is the `wave`-th orbital wave of its J and parity."""
+
+    J: int
+    parity: int
+    K: int | None = None
+    wave: int | None = None
+    copies: int = 1
+    """How many channels have this one's probability."""
+
+    def __str__(self) -> str:
+        which = f"K={self.K}" if self.wave is None else f"wave {self.wave + 1}"
+        return f"J={self.J} {which} parity {self.parity:+d}"
+
+
+@dataclass(frozen=True, eq=False)
+class Collision:
+    job: Job
+    """Resolved, with one initial state."""
+    reactant: Reactant
+
+    @property
+    def L(self) -> int:
+        return self.job.initial[0].L
+
+    @property
+    def is_sudden(self) -> bool:
+        return self.job.propagation.coupling == "sudden"
+
+    @property
+    def options(self) -> Options:
+        return Options(self.job.device, **self.job.parallel.model_dump())
+
+    @cached_property
+    def potential(self) -> Potential:
+        return replace(self.reactant.potential, cap=self.job.value("potential_cap_ev") * EV)
+
+    @cached_property
+    def energies(self) -> Array:
+        return EV * np.array(self.job.energies_ev)
+
+    @cached_property
+    def gaussian(self) -> Gaussian:
+        value, mass = self.job.value, self.reactant.system.mass("R")
+        momentum = math.sqrt(2 * mass * value("packet.energy_ev") * EV)
+        return Gaussian(value("packet.centre_bohr"), value("packet.width_bohr"), momentum)
+
+    @cached_property
+    def is_symmetric(self) -> bool:
+        system = self.reactant.system
+        if system.angles or system.masses[1] != system.masses[2]:
+            return False
+        q = {"R": np.linspace(1, 6, 40), "R3": 1.5 + np.arange(40) % 7 / 2}
+        angle = np.arange(40) % 11 / 7
+        one, other = (self.potential.raw(q | {"beta_Y": a}) for a in (angle, np.pi - angle))
+        return bool(np.allclose(one, other, rtol=1e-6, atol=1e-7))
+
+    def channels(self, J: int, reflection: int) -> list[Channel]:
+        """All that a level with this reflection has at one J."""
+        own = reflection * (-1) ** J
+        if self.is_sudden:
+            return [Channel(J, own, K, copies=1 + (K > 0)) for K in range(min(J, self.L) + 1)]
+        waves = {own: min(J, self.L) + 1, -own: min(J, self.L)}
+        return [Channel(J, p, wave=n) for p, count in waves.items() for n in range(count)]
+
+    def stated_channel(self, reflection: int) -> Channel:
+        state = self.job.initial[0]
+        J, K = state.J or 0, state.K or 0
+        own = reflection * (-1) ** J
+        if K == 0 and state.parity not in (None, own):
+            raise InputError(
+                f"This level with J = {J} and K = 0 has parity {own}, not {state.parity}. Change "
+                "the parity, or leave it out."
+            )
+        return Channel(J, state.parity or own, K)
+
+    def shape(self, channel: Channel) -> Shape:
+        value, system = self.job.value, self.reactant.system
+        reflection = channel.parity * (-1) ** channel.J
+        can_be_odd = value("grid.k_max") > 0 or (value("grid.gamma.points") or 0) > 1
+        highest = min(channel.J, value("grid.L_max"), value("grid.K_max") or 0)
+        K_values = range(0 if reflection == 1 or can_be_odd else 1, highest + 1)
+        return Shape(
+            R=value("grid.R.points"),
+            interaction=value("grid.R.interaction_points"),
+            R3=value("grid.R3.points"),
+            asymptotic=value("grid.R3.asymptotic_points"),
+            spectators=tuple(value(f"grid.{name}.points") for name in system.spectators),
+            angles=tuple(value(f"grid.{name}.points") for name in system.angles),
+            L_max=value("grid.L_max"),
+            k_max=value("grid.k_max"),
+            K_values=(channel.K or 0,) if self.is_sudden else tuple(K_values),
+            reflection=reflection,
+            energies=len(self.energies),
+            symmetric=self.is_symmetric,
+            L=self.L,
+        )
+
+    def elements(self, channel: Channel) -> int:
+        """The wave function's size on the plain basis, with no symmetry and no added functions."""
+        shape = self.shape(channel)
+        rotors = sum(
+            2 * min(L, shape.k_max) + 1 for K in shape.K_values for L in range(K, shape.L_max + 1)
+        )
+        return rotors * math.prod(shape.angles) * shape.spectator_points * shape.run
+
+    @property
+    def round_trip(self) -> float:
+        """The time that the slowest covered energy takes to come in and go out again."""
+        mass, gaussian = self.reactant.system.mass("R"), self.gaussian
+        slowest = max(
+            math.sqrt(2 * mass * self.energies.min()), gaussian.momentum - 3 / gaussian.width
+        )
+        return 2 * gaussian.centre * mass / slowest
+
+    @property
+    def expected_steps(self) -> int:
+        time = self.job.propagation.time_au or 1.3 * self.round_trip
+        return max(1, round(time / self.job.value("propagation.step_au")))
+
+    @cached_property
+    def _axes(self) -> dict[str, Axis]:
+        return {
+            name: axis_of(self.job, self.reactant, name) for name in self.reactant.system.internal
+        }
+
+    def _absorber(self, name: str) -> Absorber:
+        stated = getattr(self.job.absorber, name)
+        end = self.job.value(f"grid.{name}.range_bohr")[1]
+        return Absorber(stated.start_bohr, end, stated.strength, stated.power, stated.from_time_au)
+
+    def _orbital_parts(self, channel: Channel, level: Level) -> tuple[Array, Array]:
+        """The channel's orbital angular momenta, and its part in each on (K, l)."""
+        K_values = self.shape(channel).K_values
+        has_K0 = channel.parity * (-1) ** channel.J == level.reflection
+        own = [K for K in K_values if self.L >= K and (K or has_K0)]
+        ls, mixtures = orbital_waves(channel.J, self.L, own)
+        if channel.K is None:
+            ls, mixtures = ls[[channel.wave]], mixtures[:, [channel.wave]]
+        else:
+            mixtures = mixtures * mixtures[own.index(channel.K)]
+        parts = np.zeros((len(K_values), len(ls)))
+        parts[[K_values.index(K) for K in own]] = mixtures
+        return ls, parts
+
+    def key(self, channel: Channel) -> str:
+        which = [channel.J, channel.parity, channel.K, channel.wave]
+        return digest(self.job.physics(), self.potential.key, which)
+
+    def problem(self, channel: Channel, level: Level) -> tuple[Problem, Gauge]:
+        value, system, gaussian = self.job.value, self.reactant.system, self.gaussian
+        shape, mass = self.shape(channel), system.mass("R")
+        R = SineGrid(*value("grid.R.range_bohr"), shape.R)
+        packet = incoming(gaussian, R, mass, self.energies, *self._orbital_parts(channel, level))
+        absorber = self._absorber("R")
+        flux_R = min(gaussian.centre - PACKET_REACH * gaussian.width, absorber.start)
+        k = np.sqrt(2 * mass * self.energies)
+        settled = TARGETS[self.job.accuracy].settled
+        gauge = Gauge(packet, gaussian, R, absorber, flux_R, mass, k, self.round_trip, settled)
+        step, steps = value("propagation.step_au"), self.expected_steps
+        finished: Callable[..., bool] | None = None
+        if self.job.propagation.time_au is None:
+            steps = min(math.ceil(_PATIENCE * self.round_trip / step), MAX_STEPS)
+            finished = gauge.has_died_away
+        return Problem(
+            key=self.key(channel),
+            system=system,
+            potential=self.potential,
+            R=R,
+            interaction_points=shape.interaction,
+            axes=self._axes,
+            asymptotic_R3=axis_of(self.job, self.reactant, "R3", asymptotic=True),
+            L_max=shape.L_max,
+            k_max=shape.k_max,
+            J=channel.J,
+            K_values=shape.K_values,
+            parity=channel.parity,
+            symmetric=shape.symmetric,
+            L=self.L,
+            level=level.state,
+            level_energy=level.energy,
+            packet=packet.coefficients,
+            energies=self.energies,
+            energy_top=(gaussian.momentum + PACKET_REACH / gaussian.width) ** 2 / (2 * mass),
+            R_absorber=absorber,
+            R3_absorber=self._absorber("R3"),
+            flux_R3=value("flux.R3_bohr"),
+            flux_R=flux_R,
+            step=step,
+            splitting=self.job.propagation.splitting,
+            steps=steps,
+            finished=finished,
+        ), gauge

@@ -1,0 +1,136 @@
+"""Spectroscopic labels: v for a diatom, else normal-mode quanta, inversion sign and rotation."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import islice, takewhile
+
+import numpy as np
+
+from nican.errors import InputError
+from nican_tdwp import kinetic
+from nican_tdwp.constants import Array
+from nican_tdwp.coordinates import mesh
+from nican_tdwp.job import MAX_LEVELS
+from nican_tdwp.levels import Levels, real_rotor_basis
+from nican_tdwp.modes import Modes
+from nican_tdwp.reactant import Reactant
+
+_SYMMETRIC_TOP = 2e-3
+
+
+@dataclass(frozen=True)
+class Label:
+    text: str
+    weight: float
+    """The share of the level that its vibrational quanta describe."""
+
+
+def label_levels(reactant: Reactant, modes: Modes, levels: Levels) -> list[Label]:
+    if not reactant.system.angles:
+        return [Label(f"v={v} j={levels.L}", 1.0) for v in range(len(levels.energies))]
+    labels = []
+    for index, (quanta, weight) in enumerate(_vibrations(reactant, modes, levels)):
+        rotation, kc = _rotation(modes, levels, index)
+        # Inverting the molecule is the umbrella's flip with half a turn about its axis, c.
+        upper = levels.reflections[index] * (-1) ** (levels.L + kc) < 0
+        sign = ("-" if upper else "+") if reactant.has_two_wells else ""
+        labels.append(Label(f"({','.join(map(str, quanta))}){sign} {rotation}".strip(), weight))
+    return labels
+
+
+def matches(wanted: str, label: str) -> bool:
+    """Whether `wanted` is the label or its start."""
+    return label.replace(" ", "").lower().startswith(wanted.replace(" ", "").lower())
+
+
+def harmonic_place(reactant: Reactant, modes: Modes, level: int | str, L: int) -> tuple[float, int]:
+    """A level's vibrational energy above the ground state, and how many levels reach up to it."""
+    each = (2 * L + 1 if reactant.system.angles else 1) * (1 + reactant.has_two_wells)
+    ladder = list(islice(modes.ladder(), MAX_LEVELS))
+    if isinstance(level, int):
+        return ladder[level // each][0], level + 1
+    found = re.match(r"\s*(?:\(([\d,\s]*)\)|v\s*=\s*(\d+))", level, re.I)
+    quanta = tuple(map(int, re.findall(r"\d+", found[1] or found[2] or ""))) if found else ()
+    energy = next((e for e, q in ladder if modes.grouped(q) == quanta), None)
+    if energy is None:
+        first = ",".join("1" + "0" * modes.numbers[-1])
+        example = f"({first})" if reactant.system.angles else "v=1"
+        raise InputError(
+            f'initial level = "{level}" names none of this reactant\'s lowest {MAX_LEVELS} '
+            f'levels. Give an index from 0, or a label such as "{example}"; compute = "levels" '
+            "lists them."
+        )
+    return energy, each * len(list(takewhile(lambda rung: rung[0] <= 1.001 * energy, ladder)))
+
+
+def _vibrations(
+    reactant: Reactant, modes: Modes, levels: Levels
+) -> list[tuple[tuple[int, ...], float]]:
+    """Match levels to the ground state times Hermite polynomials of the normal coordinates."""
+    count = len(levels.energies)
+    each = levels.states.shape[1] * (1 + reactant.has_two_wells)
+    q = mesh({name: axis.points for name, axis in levels.axes.items()})
+    states = levels.states.reshape(count, levels.states.shape[1], *levels.states.shape[2:])
+    if reactant.has_two_wells:  # Each well is matched on its own, as if it were another k.
+        at = list(levels.axes).index("gamma")
+        side = np.flatnonzero(levels.axes["gamma"].points > -1e-6)
+        wells = [np.take(s, side, 2 + at) for s in (states, np.flip(states, 2 + at))]
+        states, q["gamma"] = np.concatenate(wells, axis=1), np.take(q["gamma"], side, at)
+    ground = np.sqrt((states[0] ** 2).sum(axis=0))
+    shifts = [q[name] - np.sum(ground**2 * q[name]) for name in reactant.system.internal]
+    normal = [
+        sum(c * s for c, s in zip(row, shifts, strict=True)) for row in modes.from_displacement
+    ]
+    rungs = [
+        quanta for _, quanta in islice(modes.ladder(), min(2 * count // each + 8, ground.size))
+    ]
+    trials = np.array([_excited(ground, normal, quanta).ravel() for quanta in rungs])
+    trials = np.linalg.qr(trials.T)[0]
+    overlaps = ((states.reshape(count, states.shape[1], -1) @ trials) ** 2).sum(axis=1)
+    room = Counter(modes.grouped(quanta) for quanta in rungs for _ in range(each))
+    names = list(room)
+    weights = overlaps @ np.array([[modes.grouped(q) == name for name in names] for q in rungs])
+    chosen: dict[int, tuple[tuple[int, ...], float]] = {}
+    for flat in np.argsort(-weights, axis=None):
+        level, name = divmod(int(flat), len(names))
+        if level not in chosen and room[names[name]]:
+            room[names[name]] -= 1
+            chosen[level] = names[name], min(1.0, float(weights[level, name]))
+    return [chosen[level] for level in range(count)]
+
+
+def _excited(ground: Array, normal: list[Array], quanta: tuple[int, ...]) -> Array:
+    for coordinate, n in zip(normal, quanta, strict=True):
+        if n:
+            ground = ground * np.polynomial.hermite.hermval(coordinate, [0] * n + [1])
+    return ground
+
+
+def _rotation(modes: Modes, levels: Levels, index: int) -> tuple[str, int]:
+    """The rigid rotor's level with the nearest <La²> and <Lc²>: its name, and its Kc."""
+    L, state = levels.L, levels.states[index]
+    if L == 0:
+        return "", 0
+    if "gamma" in levels.axes:  # The principal axes are those of the well at positive gamma.
+        side = np.flatnonzero(levels.axes["gamma"].points > -1e-6)
+        state = np.take(state, side, 1 + list(levels.axes).index("gamma"))
+    k_max = len(state) // 2
+    spread = np.zeros((2 * L + 1, state[0].size), complex)
+    spread[L - k_max : L + k_max + 1] = real_rotor_basis(k_max) @ state.reshape(len(state), -1)
+    density = spread @ spread.conj().T
+    components = np.array([kinetic.rotor(L)[name] for name in "xyz"])
+    along = np.tensordot(modes.principal_axes, components, 1)
+    squares = along @ along
+    found = np.einsum("aij,ji->a", squares, density).real / np.trace(density).real
+    a, b, c = modes.rotation_constants
+    if a - b < _SYMMETRIC_TOP * b:
+        kc = round(np.sqrt(found[2]))
+        return f"L={L} K={kc}", kc
+    rigid = np.linalg.eigh(np.tensordot([a, b, c], squares, 1))[1]
+    expected = np.einsum("in,aij,jn->na", rigid.conj(), squares, rigid).real
+    place = int(np.abs(expected - found).sum(axis=1).argmin())
+    ka, kc = (place + 1) // 2, L - place // 2
+    return f"L={L} Ka={ka} Kc={kc}", kc

@@ -1,0 +1,127 @@
+"""A surface in the solver's coordinates: measured from the reactants, capped and checked."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nican.errors import InputError
+from nican_tdwp.atoms import bond_length
+from nican_tdwp.constants import EV, Array
+from nican_tdwp.coordinates import Coordinates, System, Vector, distance, stacked
+from nican_tdwp.digest import digest
+from nican_tdwp.surfaces.builtin import builtin_surface
+from nican_tdwp.surfaces.fortran import fortran_surface
+from nican_tdwp.surfaces.published import published_surface
+from nican_tdwp.surfaces.python import python_surface
+from nican_tdwp.surfaces.settings import SurfaceSettings
+from nican_tdwp.surfaces.surface import Surface, show_geometry
+
+FAR = 80.0
+"""Where X is put to isolate the reactant. Much further out, some fits overflow."""
+
+# Two atoms this far inside their bond length repel by several eV, whatever the others do.
+_CRUSHED = 0.55
+_BELOW_REACTANTS = -0.02 * EV
+
+
+def open_surface(settings: SurfaceSettings, system: System, folder: Path) -> Surface:
+    if settings.python:
+        return python_surface(settings, system, folder)
+    if not settings.name:
+        return fortran_surface(settings, system, folder)
+    source, _, name = settings.name.partition(":")
+    if source.strip().lower() == "chempotpy":
+        return published_surface(name.strip(), settings, system)
+    if settings.atom_order:
+        raise InputError("A built-in surface knows its atoms. Remove surface.atom_order.")
+    return builtin_surface(settings.name, system)
+
+
+@dataclass(frozen=True, eq=False)
+class Potential:
+    surface: Surface
+    settings: SurfaceSettings
+    system: System
+    zero: float = 0.0
+    cap: float = np.inf
+
+    @property
+    def on_device(self) -> bool:
+        return self.surface.on_device
+
+    @property
+    def seconds_per_point(self) -> float:
+        return self.surface.seconds_per_point
+
+    @cached_property
+    def key(self) -> str:
+        """Changes with the values. A probe stands in for files that the job does not name."""
+        q = {name: np.linspace(1.9, 2.3, 24) for name in self.system.internal}
+        q |= {"R": np.linspace(4, 8, 24), "R3": np.linspace(3.5, 1.5, 24), "alpha": 0.4}
+        probe = np.round(self.raw(q | {"beta_Y": np.linspace(0.1, 3, 24)}), 8) + 0.0
+        stated = [self.settings.table(), self.system.elements, self.system.masses, self.cap]
+        return digest(self.surface.identity, stated, round(self.zero, 9) + 0.0, probe)
+
+    def raw(self, q: Coordinates) -> Any:
+        """Neither capped nor checked."""
+        with np.errstate(all="ignore"):
+            return self.surface.energy(self.system.positions(q)) - self.zero
+
+    def __call__(self, q: Coordinates) -> Any:
+        """At R, beta_Y, alpha and the reactant's coordinates, which broadcast."""
+        energy = self.raw(q)
+        lowest = float(energy.min())
+        if np.isnan(lowest):
+            raise InputError(
+                f"The surface {self.surface.name} gives NaN at "
+                f"{self.geometry_at(q, np.isnan(energy))}\nMend the surface, or narrow the ranges "
+                "in [tdwp.grid] to where it is defined."
+            )
+        if lowest < _BELOW_REACTANTS:
+            energy = self._without_holes(q, energy)
+        return np.minimum(energy, self.cap)
+
+    def isolated(self, q: Coordinates) -> Array:
+        """The reactant's own potential."""
+        return self(with_X_far(q))
+
+    def holes(self, q: Coordinates, energy: Any) -> Any:
+        """Where the energy is lower than any well or product could explain."""
+        atoms = zip(self.system.elements, self.system.positions(q), strict=True)
+        found = energy < self.settings.lowest_ev * EV
+        low = energy < _BELOW_REACTANTS
+        for (element, a), (other, b) in combinations(atoms, 2):
+            found |= low & (distance(a, b) < _CRUSHED * bond_length(element, other))
+        return found
+
+    def _without_holes(self, q: Coordinates, energy: Any) -> Any:
+        holes = self.holes(q, energy)
+        if self.settings.holes == "cap" or not holes.any():
+            return np.where(holes, self.cap, energy)
+        depth = np.where(holes, -energy, 0)
+        raise InputError(
+            f"The surface {self.surface.name} has a hole {float(depth.max()) / EV:.3g} eV below "
+            f"the reactants at {self.geometry_at(q, depth)}\nNarrow the ranges in [tdwp.grid], or "
+            'fill such holes with holes = "cap" in [tdwp.surface]. If it is a real well, lower '
+            "lowest_ev there."
+        )
+
+    def geometry_at(self, q: Coordinates, score: Any) -> str:
+        """The geometry at which `score` is highest, for a message."""
+        at = np.unravel_index(int(score.argmax()), score.shape)
+
+        def pick(part: Any) -> float:
+            return float((part + np.zeros_like(score, dtype=float))[at])
+
+        atoms: list[Vector] = [(pick(x), pick(y), pick(z)) for x, y, z in self.system.positions(q)]
+        return show_geometry(self.system, stacked(atoms))
+
+
+def with_X_far(q: Coordinates) -> dict[str, Any]:
+    return {**q, "R": FAR, "beta_Y": 0.0}

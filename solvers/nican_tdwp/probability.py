@@ -1,0 +1,95 @@
+"""From a propagation's fluxes to probabilities, their errors, and the decision to stop."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nican_tdwp import absorbers
+from nican_tdwp.basis import SineGrid
+from nican_tdwp.constants import Array
+from nican_tdwp.engine.outcome import History
+from nican_tdwp.packet import Gaussian, Incoming
+from nican_tdwp.problem import Absorber
+
+_LATE = 0.8
+"""A probability has settled if it has hardly changed since this share of the time."""
+
+
+@dataclass(frozen=True)
+class Probabilities:
+    """NaN at the energies that the packet does not cover."""
+
+    reactive: Array
+    nonreactive: Array
+    flux_sum_error: Array
+    """How far the two are from summing to one."""
+    time_error: Array
+    """The most that the reactive one moved in the last fifth of the time."""
+    error: Array
+    """Of the reactive one: those two, and what the absorber and the spacing of R can do to it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Gauge:
+    """Reads probabilities off a history."""
+
+    packet: Incoming
+    gaussian: Gaussian
+    R: SineGrid
+    absorber: Absorber
+    flux_R: float
+    mass: float
+    k: Array
+    round_trip: float
+    settled: float
+
+    def _both(self, history: History) -> tuple[Array, Array]:
+        """The two probabilities on (time, energy).
+
+        The packet starts outside `flux_R`, so what has left is the net flux plus what came in.
+        """
+        distance = self.gaussian.centre - self.flux_R + 3 * self.gaussian.width
+        entered = np.outer(history.times, self.k / self.mass) > distance
+        net = history.nonreactive * self.packet.weights
+        return history.reactive * self.packet.weights, np.where(entered, 1 + net, 0)
+
+    def has_died_away(self, history: History) -> bool:
+        if history.times[-1] < 0.6 * self.round_trip:
+            return False
+        reactive, nonreactive = (p[:, self.packet.covered] for p in self._both(history))
+        allowed = self.settled * (np.sqrt(np.abs(reactive[-1])) + 3 * self.settled)
+        total = reactive + nonreactive
+        # A coarse grid never sums to one; it is enough that its sum has stopped changing.
+        complete = np.minimum(np.abs(total[-1] - 1), _drift(total, history.times, _LATE**2))
+        steady = _drift(reactive, history.times, _LATE) <= allowed
+        return bool(np.all(steady & (complete < 3 * self.settled)))
+
+    def read(self, history: History) -> Probabilities:
+        reactive, nonreactive = self._both(history)
+        missing = np.abs(reactive[-1] + nonreactive[-1] - 1)
+        drift = _drift(reactive, history.times, _LATE)
+        size = np.abs(reactive[-1])
+        # The missing flux is an error in amplitudes, so a small probability has a small part in it.
+        error = drift + missing * np.minimum(1, 2 * np.sqrt(size) + missing)
+        error += 2 * size * self._amplitude_error()
+        values = (reactive[-1], nonreactive[-1], missing, drift, error)
+        return Probabilities(*(np.where(self.packet.covered, v, np.nan) for v in values))
+
+    def _amplitude_error(self) -> Array:
+        """Faults in what comes in, to which the sum of the fluxes is blind."""
+        absorber, gaussian, k = self.absorber, self.gaussian, self.k
+        length = absorber.end - absorber.start
+        echo = absorbers.reflection(length, absorber.strength, absorber.power, k, self.mass)
+        # The part of the packet that is still inside the absorber when that is switched on.
+        places = self.R.points - (k / self.mass * absorber.from_time)[:, None]
+        crossed = absorber.rate(places) * (places - absorber.start) / (absorber.power + 1)
+        share = np.abs(gaussian.on(self.R))
+        loss = -np.expm1(-crossed * (self.mass / k)[:, None]) @ (share / share.sum())
+        return echo + loss + self.packet.mismatch
+
+
+def _drift(values: Array, times: Array, since: float) -> Array:
+    first = max(0, min(int(np.searchsorted(times, since * times[-1])), len(times) - 3))
+    return np.abs(values[first:] - values[-1]).max(axis=0)

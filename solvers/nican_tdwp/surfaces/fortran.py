@@ -1,0 +1,148 @@
+"""Call a compiled surface in processes of its own, where its COMMON blocks and STOPs stay."""
+
+from __future__ import annotations
+
+import json
+import mmap
+import os
+import select
+import shutil
+import subprocess
+import sys
+import tempfile
+import weakref
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from nican.errors import InputError
+from nican_tdwp.constants import Array
+from nican_tdwp.coordinates import System
+from nican_tdwp.digest import digest
+from nican_tdwp.surfaces.files import compiled, files_digest
+from nican_tdwp.surfaces.settings import SurfaceSettings
+from nican_tdwp.surfaces.surface import FailedAt, Surface, wrapped
+
+_BATCH = 4096
+_SILENCE_LIMIT_S = 300
+_PENDING = np.float32(-3.21e38)
+_SHOWN_BYTES = 600
+
+
+def fortran_surface(
+    settings: SurfaceSettings, system: System, folder: Path, name: str | None = None
+) -> Surface:
+    if settings.fortran:
+        library = compiled([folder / file for file in settings.fortran], settings.flags)
+        # A library's name holds the hash of its sources; its bytes differ from build to build.
+        code = library.stem.rpartition("-")[2]
+    else:
+        library = (folder / str(settings.library)).resolve()
+        code = files_digest([library])
+    name = name or str(settings.library or (settings.fortran or [""])[-1])
+    data = [folder / file for file in settings.data_files]
+    identity = digest(code, files_digest(data))
+    idle: list[_Worker] = []
+
+    def call(geometries: Array) -> Array:
+        rows = geometries.reshape(len(geometries), -1)
+        try:
+            worker = idle.pop()
+        except IndexError:
+            worker = _Worker(name, library, settings, folder, rows.shape[1])
+        energies = worker.energies(rows)
+        idle.append(worker)
+        return energies
+
+    return Surface(name, wrapped(name, call, settings, system), identity, 2e-6)
+
+
+class _Worker:
+    """One process with the library loaded, in a private folder that holds its data files."""
+
+    def __init__(
+        self, name: str, library: Path, settings: SurfaceSettings, folder: Path, width: int
+    ) -> None:
+        resources = ExitStack()
+        weakref.finalize(self, resources.close)
+        home = Path(tempfile.mkdtemp(prefix="nican-surface-"))
+        resources.callback(shutil.rmtree, home, ignore_errors=True)
+        _link(settings.data_files, folder, home)
+        self._log = resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        real = np.dtype(np.float64 if settings.precision == "double" else np.float32)
+        requests, self._requests = os.pipe()
+        self._answers, answers = os.pipe()
+        resources.callback(os.close, self._requests)
+        resources.callback(os.close, self._answers)
+        with tempfile.TemporaryFile() as file:
+            file.truncate(_BATCH * (width + 1) * real.itemsize)
+            shared = np.frombuffer(mmap.mmap(file.fileno(), 0), real)
+            spec = settings.model_dump(mode="json") | {"library": str(library), "width": width}
+            spec |= {"capacity": _BATCH, "memory": file.fileno()}
+            spec |= {"requests": requests, "answers": answers}
+            script = Path(__file__).with_name("worker.py")
+            self._process = subprocess.Popen(
+                [sys.executable, "-I", "-S", str(script), json.dumps(spec)],
+                cwd=home,
+                env={**os.environ, "GFORTRAN_ERROR_BACKTRACE": "0", "OMP_NUM_THREADS": "1"},
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=self._log,
+                pass_fds=(file.fileno(), requests, answers),
+            )
+        resources.callback(self._process.wait)
+        resources.callback(self._process.kill)
+        os.close(requests)
+        os.close(answers)
+        self._out, self._in = shared[:_BATCH], shared[_BATCH:].reshape(_BATCH, width)
+        if not self._answered():
+            raise InputError(f"The surface {name} could not be set up. {self._last_words()}")
+
+    def energies(self, rows: Array) -> Array:
+        energies = np.empty(len(rows))
+        for start in range(0, len(rows), _BATCH):
+            count = min(_BATCH, len(rows) - start)
+            self._in[:count] = rows[start : start + count]
+            self._out[:] = _PENDING
+            if self._log.tell():  # A routine that prints at every call must not fill the disk.
+                self._log.seek(0)
+                self._log.truncate()
+            os.write(self._requests, count.to_bytes(4, "little"))
+            if not self._answered():
+                raise FailedAt(start + int(np.argmax(self._out == _PENDING)), self._last_words())
+            energies[start : start + count] = self._out[:count]
+        return energies
+
+    def _answered(self) -> bool:
+        """Wait for as long as the process lives and gets through geometries."""
+        poll = select.poll()
+        poll.register(self._answers, select.POLLIN)
+        pending = _BATCH
+        while not poll.poll(1000 * _SILENCE_LIMIT_S):
+            before, pending = pending, int(np.count_nonzero(self._out == _PENDING))
+            if pending == before:
+                self._process.kill()
+                return False
+        return bool(os.read(self._answers, 1))
+
+    def _last_words(self) -> str:
+        status = self._process.wait()
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _SHOWN_BYTES))
+        said = self._log.read().decode(errors="replace").strip()
+        ending = f"was ended by signal {-status}" if status < 0 else f"stopped with status {status}"
+        return (
+            f"Its process {ending}{f', saying: {said}' if said else '.'}\nCheck the arguments and "
+            "data_files in [tdwp.surface], or keep the grid's ranges where the surface is defined."
+        )
+
+
+def _link(names: Sequence[str], folder: Path, home: Path) -> None:
+    """Data files keep their paths below the job's folder, and are also found by name alone."""
+    for name in map(Path, names):
+        inside = not name.is_absolute() and ".." not in name.parts
+        for link in {home / name.name, home / (name if inside else name.name)}:
+            link.parent.mkdir(parents=True, exist_ok=True)
+            if not link.exists():
+                link.symlink_to((folder / name).resolve())
