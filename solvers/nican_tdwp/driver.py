@@ -89,7 +89,7 @@ class _Run:
             self._follow(tuner.report(*timings))
         if self.options.checkpoint_every_s:
             self._save_or_warn()
-        details = {
+        details: dict[str, object] = {
             "ranks": self.comm.size,
             "threads": self.comm.allgather(self.kernels.threads),
             "devices": self.comm.allgather(self.kernels.device),
@@ -122,7 +122,8 @@ class _Run:
         elif wanted not in (None, *possible):
             raise InputError(
                 f'The exchange "{wanted}" cannot join these ranks: "shared" needs one node with '
-                f'room in /dev/shm, and GPUs need "two-sided". Leave it out, or choose one of {possible}.'
+                f'room in /dev/shm, and GPUs need "two-sided". Leave it out, or choose '
+                f"{' or '.join(possible)}."
             )
         threads = max(slot.threads for slot in slots)
         exchanges = [wanted] if wanted else possible
@@ -143,7 +144,7 @@ class _Run:
         self.session.note(f"going on from step {stored.steps}")
 
     def _advance(self, steps: int) -> tuple[float, float]:
-        """Take up to this many steps. Returns the seconds, and the busy seconds, of a typical one."""
+        """Take up to this many steps. Returns a typical one's seconds and busy seconds."""
         timings: dict[bool, list[tuple[float, float]]] = {False: [], True: []}
         for _ in range(max(steps, 1)):
             number, history = self.progress.steps + 1, self.progress.history
@@ -153,9 +154,11 @@ class _Run:
                 stop = self.session.stop_requested()
             seconds, waited = time.perf_counter() - start, self.packet.state.waited_s - waited
             timings[number % self.packet.stride == 0].append((seconds, seconds - waited))
-            if number % HISTORY_STEPS == 0 or number == self.problem.steps:
+            if number % HISTORY_STEPS == 0 and number < self.problem.steps:
                 history = history.followed_by(self.packet.measure(number))
             seconds = self.progress.seconds + time.perf_counter() - start
+            if number == self.problem.steps:
+                history = history.followed_by(self.packet.measure_last(number))
             self.progress = Progress(number, seconds, history)
             self.session.progress("time steps", number, self.problem.steps)
             if self._is_over(self.progress):

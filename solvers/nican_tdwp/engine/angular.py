@@ -98,7 +98,7 @@ class _Kinetic:
         """l² of R. Coriolis coupling joins the K that have the same L, k and m."""
         factor, J = self._factor("R"), self.problem.J
         for L in np.unique(np.concatenate([sector.L.ravel() for sector in self.rows.sectors])):
-            found = [(sector, *np.nonzero(sector.L == L)) for sector in self.rows.sectors]
+            found = [(sector, *sector.at(L)) for sector in self.rows.sectors]
             index = np.concatenate([sector.index[n, pair] for sector, n, pair in found])
             K = np.concatenate([np.full(len(n), sector.K) for sector, n, _ in found])
             pairs = np.hstack([sector.fold[:, pair] for sector, _, pair in found])
@@ -129,10 +129,8 @@ class _Kinetic:
         alike = defaultdict(list)
         for sector in self.rows.sectors:
             for L in np.unique(sector.L):
-                n, pair = np.nonzero(sector.L == L)
-                order = np.argsort(pair)
-                key = int(L), sector.K == 0, tuple(pair[order])
-                alike[key].append(sector.index[n[order], pair[order]])
+                n, pair = sector.at(L)
+                alike[int(L), sector.K == 0, tuple(pair)].append(sector.index[n, pair])
         factor = self._factor("R3")
         for (L, halved, pairs), indices in alike.items():
             square = kinetic.squared_momenta(self.axes, L, self.rows.shape.k_max)["R3"]

@@ -33,6 +33,8 @@ class Columns:
         self.used = index[:, :used].ravel()
         self.low = np.concatenate([self.inner[:, : shape.asymptotic], self.outer], axis=2)
         """[spectator point, function of R3, R], for the functions that span all of R."""
+        regions = zip((self.inner, self.outer), self.regions, strict=True)
+        self._to_points = Mix([Blocks.along(at, 1, axis.states) for at, axis in regions if at.size])
 
         # An empty column repeats the coordinates of the first one in its run.
         R, R3, cuts = (np.empty(index.shape) for _ in range(3))
@@ -58,8 +60,6 @@ class Columns:
     def kinetic(self, time: float, probed: bool = False) -> list[Stage]:
         """exp(-i time Trad). If `probed`, it samples both flux surfaces as of half that time."""
         problem, shape = self.problem, self.shape
-        regions = list(zip((self.inner, self.outer), self.regions, strict=True))
-        to_points = Mix([Blocks.along(at, 1, axis.states) for at, axis in regions if at.size])
         grids = [
             (self.low, problem.R),
             (self.inner[:, shape.asymptotic :], problem.R.first(shape.interaction)),
@@ -71,15 +71,19 @@ class Columns:
                 folds += fold
                 moves += move
         stages = [
-            to_points.inverse(),
+            self._to_points.inverse(),
             *(self._probes(time / 2) if probed else []),
             Mix(folds),
             Mix(moves),
             Mix(folds),
             *self._vibrations(time),
-            to_points,
+            self._to_points,
         ]
         return [stage for stage in stages if not isinstance(stage, Mix) or stage.blocks]
+
+    def sample(self, time: float) -> list[Stage]:
+        """Sample both flux surfaces as of exp(-i time Trad) psi, and leave psi as it is."""
+        return [self._to_points.inverse(), *self._probes(time), self._to_points]
 
     def absorbers(self, R: bool, R3: bool) -> list[Stage]:
         """One step's damping by the absorbers that are on."""
@@ -147,7 +151,7 @@ def _evolved(vectors: np.ndarray, energies: np.ndarray, time: float) -> np.ndarr
 
 
 def _free_motion(index: np.ndarray, matrix: np.ndarray) -> tuple[list[Blocks], list[Blocks]]:
-    """A fold, which is its own inverse, and a mirror-symmetric matrix's blocks between two folds."""
+    """A fold, which undoes itself, and a mirror-symmetric matrix's blocks between two folds."""
     index, size = index.reshape(-1, len(matrix)), len(matrix)
     if size <= _LONGEST_WHOLE:
         return [], [Blocks(index, matrix[None])]

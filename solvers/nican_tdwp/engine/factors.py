@@ -74,7 +74,7 @@ class Operator:
         for turned in product(*choices):
             flops, block = 0.0, 1.0
             for structure, turn in zip(self.structures, turned, strict=True):
-                if turn:
+                if turn and structure.eigenvectors is not None:
                     each = 8 if np.iscomplexobj(structure.eigenvectors) else 4
                     flops += 2 * (each * structure.size + PASS_FLOPS)
                 else:
@@ -141,7 +141,7 @@ class Factor:
         index = index.reshape(-1, *index.shape[1 + len(trivial) :])
         by_vector = np.equal.outer(np.arange(len(self.weights)), operator.vector)
         for groups in product(*(s.groups[:1] if s.trivial else s.groups for s in structures)):
-            source = index[(slice(None), *np.ix_(*groups))].reshape(len(index), -1)
+            source = index[np.ix_(np.arange(len(index)), *groups)].reshape(len(index), -1)
             parts = [m[:, g[:, None], g] for m, g in zip(operator.axes, groups, strict=True)]
             self.blocks.append(Blocks(source, _real_if_close(_kronecker_sum(by_vector, parts))))
 

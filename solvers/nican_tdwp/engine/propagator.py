@@ -97,12 +97,7 @@ class Propagator:
             values = np.pad(values, ((0, -len(values) % LANES), (0, 0)))
             tiled = values.reshape(-1, LANES, self.shape.columns).swapaxes(1, 2)
             arrays.assign(self.state.own[piece], tiled)
-        self.drift(problem.step / 2)
-
-    def drift(self, duration: float) -> None:
-        """Apply exp(-i duration Trad)."""
-        program = self.kernels.prepare(self.columns.kinetic(duration))
-        self.kernels.along_rows(program, self.state.own, self.sums, np.zeros(0, np.complex64))
+        self._along_rows(self.kernels.prepare(self.columns.kinetic(problem.step / 2)), 0, 0)
 
     def arrange(self, exchange: str, kcol: int) -> None:
         old = self._exchange
@@ -130,14 +125,27 @@ class Propagator:
         if key not in self._radial:
             stages = self.columns.kinetic(problem.step, probed) + self.columns.absorbers(*key[1:])
             self._radial[key] = kernels.prepare(stages)
-        phases = (
-            self.stride
-            * problem.step
-            * np.exp(1j * now * (problem.energies + problem.level_energy))
-        )
-        kernels.along_rows(
-            self._radial[key], self.state.own, self.sums, phases.astype(np.complex64)
-        )
+        self._along_rows(self._radial[key], number, self.stride)
+
+    def _along_rows(self, program: Any, number: int, weight: float) -> None:
+        """A flux sample that the program takes at step `number` counts for `weight` steps."""
+        problem = self.problem
+        angles = number * problem.step * (problem.energies + problem.level_energy)
+        phases = (weight * problem.step * np.exp(1j * angles)).astype(np.complex64)
+        self.kernels.along_rows(program, self.state.own, self.sums, phases)
+
+    def measure_last(self, number: int) -> History:
+        """As `measure`, but the sums end at this very step, as if every step had been sampled.
+
+        That matters where a run is cut off while flux still crosses the surface. The extra sample
+        is taken out again, so that the run can be extended.
+        """
+        missing = number % self.stride + (1 - self.stride) / 2
+        program = self.kernels.prepare(self.columns.sample(-self.problem.step / 2))
+        self._along_rows(program, number, missing)
+        entry = self.measure(number)
+        self._along_rows(program, number, -missing)
+        return entry
 
     def measure(self, number: int) -> History:
         """The entry of the history after step `number`."""

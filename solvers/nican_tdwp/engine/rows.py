@@ -38,6 +38,11 @@ class Sector:
     L: np.ndarray
     """[n, pair]"""
 
+    def at(self, L: int) -> tuple[np.ndarray, np.ndarray]:
+        """The n and the pair of each function with this L, in the order of the pairs."""
+        pair, n = np.nonzero(np.equal(self.L.T, L))
+        return n, pair
+
 
 class Rows:
     def __init__(self, problem: Problem, shape: Shape) -> None:
@@ -145,7 +150,7 @@ class Rows:
         radial = math.prod(level.shape[len(self.angles) + 2 :])
         rows = np.zeros((self.count, radial), np.complex64)
         for sector in self.sectors:
-            n, pair = np.nonzero(problem.L == sector.L)
+            n, pair = sector.at(problem.L)
             rows[sector.index[n, pair].ravel()] = (sector.fold.T @ full)[pair].reshape(-1, radial)
         return rows
 

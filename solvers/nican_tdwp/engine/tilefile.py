@@ -44,7 +44,7 @@ class Divided:
         return (self.owners[-1].stop, *self.own.shape[1:])
 
     def pieces(self, comm: MPI.Comm) -> Iterator[tuple[int, slice, slice]]:
-        """The pieces that this rank handles: their owner, and their place there and in the whole."""
+        """The pieces that this rank handles: their owner, their place there and in the whole."""
         tile_bytes = self.own.itemsize * math.prod(self.own.shape[1:])
         for rank, run in enumerate(self.owners):
             if comm.rank in (0, rank):

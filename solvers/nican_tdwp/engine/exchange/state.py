@@ -22,7 +22,6 @@ def neighbours(comm: MPI.Intracomm, nodes: Sequence[str], bytes_each: Sequence[i
     """The ranks that can share memory with this one, itself among them. Collective."""
     named = comm.Split(nodes.index(nodes[comm.rank]), comm.rank)
     local = named.Split_type(MPI.COMM_TYPE_SHARED, comm.rank)
-    assert isinstance(local, MPI.Intracomm)
     ranks = local.allgather(comm.rank)
     # Containers often have 64 MiB there, and a window that outgrows it dies of SIGBUS.
     room = shutil.disk_usage(_SHARED_MEMORY).free if _SHARED_MEMORY.is_dir() else math.inf
@@ -45,7 +44,7 @@ class State:
         self.comm, self.layout = comm, layout
         self.waited_s = 0.0
         """The time spent waiting for other ranks so far."""
-        self._node = comm.Split(sharing[0], comm.rank)
+        self._node = MPI.Intracomm(comm.Split(sharing[0], comm.rank))
         self._window = None
         columns = layout.columns[-1].stop * LANES
         shapes = {rank: (len(layout.rows[rank]), columns, LANES) for rank in sharing}
@@ -56,7 +55,7 @@ class State:
             self._window = MPI.Win.Allocate_shared(size, comm=self._node)
             self._window.Lock_all(MPI.MODE_NOCHECK)
             self.reachable = {
-                rank: np.ndarray(shape, np.complex64, self._window.Shared_query(local)[0])
+                rank: np.asarray(self._window.Shared_query(local)[0]).view("c8").reshape(shape)
                 for local, (rank, shape) in enumerate(shapes.items())
             }
         self.own = self.reachable[comm.rank]

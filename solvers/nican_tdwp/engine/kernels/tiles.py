@@ -7,7 +7,7 @@ from numba import njit
 
 from nican_tdwp.engine.kernels import vectors
 from nican_tdwp.engine.kernels.encoding import COMPLEX, KICK, PHASE, PROBE, REAL
-from nican_tdwp.engine.kernels.vectors import PANEL
+from nican_tdwp.engine.kernels.vectors import PANEL, SMALL
 from nican_tdwp.engine.layout import LANES, LINE_BYTES
 
 SQUARE_BYTES = LANES * LINE_BYTES
@@ -69,7 +69,12 @@ def _run(
             variant = integers[extra + number] if stride else 0
             matrix = np.int64(values.ctypes.data) + 4 * stride * variant
             targets = np.int64(entries.ctypes.data)
-            _multiply(kind, inputs, inputs, count, matrix, entries, tile, targets, tile, packed)
+            if inputs * kind > SMALL:
+                _multiply(kind, inputs, inputs, count, matrix, entries, tile, targets, tile, packed)
+            elif kind == REAL:
+                vectors.real_small(inputs, count, matrix, targets, tile)
+            else:
+                vectors.complex_small(inputs, count, matrix, targets, tile)
         elif kind == PHASE:
             weights = np.int64(values.ctypes.data) + 4 * (2 * count + 2 * LANES * number)
             for i in range(count):
@@ -84,7 +89,18 @@ def _run(
             samples = packed + inputs * LINE_BYTES
             matrix = np.int64(values.ctypes.data)
             targets = np.int64(entries.ctypes.data) + 4 * count * inputs
-            _multiply(COMPLEX, inputs, 2, count, matrix, entries, tile, targets, samples, packed)
+            _multiply(
+                np.int64(COMPLEX),
+                inputs,
+                np.int64(2),
+                count,
+                matrix,
+                entries,
+                tile,
+                targets,
+                samples,
+                packed,
+            )
             for row in range(2 * len(phases)):
                 phase = phases[row // 2]
                 sums = beside + (row * probes + extra) * LINE_BYTES

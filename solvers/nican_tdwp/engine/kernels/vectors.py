@@ -20,6 +20,8 @@ from nican_tdwp.engine.layout import LANES, LINE_BYTES
 
 PANEL = 12 if binding.get_host_cpu_features().get("avx512f") else 6
 """How many lines of sums fit in the vector registers, beside the operands."""
+SMALL = 6
+"""A real matrix up to this size, or a complex one up to half of it, is written out in full."""
 
 _FLOAT, _INT, _LONG = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 _LINE, _HALF = ir.VectorType(_FLOAT, 2 * LANES), ir.VectorType(_FLOAT, LANES)
@@ -172,39 +174,74 @@ def transpose_lines(w: _Writer, source: Any, target: Any) -> None:
                     w.store(column, target, (left + odd + far) * LINE_BYTES + 8 * top)
 
 
-def _panel(parts: int) -> Any:
-    """The product of a panel of a real (one part) or complex (two parts) matrix with lines."""
+def _for_sizes(w: _Writer, size: Any, largest: int, write: Callable[[int], None]) -> None:
+    """Write the code for each size up to the largest, and a jump to that of `size`."""
+    done = w.builder.append_basic_block()
+    switch = w.builder.switch(size, done)
+    for constant in range(1, largest + 1):
+        case = w.builder.append_basic_block()
+        switch.add_case(_LONG(constant), case)
+        w.builder.position_at_end(case)
+        write(constant)
+        w.builder.branch(done)
+    w.builder.position_at_end(done)
 
-    def one_height(w: _Writer, height: int, *operands: Any) -> None:
-        inputs, panel, lines, entries, base = operands
-        b = w.builder
-        sums = [cgutils.alloca_once_value(b, _LINE(None)) for _ in range(height * parts)]
-        with cgutils.for_range(b, inputs) as loop:
-            line = w.load(lines, _LINE, loop.index, LINE_BYTES)
-            column = w.at(panel, _FLOAT, loop.index, 4 * len(sums))
-            for row, total in enumerate(sums):
-                element = w.spread(b.load(b.gep(column, [_INT(row)])), _LINE)
-                b.store(w.fma(element, line, b.load(total)), total)
-        for row in range(height):
-            value = b.load(sums[parts * row])
-            if parts == 2:
-                value = w.add_imaginary(value, b.load(sums[2 * row + 1]))
-            w.store(value, base, b.sext(w.load(entries, _INT, 4 * row), _LONG), LINE_BYTES)
+
+def _products(parts: int) -> tuple[Any, Any]:
+    """Products of a real (one part) or complex (two parts) matrix with lines."""
+
+    def entry(w: _Writer, entries: Any, number: Any) -> Any:
+        return w.builder.sext(w.load(entries, _INT, number, 4), _LONG)
+
+    def joined(w: _Writer, sums: Sequence[Any]) -> Any:
+        return sums[0] if parts == 1 else w.add_imaginary(*sums)
 
     @_instruction(_COUNT, _COUNT, _ADDRESS, _ADDRESS, _ADDRESS, _ADDRESS)
-    def multiply(w: _Writer, height: Any, *operands: Any) -> None:
-        """base[entries[row]] = sum over inputs of panel[input, row] lines[input]"""
-        done = w.builder.append_basic_block()
-        switch = w.builder.switch(height, done)
-        for rows in range(1, PANEL // parts + 1):
-            case = w.builder.append_basic_block()
-            switch.add_case(_LONG(rows), case)
-            w.builder.position_at_end(case)
-            one_height(w, rows, *operands)
-            w.builder.branch(done)
-        w.builder.position_at_end(done)
+    def panel(
+        w: _Writer, height: Any, inputs: Any, matrix: Any, lines: Any, entries: Any, base: Any
+    ) -> None:
+        """base[entries[row]] = sum over inputs of matrix[input, row] lines[input]"""
+        b = w.builder
 
-    return multiply
+        def write(rows: int) -> None:
+            sums = [cgutils.alloca_once_value(b, _LINE(None)) for _ in range(rows * parts)]
+            with cgutils.for_range(b, inputs) as loop:
+                line = w.load(lines, _LINE, loop.index, LINE_BYTES)
+                column = w.at(matrix, _FLOAT, loop.index, 4 * len(sums))
+                for row, total in enumerate(sums):
+                    element = w.spread(b.load(b.gep(column, [_INT(row)])), _LINE)
+                    b.store(w.fma(element, line, b.load(total)), total)
+            for row in range(rows):
+                value = joined(w, [b.load(total) for total in sums[parts * row :][:parts]])
+                w.store(value, base, entry(w, entries, row), LINE_BYTES)
+
+        _for_sizes(w, height, PANEL // parts, write)
+
+    @_instruction(_COUNT, _COUNT, _ADDRESS, _ADDRESS, _ADDRESS)
+    def small(w: _Writer, size: Any, sets: Any, matrix: Any, entries: Any, base: Any) -> None:
+        """Multiply each set of base[entries] in place by matrix[input, row], all in registers."""
+        b = w.builder
+
+        def write(count: int) -> None:
+            with cgutils.for_range(b, sets) as loop:
+                first = b.add(entries, b.mul(loop.index, _LONG(4 * count)))
+                places = [entry(w, first, i) for i in range(count)]
+                lines = [w.load(base, _LINE, place, LINE_BYTES) for place in places]
+                for row, place in enumerate(places):
+                    sums = []
+                    for part in range(parts):
+                        at = [(i * count + row) * parts + part for i in range(count)]
+                        elements = [w.spread(w.load(matrix, _FLOAT, i, 4), _LINE) for i in at]
+                        total = b.fmul(elements[0], lines[0])
+                        for element, line in zip(elements[1:], lines[1:], strict=True):
+                            total = w.fma(element, line, total)
+                        sums.append(total)
+                    w.store(joined(w, sums), base, place, LINE_BYTES)
+
+        _for_sizes(w, size, SMALL // parts, write)
+
+    return panel, small
 
 
-real_panel, complex_panel = _panel(1), _panel(2)
+real_panel, real_small = _products(1)
+complex_panel, complex_small = _products(2)
