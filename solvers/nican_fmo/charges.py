@@ -124,8 +124,8 @@ def unusual_valence_error(
         fix = (
             "The structure has no hydrogens at all. Add them, with PDBFixer or Reduce for example."
         )
-    elif sum(geometry.numbers[atom] == H for atom in atoms) > 1:
-        fix = 'Some hydrogens have no partner. If the file is in bohr, set `units = "bohr"`.'
+    elif 2 * sum(geometry.numbers[list(atoms)] == H) > sum(geometry.numbers == H):
+        fix = 'Most hydrogens have no partner. If the file is in bohr, set `units = "bohr"`.'
     elif lacking:
         fix = "Add the hydrogens, and cap any broken chain."
     else:

@@ -75,7 +75,11 @@ def pair_map(result: Json) -> Figure:
         axes.set(xlabel="Fragment", ylabel="Fragment")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.yaxis.set_major_locator(MaxNLocator(integer=True))
-    which = "Pair energies" if len(energies) == result["pair_count"] else "Energies of near pairs"
+    which = (
+        "Pair energies"
+        if len(energies) == result["pair_count"]
+        else "Energies of near or strong pairs"
+    )
     axes.set_title(f"{which}{' (bonded pairs in grey)' if np.isnan(energies).any() else ''}")
     return figure
 

@@ -26,9 +26,10 @@ def find_ligand(
             found.add(int(text) - 1)
         else:
             nearest = suggest(text, list(named))
+            hint = nearest if nearest.startswith("Did") else "`nican plan` lists them."
             raise InputError(
                 f"`ligand` is '{text}', which is neither a fragment's name nor a number from 1 to "
-                f"{len(fragments)}. {nearest if len(nearest) < 200 else 'See `nican plan`.'}"
+                f"{len(fragments)}. {hint}"
             )
     if len(found) == len(fragments):
         raise InputError("`ligand` names every fragment, leaving none to rank. Give its number.")

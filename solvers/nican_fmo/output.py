@@ -15,7 +15,8 @@ from nican_fmo.system import System
 
 TERMS = ("total_kcal", "es_kcal", "ex_kcal", "ct_mix_kcal", "dispersion_kcal")
 MAX_LISTED_PAIRS = 200_000
-"""With more pairs than this, JSON lists only the near ones. The CSV always has them all."""
+"""With more pairs than this, JSON lists only the near and the strong. The CSV has them all."""
+STRONG_PAIRS = 1000
 NEAR_SEPARATION = 2.0
 _CSV_ROWS_AT_ONCE = 50_000
 
@@ -64,7 +65,8 @@ def result_json(result: Result) -> dict[str, Any]:
     bonded = _bonded(result)
     listed = np.arange(len(bonded))
     if len(bonded) > MAX_LISTED_PAIRS:
-        listed = np.flatnonzero(pairs.separation <= NEAR_SEPARATION)
+        strongest = np.argpartition(-np.abs(pairs.total) * ~bonded, STRONG_PAIRS)[:STRONG_PAIRS]
+        listed = np.union1d(strongest, np.flatnonzero(pairs.separation <= NEAR_SEPARATION))
     sums = [float(term.sum(where=~bonded)) * KCAL_PER_HARTREE for term in _terms(pairs)]
     return {
         "energies": {name: float(energy) for name, energy in result.energies.items()},

@@ -171,12 +171,21 @@ def test_ions_and_water_models_without_elements(load):
         ([RECORDS[0], RECORDS[1][:20] + "    " + RECORDS[1][20:]], "line 2: x, y and z"),
         ([*RECORDS[:31], "END", *RECORDS[31:]], "line 33: atoms follow an END"),
         ([RECORDS[0][:76] + "QQ"], "no known element"),
+        ([RECORDS[0] + "\0", *RECORDS[1:]], "plain ASCII"),
         (["REMARK"], "has no atoms"),
     ],
 )
 def test_a_faulty_pdb_file_is_refused(load, lines, message):
     with pytest.raises(InputError, match=message):
         load("pdb", lines)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [("", "no data_ block"), ("data_a\n_title café", "line 2: .*needs quotes")]
+)
+def test_a_faulty_mmcif_file_is_refused(load, text, message):
+    with pytest.raises(InputError, match=message):
+        load("cif", text)
 
 
 @settings(max_examples=300)

@@ -87,11 +87,13 @@ def test_the_resolved_job_repeats_the_system(name):
     assert again.ligand == system.ligand
 
 
-def test_many_pairs_stay_readable(monkeypatch, tmp_path):
-    monkeypatch.setattr(output, "MAX_LISTED_PAIRS", 1000)
+def test_many_pairs_stay_readable():
     result = made_up(from_arrays(["He", "Ne"] * 350, np.outer(range(700), [3, 0, 0])))
     described = output.result_json(result)
-    assert (described["pair_count"], len(described["pairs"])) == (244_650, 699 + 698)
+    listed = {tuple(pair["fragments"]) for pair in described["pairs"]}
+    assert described["pair_count"] == 244_650
+    assert len(listed) < 2400
+    assert {(1, 3), (680, 700)} <= listed
     assert described["interactions"]["ex_kcal"] == pytest.approx(244_650)
     assert max(len(t.rows) for t in tables(show_result(described) + show_system(described))) <= 40
     assert figures(described)[0].axes[0].images[0].get_array().shape == (350, 350)

@@ -16,6 +16,7 @@ from nican_fmo.ranges import show_ranges
 
 _NO_ALTLOC = "\0"
 _COORDINATE = re.compile(r" *[+-]?(\d+\.\d*|\.\d+) *")
+_NOT_PLAIN = re.compile("[^ -~]")
 _IONS = {"SOD": "NA", "POT": "K", "CLA": "CL", "CAL": "CA", "LIT": "LI", "CES": "CS"}
 """CHARMM's names for them."""
 _WATER_SITES = ("M", "EP", "LP", "OM")
@@ -41,21 +42,27 @@ def read_mmcif(path: Path, model: int | None, altloc: str | None) -> Geometry:
 def _parse(path: Path, text: str, kind: Any) -> Any:
     try:
         return gemmi.read_structure_string(text, merge_chain_parts=False, format=kind)
-    except (RuntimeError, ValueError, IndexError) as error:
+    except IndexError:
+        raise InputError(f"{path} has no data_ block, so it is not an mmCIF file.") from None
+    except (RuntimeError, ValueError) as error:
+        if place := re.match(r"string:(\d+)\S* (.*)", str(error)):
+            line = quoted("".join(text.split("\n")[int(place[1]) - 1 :][:1]))
+            fix = "In mmCIF, a value with blanks or accents needs quotes."
+            refuse(path, int(place[1]), f"{place[2]} at {line}. {fix}")
         raise InputError(f"Cannot read {path}: {str(error).strip()}") from None
 
 
 def _mended(path: Path, number: int, line: str) -> str:
     """Check an atom's columns, since gemmi reads shifted ones in silence, and name its element."""
     if line.lstrip()[:4].upper() not in ("ATOM", "HETA"):
-        return line.encode("ascii", "replace").decode()
+        return _NOT_PLAIN.sub(" ", line)  # At a NUL, gemmi would lose the next line.
     fields = (line[start : start + 8] for start in (30, 38, 46))
     if line[0].isspace() or "\t" in line.rstrip() or not all(map(_COORDINATE.fullmatch, fields)):
         fault = "x, y and z must be decimal numbers in columns 31-38, 39-46 and 47-54, with no tabs"
         refuse(path, number, f"{fault}: {quoted(line)}. Restore the columns, or use mmCIF.")
-    if not line.isascii():
-        refuse(path, number, "a PDB atom may have only ASCII letters. Rename it, or use mmCIF.")
     line = line.rstrip().ljust(80)
+    if odd := _NOT_PLAIN.search(line):
+        refuse(path, number, f"an atom's record must be plain ASCII, so remove the {odd[0]!r}.")
     # Columns 73-80 of old files hold the entry's code and a line number.
     if line[76:78].strip().isalpha():
         charge = line[78:80] if re.fullmatch(r"\d[+-]|[+-]\d", line[78:80]) else "  "
