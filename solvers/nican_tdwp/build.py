@@ -10,7 +10,9 @@ from typing import Any
 from nican.config import read_toml, validate
 from nican_tdwp.checks import check_resolved, check_stated
 from nican_tdwp.collision import Collision
-from nican_tdwp.job import Accuracy, Job
+from nican_tdwp.constants import EV
+from nican_tdwp.job import MAX_J, Accuracy, Initial, Job
+from nican_tdwp.labels import harmonic_place
 from nican_tdwp.modes import Modes, normal_modes
 from nican_tdwp.numerics import resolve
 from nican_tdwp.problem import Problem
@@ -36,10 +38,21 @@ class Study:
 
     def resolved(self, accuracy: Accuracy | None = None) -> list[Job]:
         job = self.job.changed({"accuracy": accuracy or self.job.accuracy})
-        jobs = [resolve(job, state, self.survey, self.modes) for state in job.initial]
+        jobs = [self.resolve(job, state) for state in job.initial]
         for each in jobs:
             check_resolved(each, self.reactant)
         return jobs
+
+    def resolve(self, job: Job, state: Initial) -> Job:
+        return resolve(job, state, self.survey, self.modes)
+
+    def likely_J(self, job: Job) -> int:
+        """About where a resolved job's sum over J will end."""
+        state = job.initial[0]
+        internal = harmonic_place(self.reactant, self.modes, state.level, state.L)[0]
+        total = max(job.value("energies_ev")) * EV + internal + self.modes.frequencies.max() / 2
+        guess = state.L + 4 + round(self.survey.highest_J(total))
+        return min(guess, MAX_J if job.J_max is None else job.J_max)
 
 
 def load_problem(path: Path, changes: Mapping[str, Any] | None = None) -> Problem:

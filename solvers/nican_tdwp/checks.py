@@ -93,7 +93,8 @@ def _check_energies(job: Job, mass: float) -> None:
             half_waves <= points + 1,
             f"The {points} points of R cannot hold the momentum of the {name} energy "
             f"{energy_ev:g} eV. That takes at least {math.ceil(half_waves - 1)} points, and "
-            f"{math.ceil(1.5 * half_waves)} for a good result. Raise grid.R.points, or leave it out.",
+            f"{math.ceil(1.5 * half_waves)} for a good result. Raise grid.R.points, or leave "
+            "it out.",
         )
     _require(
         highest_ev < job.value("potential_cap_ev"),

@@ -10,12 +10,13 @@ from functools import cached_property
 import numpy as np
 
 from nican.errors import InputError
+from nican.protocol.work import Demand
 from nican_tdwp.accuracy import TARGETS
 from nican_tdwp.basis import Axis, SineGrid
 from nican_tdwp.constants import EV, Array
 from nican_tdwp.digest import digest
 from nican_tdwp.engine.outcome import Options
-from nican_tdwp.engine.sizes import Shape
+from nican_tdwp.engine.sizes import Shape, demand
 from nican_tdwp.job import MAX_STEPS, Job
 from nican_tdwp.numerics import PACKET_REACH
 from nican_tdwp.packet import Gaussian, incoming, orbital_waves
@@ -31,7 +32,7 @@ _PATIENCE = 12
 
 @dataclass(frozen=True)
 class Channel:
-    """What comes in. It has a projection K, or is the `wave`-th orbital wave of its J and parity."""
+    """What comes in: a projection K, or the `wave`-th orbital wave of its J and parity."""
 
     J: int
     parity: int
@@ -149,6 +150,12 @@ class Collision:
     def expected_steps(self) -> int:
         time = self.job.propagation.time_au or 1.3 * self.round_trip
         return max(1, round(time / self.job.value("propagation.step_au")))
+
+    def demand(self, channel: Channel) -> Demand:
+        shape = self.shape(channel)
+        engine = demand(shape, self.expected_steps, self.options)
+        filling_s = shape.points * shape.columns * self.potential.seconds_per_point
+        return engine.model_copy(update={"work_s": min(engine.work_s + filling_s, 1e15)})
 
     @cached_property
     def _axes(self) -> dict[str, Axis]:

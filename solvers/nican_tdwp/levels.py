@@ -149,7 +149,7 @@ class Hamiltonian:
 
 
 def _sum_of_products(terms: Sequence[kinetic.Term], wave: Array, axis: int = 0) -> Array:
-    """Apply terms to the axes from `axis` on. Those with the same matrix there share its product."""
+    """Apply terms to the axes from `axis` on. Those alike there share one product."""
     if axis == wave.ndim:
         return wave if len(terms) == 1 else len(terms) * wave
     sharing: dict[bytes | None, list[kinetic.Term]] = {}

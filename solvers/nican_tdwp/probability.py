@@ -71,9 +71,9 @@ class Gauge:
         missing = np.abs(reactive[-1] + nonreactive[-1] - 1)
         drift = _drift(reactive, history.times, _LATE)
         size = np.abs(reactive[-1])
-        # The missing flux is an error in amplitudes, so a small probability has a small part in it.
-        error = drift + missing * np.minimum(1, 2 * np.sqrt(size) + missing)
-        error += 2 * size * self._amplitude_error()
+        # A small probability has a small part in the missing flux, unless most of that is missing.
+        part = np.where(missing < 0.5, np.minimum(1, 2 * size), 1)
+        error = drift + missing * part + 2 * size * self._amplitude_error()
         values = (reactive[-1], nonreactive[-1], missing, drift, error)
         return Probabilities(*(np.where(self.packet.covered, v, np.nan) for v in values))
 

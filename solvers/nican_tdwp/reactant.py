@@ -83,7 +83,8 @@ def find_reactant(job: Job, folder: Path) -> Reactant:
 
     start = np.array([(stated or _guess(system))[name] for name in system.internal])
     point, hessian = _minimise(energy, _best_size(energy, start, len(system.radii)))
-    minimum = system.coordinates(positions_at(system, dict(zip(system.internal, point.tolist()))))
+    found = dict(zip(system.internal, point.tolist(), strict=True))
+    minimum = system.coordinates(positions_at(system, found))
     if hessian is None:
         geometry = potential.geometry_at(with_X_far(minimum), np.ones(1))
         raise InputError(

@@ -1,0 +1,150 @@
+"""The solver for scripts and notebooks: one process, no manager, the command line's numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nican.config import read_toml, validate
+from nican.errors import InputError
+from nican_tdwp.build import Study
+from nican_tdwp.constants import Array
+from nican_tdwp.convergence import MAIN_KEYS
+from nican_tdwp.job import Job
+from nican_tdwp.show import state_name, states_of
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """The first initial state's numbers. NaN marks an energy or temperature that has none."""
+
+    data: dict[str, Any] = field(repr=False)
+    """All that `nican run --json` would print for the solver."""
+
+    def __repr__(self) -> str:
+        return f"<nican_tdwp.Result: {self.data['compute']} of {state_name(self.data)}>"
+
+    def _array(self, key: str) -> Array:
+        if key not in self.data:
+            raise AttributeError(f'A job with compute = "{self.data["compute"]}" gives no {key}.')
+        return np.array(self.data[key], dtype=float)
+
+    @property
+    def levels_cm1(self) -> Array:
+        return self._array("levels_cm1")
+
+    @property
+    def labels(self) -> list[str]:
+        """Of the levels, or of a collision's initial level."""
+        return self.data.get("labels") or [self.data["initial"]["label"]]
+
+    @property
+    def collision_energy_ev(self) -> Array:
+        return self._array("collision_energy_ev")
+
+    @property
+    def probability(self) -> Array:
+        return self._array("probability")
+
+    @property
+    def cross_section_bohr2(self) -> Array:
+        return self._array("cross_section_bohr2")
+
+    @property
+    def rate_cm3_per_s(self) -> Array:
+        return self._array("rate_cm3_per_s")
+
+    @property
+    def error(self) -> Array:
+        """Of what the job computes, in the same unit."""
+        return self._array(MAIN_KEYS[self.data["compute"]][1])
+
+    @property
+    def states(self) -> list[Result]:
+        """One result for each initial state."""
+        common = {key: self.data[key] for key in ("compute", "reactant")}
+        return [Result(common | state) for state in states_of(self.data)]
+
+    def figures(self) -> dict[str, Figure]:
+        from nican_tdwp.plots import figures
+
+        return figures(self.data)
+
+
+def run(
+    job: str | PathLike[str] | Mapping[str, Any] | None = None,
+    /,
+    *,
+    out: str | PathLike[str] | None = None,
+    threads: int = 1,
+    **keys: Any,
+) -> Result:
+    """Run a job file, or a mapping like its [tdwp] table. Keywords replace its top-level keys.
+
+    NumPy arrays may stand for lists, and `surface={"python": function, ...}` takes a function.
+    With `out`, that folder gets the tables, plots and checkpoints, and a second call resumes.
+    """
+    from mpi4py import MPI
+
+    from nican_clients import Session
+    from nican_tdwp.compute import compute
+
+    study = _study(job, keys)
+    _check_memory(study)
+    folder = None if out is None else Path(out)
+    if folder:
+        folder.mkdir(parents=True, exist_ok=True)
+    return Result(compute(study, Session.unmanaged(MPI.COMM_SELF, folder, threads)) or {})
+
+
+def plan(
+    job: str | PathLike[str] | Mapping[str, Any] | None = None, /, **keys: Any
+) -> dict[str, Any]:
+    """The grid that `run` would use, and the cost of each accuracy, as `nican plan` gives them."""
+    from nican_tdwp import planning
+
+    return planning.plan(_study(job, keys), detailed=True).summary
+
+
+def _study(job: str | PathLike[str] | Mapping[str, Any] | None, keys: dict[str, Any]) -> Study:
+    if job is None or isinstance(job, Mapping):
+        return Study.of(validate(Job, _plain({**(job or {}), **keys}), "The job"), Path.cwd())
+    path = Path(job)
+    table = next((v for name, v in read_toml(path).items() if name.lower() == "tdwp"), None)
+    if not isinstance(table, dict):
+        raise InputError(f"{path} has no [tdwp] table.")
+    kept = {name: v for name, v in table.items() if name.lower() not in map(str.lower, keys)}
+    return Study.of(validate(Job, kept | _plain(keys), path, "tdwp"), path.parent)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _plain(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_plain(inner) for inner in value]
+    if isinstance(value, PathLike):
+        return str(value)
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+
+
+def _check_memory(study: Study) -> None:
+    """With no manager to refuse a job that cannot fit, this does."""
+    import psutil
+
+    from nican.units import show_bytes
+    from nican_tdwp import planning
+
+    demand = planning.plan(study, detailed=False).demand
+    needed = max(demand.task_bytes, demand.rank_bytes + demand.shared_bytes)
+    if needed > (free := psutil.virtual_memory().available):
+        raise InputError(
+            f"This job needs {show_bytes(needed)}, but {show_bytes(free)} are free. {demand.shrink}"
+        )

@@ -1,0 +1,138 @@
+"""A whole job: each initial state, with its enlarged copies, from the levels to the result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from nican_clients import Session
+from nican_clients.groups import wait
+from nican_tdwp import convergence, scattering
+from nican_tdwp.build import Study
+from nican_tdwp.collision import Collision
+from nican_tdwp.constants import CM1, EV
+from nican_tdwp.job import Job
+from nican_tdwp.output import write_outputs
+from nican_tdwp.runs import column, listed
+from nican_tdwp.spectrum import Level, initial_level, level_energies_cm1, level_list
+
+Value = TypeVar("Value")
+
+_BASIS_KEYS = ("L_max", "k_max", "theta.points", "beta.points", "gamma.points")
+
+
+def compute(study: Study, session: Session) -> dict[str, Any] | None:
+    """Collective. Rank 0 returns the result: the first state's keys, and with several `states`."""
+    jobs = _on_first_rank(session, study.resolved)
+    if study.job.compute == "levels":
+        states = _on_first_rank(session, lambda: [_levels(study, job, session) for job in jobs])
+    else:
+        states = _collisions(study, jobs, session)
+    if session.comm.rank:
+        return None
+    result = {"compute": study.job.compute, "reactant": _reactant(study), **states[0]}
+    if len(states) > 1:
+        result |= {"states": states, "job": study.job.table()}
+    if session.out:
+        result["files"] = write_outputs(result, session.out)
+    return result
+
+
+def _on_first_rank(session: Session, work: Callable[[], Value]) -> Value:
+    """Ranks on unlike processors could round differently, and must agree to the last bit."""
+    value: Any = work() if session.comm.rank == 0 else None
+    if session.comm.size == 1:
+        return value
+    wait(session.comm.Ibarrier())
+    return session.comm.bcast(value)
+
+
+def _reactant(study: Study) -> dict[str, Any]:
+    system, numbers = study.reactant.system, study.modes.numbers
+    return {
+        "elements": dict(zip(system.roles, system.elements, strict=True)),
+        "surface": study.reactant.potential.surface.name,
+        "minimum_bohr_rad": study.reactant.minimum,
+        "surface_zero_ev": study.reactant.potential.zero / EV,
+        "harmonic_cm1": [
+            float(study.modes.frequencies[numbers.index(n)] / CM1) for n in sorted(set(numbers))
+        ],
+    }
+
+
+def _levels(study: Study, job: Job, session: Session) -> dict[str, Any]:
+    state = level_list(job, study.reactant, study.modes, session.progress)
+    changes = convergence.enlargements(job, study.reactant.system)
+    if changes:
+        enlarged = {
+            name: level_energies_cm1(job.changed(new), study.reactant, session.progress)
+            for name, new in changes.items()
+        }
+        state["convergence"], shift = convergence.compared(
+            column(state, "levels_cm1"), enlarged, changes
+        )
+        state["level_error_cm1"] = shift.tolist()
+    return {**state, "job": job.table()}
+
+
+def _collisions(study: Study, jobs: list[Job], session: Session) -> list[dict[str, Any]]:
+    changes = [convergence.enlargements(job, study.reactant.system) for job in jobs]
+    starts: dict[str, tuple[Collision, Level]] = {}
+
+    def start(name: str, job: Job) -> Level:
+        solve = partial(initial_level, job, study.reactant, study.modes, session.progress)
+        starts[name] = Collision(job, study.reactant), _on_first_rank(session, solve)
+        return starts[name][1]
+
+    for number, (job, enlargements) in enumerate(zip(jobs, changes, strict=True), 1):
+        level = start(f"state {number}", job)
+        for name, new in enlargements.items():
+            # A larger basis may put the levels in another order.
+            same_level = {"initial.level": level.label} if level.index else {}
+            start(f"state {number}, {name}", job.changed(new | same_level))
+    if study.job.sums_over_J:
+        found = scattering.cross_sections(session, starts, max(map(study.likely_J, jobs)))
+    else:
+        found = scattering.probabilities(session, starts)
+    results = dict(zip(starts, found, strict=True))
+    states = []
+    for number, (job, enlargements) in enumerate(zip(jobs, changes, strict=True), 1):
+        state = _described(study, *starts[f"state {number}"], results[f"state {number}"])
+        if enlargements:
+            key, error = convergence.MAIN_KEYS[job.compute]
+            enlarged = {n: column(results[f"state {number}, {n}"], key) for n in enlargements}
+            report, shift = convergence.compared(column(state, key), enlarged, enlargements)
+            state |= {"convergence": report, error: listed(column(state, error) + shift)}
+        states.append(state)
+    return states
+
+
+def _described(
+    study: Study, collision: Collision, level: Level, found: dict[str, Any]
+) -> dict[str, Any]:
+    job = collision.job
+    channel = {key: found.pop(key) for key in ("J", "K", "parity") if key in found}
+    initial = {"level": level.index, "label": level.label, "L": collision.L, **channel}
+    return {
+        "initial": initial | {"energy_cm1": level.energy / CM1},
+        "collision_energy_ev": list(job.value("energies_ev")),
+        "covered": np.isfinite(column(found, "flux_sum_error")).tolist(),
+        **found,
+        "small_basis": _small_basis(study, job),
+        "job": job.changed({f"initial.{key}": value for key, value in channel.items()}).table(),
+    }
+
+
+def _small_basis(study: Study, job: Job) -> dict[str, dict[str, int]]:
+    """The stated sizes that are below what even a draft would take."""
+    stated = [f"grid.{key}" for key in _BASIS_KEYS if study.job.value(f"grid.{key}") is not None]
+    if not stated:
+        return {}
+    draft = study.resolve(
+        job.changed(dict.fromkeys(stated) | {"accuracy": "draft"}), job.initial[0]
+    )
+    sizes = {key: {"stated": job.value(key), "draft": draft.value(key)} for key in stated}
+    return {key: size for key, size in sizes.items() if size["stated"] < size["draft"]}

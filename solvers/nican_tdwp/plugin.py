@@ -1,0 +1,44 @@
+"""The solver as the command line sees it. Each function imports only what it needs."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from nican.config import validate
+from nican.solver import Plan, Source
+from nican_tdwp.job import Job
+from nican_tdwp.show import show_plan, show_result
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from nican_clients import Session
+    from nican_tdwp.build import Study
+
+__all__ = ["figures", "plan", "run", "show_plan", "show_result"]
+
+
+def _study(source: Source) -> Study:
+    job = validate(Job, source.table, source.path, "tdwp")
+    from nican_tdwp.build import Study
+
+    return Study.of(job, source.path.parent)
+
+
+def plan(source: Source, detailed: bool) -> Plan:
+    study = _study(source)
+    from nican_tdwp import planning
+
+    return planning.plan(study, detailed)
+
+
+def run(source: Source, session: Session) -> dict[str, Any] | None:
+    from nican_tdwp.compute import compute
+
+    return compute(_study(source), session)
+
+
+def figures(result: dict[str, Any]) -> list[Figure]:
+    from nican_tdwp import plots
+
+    return list(plots.figures(result).values())
