@@ -189,11 +189,13 @@ def _check_total(fragments: list[Fragment], job: Job, geometry: Geometry) -> Non
         return
     if job.charges:
         raise InputError(f"`charge` is {job.charge}, but `charges` add up to {total}. Correct one.")
-    ions = [f"{f.name} {f.charge:+}" for f in fragments if f.charge]
+    ions = [
+        f"{f.charge:+} on fragment {n} ({f.name})" for n, f in enumerate(fragments, 1) if f.charge
+    ]
     odd = (int(geometry.numbers.sum()) - (job.charge or 0)) % 2
     raise InputError(
-        f"`charge` is {job.charge}, but the hydrogens present and the valences give {total} "
-        f"({_some(ions) if ions else 'every fragment is neutral'}). "
+        f"`charge` is {job.charge}, but the hydrogens present and the valences give {total}: "
+        f"{_some(ions) if ions else 'every fragment is neutral'}. "
         f"{f'A charge of {job.charge} also leaves an odd number of electrons. ' if odd else ''}"
         "Look for missing or extra hydrogens, correct `charge`, or give each fragment's in "
         "`charges`."

@@ -222,7 +222,7 @@ SPLIT = ["1-2, 5-9", "3-4, 10-31", "32-43"]
         ({"charges": [0] * 6}, r"Fragment 1 \(GLY-1, charge 0\) has an odd.*suggest a charge of 1"),
         ({"charges": [1, 0, -1, 0, 0, 12]}, "negative number of electrons"),
         ({"charges": [1, 0, -1, 0, 0, 0], "charge": 2}, "add up to 0"),
-        ({"charge": 2}, r"give 0 \(GLY-1 \+1, ALA-3 -1\)"),
+        ({"charge": 2}, r"give 0: \+1 on fragment 1 \(GLY-1\), -1 on fragment 3"),
         ({"atom_charges": {"Fe": 2}}, "names 'Fe'"),
         ({"ligand": "MOG"}, "Did you mean 'MOH'"),
         ({"ligand": "MOH", "order": 1}, "needs `order` 2"),
