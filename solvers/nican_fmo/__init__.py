@@ -1,0 +1,17 @@
+"""The fragment molecular orbital method. `run` is its entry for scripts and notebooks."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from nican_fmo.api import Result, run
+
+__all__ = ["Result", "run"]
+
+
+def __getattr__(name: str) -> Any:
+    """The command line imports this package too, and must not wait for the kernels."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from nican_fmo import api
+
+    return getattr(api, name)

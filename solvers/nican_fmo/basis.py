@@ -124,7 +124,9 @@ def _classes(
 ) -> Classes:
     number = {each: k for k, each in enumerate(hermite.derivatives(2 * axes_shape[1]))}
     places = np.arange(math.prod(axes_shape)).reshape(axes_shape).tolist()
-    shapes, starts, recipes, factors = [], [], [], []
+    shapes, factors = [], []
+    recipes: list[tuple[int, ...]] = []
+    starts: list[int] = []
     derivatives: list[int] = []
     for left, right in kinds:
         first, start, base = len(recipes), len(starts), len(derivatives)

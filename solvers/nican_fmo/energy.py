@@ -89,18 +89,18 @@ def assemble(
         electrostatic[at], exchange[at], rhf[at] = terms.electrostatic, terms.exchange, terms.rhf
         dispersion[at], transfer[at] = beyond_monomers(members), terms.transfer
 
-    sides = Counter(
+    sides = Counter[Members](
         pair for trimer in structure.trimers for pair in itertools.combinations(trimer, 2)
     )
     rhf3 = [nmers[trimer].rhf for trimer in structure.trimers]
-    rhf3 += [-count * rhf[place(*pair)] for pair, count in sides.items()]
+    rhf3 += [-count * float(rhf[place(*pair)]) for pair, count in sides.items()]
     mp23 = [
         beyond_monomers(trimer)
         - sum(dispersion[place(*p)] for p in itertools.combinations(trimer, 2))
         for trimer in structure.trimers
         if structure.correlated(trimer)
     ]
-    energies = {}
+    energies: dict[str, float] = {}
     totals = np.cumsum([math.fsum(each) for each in (internal, rhf, rhf3)])
     for method in dict.fromkeys(["rhf", system.method]):
         energies |= {f"fmo{n + 1}_{method}": float(totals[n]) for n in range(system.order)}
@@ -130,7 +130,9 @@ def _properties(
 ) -> tuple[Floats, Floats]:
     """Mulliken charges and the dipole, given how often each n-mer's change in density counts."""
     system = structure.system
-    charges = np.bincount(structure.site_atoms, np.concatenate([m.charges for m in monomers]))
+    charges = np.bincount(
+        structure.site_atoms, np.concatenate([m.charges for m in monomers])
+    ).astype(float)
     moment = np.sum([monomer.moment for monomer in monomers], axis=0)
     for terms, count in changes:
         charges[terms.atoms] += count * terms.charges

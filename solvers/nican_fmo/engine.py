@@ -59,7 +59,7 @@ class Engine:
     def monomer(
         self, index: int, field: Field, last: Monomer | None, tolerance: float, team: Team
     ) -> Monomer | None:
-        """One sweep's SCF of a fragment. The first has no field, and no last sweep to start from."""
+        """One sweep's SCF of a fragment. In the first there is no `last`, and no field."""
         nmer, products = self.structure.monomers[index], self.products(index)
         hamiltonian = self._kept.items.get(index) if team.comm.size == 1 else None
         if hamiltonian is None:
@@ -85,7 +85,7 @@ class Engine:
     def nmer(
         self, members: Members, field: Field, monomers: Sequence[Monomer], team: Team
     ) -> Terms | None:
-        """Solve an n-mer in the converged monomers' field, and correlate it if it is near enough."""
+        """Solve an n-mer in the converged monomers' field, with MP2 if it is near enough."""
         structure, nmer = self.structure, self.structure.nmer(members)
         own = [monomers[member] for member in members]
         products = Products(structure.basis, nmer.shells)
@@ -148,7 +148,7 @@ class Engine:
         tolerance: float,
         team: Team,
     ) -> scf.Solution | None:
-        """Rank 0 iterates, and the others serve its Fock builds, so they cannot fall out of step."""
+        """Rank 0 iterates and the others serve its Fock builds, so none can fall out of step."""
         comm = team.comm
         if comm.rank:
             while (density := comm.bcast(None)) is not None:
@@ -205,4 +205,4 @@ def _correlate(nmer: Nmer, products: Products, solution: scf.Solution | None, te
 
 
 def _populations(nmer: Nmer, density: Floats, overlap: Floats) -> Floats:
-    return np.bincount(nmer.function_atoms, (density * overlap).sum(axis=1))
+    return np.bincount(nmer.function_atoms, (density * overlap).sum(axis=1)).astype(float)

@@ -42,10 +42,16 @@ class Columns:
         )
 
     def digest(
-        self, tiles: Integers, threshold: float, integrals: Floats, density: Floats, half: Floats
+        self,
+        tiles: Integers,
+        filled: float,
+        cutoff: float,
+        integrals: Floats,
+        density: Floats,
+        half: Floats,
     ) -> None:
         scratch = aligned(self.scratch_size)
-        repulsion.digest(*self._pairs(), tiles, threshold, integrals, density, scratch, half)
+        repulsion.digest(*self._pairs(), tiles, filled, cutoff, integrals, density, scratch, half)
 
     def _pairs(self) -> tuple[Integers, Integers, Floats]:
         return self.products.basis.classes.shapes, self.products.pairs, self.products.bounds
@@ -64,8 +70,7 @@ def deal(costs: Integers, ranks: int) -> Integers:
 class Repulsion:
     """Maps a density to this rank's share of J - K/2.
 
-    It keeps as many integrals as `room_bytes` holds, and computes the others at each call, for
-    the change in the density alone.
+    It keeps as many integrals as `room_bytes` holds, and computes the others at each call.
     """
 
     def __init__(self, columns: Columns, room_bytes: float, rank: int = 0, ranks: int = 1) -> None:
@@ -80,8 +85,6 @@ class Repulsion:
         self._integrals = aligned(int(sizes[mine[kept]].sum()))
         self._column = aligned(int(sizes[mine[~kept]].max(initial=0)))
         columns.fill(self._kept, True, NEGLIGIBLE_INTEGRAL, self._integrals)
-        self._last: Floats | float = 0.0
-        self._fresh_half: Floats | float = 0.0
 
     @property
     def complete(self) -> bool:
@@ -92,17 +95,13 @@ class Repulsion:
         return self._integrals.nbytes + self._column.nbytes
 
     def __call__(self, density: Floats) -> Floats:
-        half = np.zeros(density.shape)
-        if not self.complete:
-            change = density - self._last
-            # Errors of successive changes add up, hence the margin.
-            threshold = NEGLIGIBLE_INTEGRAL / min(
-                1.0, 100 * np.abs(change).max() + NEGLIGIBLE_INTEGRAL
-            )
-            for tile in self._fresh[:, None]:
-                self._columns.fill(tile, True, threshold, self._column)
-                self._columns.digest(tile, threshold, self._column, change, half)
-            half += self._fresh_half
-            self._last, self._fresh_half = density, half.copy()
-        self._columns.digest(self._kept, NEGLIGIBLE_INTEGRAL, self._integrals, density, half)
+        """The smaller the density, the more integrals are passed over, so pass changes in it."""
+        columns, half = self._columns, np.zeros(density.shape)
+        cutoff = NEGLIGIBLE_INTEGRAL / min(1.0, 4 * np.abs(density).max() + 1e-5)
+        columns.digest(self._kept, NEGLIGIBLE_INTEGRAL, cutoff, self._integrals, density, half)
+        for tile in self._fresh[:, None]:
+            # Each integral sums many clouds, whose errors must stay below the cutoff together.
+            threshold = max(NEGLIGIBLE_INTEGRAL, cutoff / 30)
+            columns.fill(tile, True, threshold, self._column)
+            columns.digest(tile, threshold, cutoff, self._column, density, half)
         return half + half.T

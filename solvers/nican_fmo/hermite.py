@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
-LANES = 16
+LANES = 8
 """How many integrals a kernel computes side by side."""
 BOYS_COLUMNS = 8
 """Seven Taylor coefficients and exp(-T): one cache line, and good to 1e-13."""

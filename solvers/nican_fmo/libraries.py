@@ -52,7 +52,7 @@ def molecule(
     elements: Mapping[int, Element], numbers: Sequence[int], positions: Floats, cartesian: bool
 ) -> tuple[Any, Floats]:
     """A neutral PySCF molecule, at positions in bohr, and our functions as columns over its."""
-    contractions = {
+    contractions: dict[int, list[Any]] = {
         number: [
             [l, *zip(shell.exponents.tolist(), column.tolist(), strict=True)]
             for shell in elements[number].shells

@@ -29,7 +29,7 @@ def localise(basis: str, cartesian: bool) -> Floats:
     if not solver.converged:
         raise NicanError(f"Methane does not converge in {basis}. Give hybrids in the job.")
     orbitals = solver.mo_coeff[:, :5]
-    orbitals = orbitals * np.sign((mole.intor("int1e_ovlp") @ orbitals)[0] + 1e-6)
+    orbitals = orbitals * np.sign((mole.intor("int1e_ovlp") @ orbitals)[elements[6].size] + 1e-9)
     towards = _BONDS @ (orbitals[:, 1] @ mole.intor("int1e_r") @ orbitals[:, 2:])
     towards /= np.linalg.norm(towards, axis=1, keepdims=True)
     integrals = ao2mo.restore(1, ao2mo.kernel(mole, orbitals), 5)

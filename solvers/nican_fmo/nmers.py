@@ -151,7 +151,9 @@ class Structure:
 
     def phases(self) -> dict[str, list[Members]]:
         """The n-mers to solve once the monomers' field has settled."""
-        correlated = [(index,) for index in range(self.count) if self.correlated((index,))]
+        correlated: list[Members] = [
+            (index,) for index in range(self.count) if self.correlated((index,))
+        ]
         return {"monomers": correlated, "dimers": self.dimers, "trimers": self.trimers}
 
     @cached_property

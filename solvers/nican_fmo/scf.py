@@ -70,7 +70,7 @@ class Problem:
     """S c for each hybrid to keep empty, as columns."""
     occupied: int
     repulsion: Callable[[Floats], Floats]
-    """Maps a density to J - K/2."""
+    """Maps a density, or a change in it, to J - K/2."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +115,7 @@ def solve(
     core = basis.T @ problem.core @ basis + PROJECTOR_HARTREE * projected @ projected.T
     if projected.size:
         tolerance = max(tolerance, PROJECTOR_NOISE)
-    repulsion = problem.repulsion(guess)
+    last, repulsion = guess, problem.repulsion(guess)
     guess_energy = float(np.vdot(guess, problem.core + repulsion / 2))
     first = core + basis.T @ repulsion @ basis
     dual = problem.overlap @ basis
@@ -130,7 +130,7 @@ def solve(
             vectors = np.linalg.eigh(shifted)[1][:, : problem.occupied].copy()
             density, occupied = 2 * vectors @ vectors.T, basis @ vectors
             in_functions = 2 * occupied @ occupied.T
-            repulsion = problem.repulsion(in_functions)
+            last, repulsion = in_functions, repulsion + problem.repulsion(in_functions - last)
             new = core + basis.T @ repulsion @ basis
             error = _commutator(new, density)
             gradient = np.abs(error).max()

@@ -108,7 +108,7 @@ def _line(file: BinaryIO) -> dict[str, Any] | None:
 
 def _entry(file: BinaryIO) -> dict[str, Any] | None:
     at = file.tell()
-    match entry := _line(file):
+    match entry := _line(file) or {}:
         case {"task": str(), "arrays": list(), "bytes": int(size)} if size >= 0:
             return {**entry, "at": at} if size <= os.fstat(file.fileno()).st_size else None
     return None

@@ -1,9 +1,15 @@
 """The Coulomb interaction of clouds, with one of each pair of clouds in each lane."""
 
+from functools import cache
 from typing import Any
 
-from nican_fmo.hermite import BOYS_ROWS_PER_UNIT, LANES, Floats, Hermite, Integers
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from nican_fmo.hermite import BOYS_ROWS_PER_UNIT, LANES, Floats, Hermite, Integers, tables
 from nican_fmo.kernels.simd import (
+    FUSED,
     any_less,
     inlined,
     kernel,
@@ -18,6 +24,47 @@ from nican_fmo.kernels.simd import (
 BOUND = 4
 """A cloud is a row of x, y, z, its inverse exponent, and this: its Schwarz bound."""
 CLOUD = 5
+_UNROLLED = 4
+
+
+def _emit_recursion(builder: Any, r: Any, degree: int) -> None:
+    table = tables(_UNROLLED // 4)
+    count = int(table.counts[degree])
+    places = [builder.gep(r, [ir.IntType(64)(k)]) for k in range(count + degree + 4)]
+    loaded = [builder.load(place, align=8) for place in places[count:]]
+    axes, seeds = loaded[:3], loaded[3:]
+
+    @cache
+    def value(i: int, n: int) -> Any:
+        if i == 0:
+            return seeds[n]
+        axis, one, two = table.steps[i].tolist()
+        result = builder.fmul(axes[axis], value(one, n + 1), flags=FUSED)
+        if order := float(table.orders[i]):
+            lower = builder.fmul(value(two, n + 1), result.type([order] * LANES), flags=FUSED)
+            result = builder.fadd(result, lower, flags=FUSED)
+        return result
+
+    for i in range(count):
+        builder.store(value(i, 0), places[i], align=8)
+
+
+@intrinsic
+def _recur_unrolled(typing: Any, degree: Any, r: Any) -> Any:
+    """Do the recursion of `interact` in registers if the degree is low, and say whether it was."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        end = builder.append_basic_block()
+        switch = builder.switch(values[0], end)
+        for case in range(_UNROLLED + 1):
+            builder.position_at_end(builder.append_basic_block())
+            switch.add_case(case, builder.block)
+            _emit_recursion(builder, values[1], case)
+            builder.branch(end)
+        builder.position_at_end(end)
+        return builder.icmp_signed("<=", values[0], values[0].type(_UNROLLED))
+
+    return types.boolean(types.intp, r), lower
 
 
 @inlined
@@ -71,6 +118,8 @@ def interact(recipe: Any, cloud: Any, lanes: Any, r: Any) -> None:
             value *= inverse * (1.0 - 2 * n)
             seeds[n] = value
     axes[0], axes[1], axes[2] = x, y, z
+    if _recur_unrolled(degree, r):
+        return
     r[0] = seeds[degree]
     for level in range(1, degree + 1):
         # Going downwards, each step reads only rows that still hold the level before.
@@ -82,6 +131,16 @@ def interact(recipe: Any, cloud: Any, lanes: Any, r: Any) -> None:
         value = r[0]
         r[1], r[2], r[3] = axes[0] * value, axes[1] * value, axes[2] * value
         r[0] = seeds[degree - level]
+
+
+@inlined
+def _gather(work: Any, terms: int) -> None:
+    sums, count, table, stride, weight, r = work
+    for t in range(count):
+        value = weight[0] * r[t]
+        for u in range(1, terms):
+            value += weight[u] * r[table[t * stride + u]]
+        sums[t] += value
 
 
 @kernel
@@ -128,12 +187,15 @@ def add_potential(
             layout = pointer(source_layout, 2 * index)
             interact(unpack(hermite, degree + layout[0]), source, lanes, r)
             weight, terms = pointer(weights, layout[1]), pointer(hermite.counts, 0)[layout[0]]
-            for t in range(count):
-                both = pointer(hermite.sums, t * stride)
-                value = sums[t] + weight[0] * r[t]
-                for u in range(1, terms):
-                    value += weight[u] * r[both[u]]
-                sums[t] = value
+            work = sums, count, pointer(hermite.sums, 0), stride, weight, r
+            if terms == 1:
+                _gather(work, 1)
+            elif terms == 4:
+                _gather(work, 4)
+            elif terms == 10:
+                _gather(work, 10)
+            else:
+                _gather(work, terms)
         for lane in range(used):
             into = pointer(potential, target_layout[chosen[first + lane], 1])
             for t in range(count):

@@ -11,7 +11,9 @@ from typing import Any
 from nican_fmo.basis import CLASS, COLUMN, COUNT, DEGREE, FIRST, HEIGHT, ROW, START, WIDTH, Classes
 from nican_fmo.hermite import LANES, Floats, Hermite, Integers
 from nican_fmo.kernels.coulomb import BOUND, CLOUD, interact, unpack
-from nican_fmo.kernels.simd import inlined, kernel, pointer, rows, scalars, spread, total
+from nican_fmo.kernels.simd import inlined, kernel, pointer, prefetch, rows, scalars, spread, total
+
+_AHEAD = 4096 // (8 * LANES)
 
 
 @inlined
@@ -50,6 +52,19 @@ def measure(
         out[tile] = count * shape[HEIGHT] * shape[WIDTH] * LANES
 
 
+@inlined
+def _spread_out(work: Any, count: int) -> None:
+    """Add one cloud's part to its pair's integrals with the lanes' `count` derivatives."""
+    half, size, starts, derivatives, coefficient, factor, sums, stride, r = work
+    for function in range(size):
+        row = half + function * count
+        for term in range(starts[function], starts[function + 1]):
+            if coefficient[term]:
+                weight, both = spread(factor * coefficient[term]), derivatives[term] * stride
+                for t in range(count):
+                    row[t] += weight * r[sums[both + t]]
+
+
 @kernel
 def fill(
     hermite: Hermite,
@@ -68,6 +83,7 @@ def fill(
     """Write the tiles' columns one after another."""
     out = rows(pointer(integrals, 0))
     derivatives, stride = pointer(classes.derivatives, 0), hermite.sums.shape[1]
+    sums = pointer(hermite.sums, 0)
     for tile in range(len(tiles)):
         first, end = tiles[tile, 0], tiles[tile, 1]
         _, ket = _describe(classes.shapes, pairs, first)
@@ -126,14 +142,15 @@ def fill(
                         break
                     interact(recipe, cloud, lanes, r)
                     coefficient = pointer(coefficients, offsets[at] - starts[0])
-                    for function in range(size):
-                        row = half + function * count
-                        for term in range(starts[function], starts[function + 1]):
-                            if coefficient[term]:
-                                weight = spread(factor * coefficient[term])
-                                both = pointer(hermite.sums, derivatives[term] * stride)
-                                for t in range(count):
-                                    row[t] += weight * r[both[t]]
+                    work = half, size, starts, derivatives, coefficient, factor, sums, stride, r
+                    if count == 1:
+                        _spread_out(work, 1)
+                    elif count == 4:
+                        _spread_out(work, 4)
+                    elif count == 10:
+                        _spread_out(work, 10)
+                    else:
+                        _spread_out(work, count)
                 weights = lanes + (CLOUD - ket_starts[0])
                 for function in range(size):
                     row, block = half + function * count, out + function * ket_size
@@ -145,6 +162,38 @@ def fill(
             out = out + size * ket_size
 
 
+@inlined
+def _contract(work: Any, height: int, width: int) -> None:
+    """Digest one pair's integrals with a tile whose shells have these sizes."""
+    pair, bra, n, density, fock, own, column = work
+    sides = height + width
+    coulomb = own + height * width
+    crossed = coulomb + height * width
+    exchange = crossed + n * sides
+    for a in range(pair[ROW], pair[ROW] + bra[HEIGHT]):
+        density_a, exchange_a = crossed + a * sides, exchange + a * sides
+        for b in range(pair[COLUMN], pair[COLUMN] + bra[WIDTH]):
+            density_b, exchange_b = crossed + b * sides, exchange + b * sides
+            weight, ab = spread(density[a * n + b]), spread(0.0)
+            for c in range(height):
+                ac, bc, cd = spread(0.0), spread(0.0), spread(0.0)
+                with_a, with_b = density_a[c], density_b[c]
+                for d in range(width):
+                    prefetch(column + d + _AHEAD)
+                    value = column[d]
+                    cd += value * own[c * width + d]
+                    coulomb[c * width + d] += value * weight
+                    ac += value * density_b[height + d]
+                    bc += value * density_a[height + d]
+                    exchange_a[height + d] += value * with_b
+                    exchange_b[height + d] += value * with_a
+                ab += cd
+                exchange_a[c] += ac
+                exchange_b[c] += bc
+                column = column + width
+            fock[a * n + b] += 2.0 * total(ab)
+
+
 @kernel
 def digest(
     shapes: Integers,
@@ -152,12 +201,16 @@ def digest(
     bounds: Floats,
     tiles: Integers,
     threshold: float,
+    cutoff: float,
     integrals: Floats,
     density: Floats,
     scratch: Floats,
     fock: Floats,
 ) -> None:
-    """Add these columns' share of J - K/2 to `fock`, which is then to be added to its transpose."""
+    """Add these columns' share of J - K/2 to `fock`, which is then to be added to its transpose.
+
+    `threshold` is the one that filled the columns. Integrals bound by `cutoff` are passed over.
+    """
     column, n = rows(pointer(integrals, 0)), len(density)
     for tile in range(len(tiles)):
         first, end = tiles[tile, 0], tiles[tile, 1]
@@ -185,31 +238,25 @@ def digest(
             exchange[k] = 0.0
 
         least = _least_bound(bounds, first, end, threshold)
+        worthwhile = least * (cutoff / threshold)
         for index in range(end):
             if bounds[index] < least:
                 continue
             pair, bra = _describe(shapes, pairs, index)
-            for a in range(pair[ROW], pair[ROW] + bra[HEIGHT]):
-                density_a, exchange_a = crossed + a * sides, exchange + a * sides
-                for b in range(pair[COLUMN], pair[COLUMN] + bra[WIDTH]):
-                    density_b, exchange_b = crossed + b * sides, exchange + b * sides
-                    weight, ab = spread(pointer(density, a * n)[b]), spread(0.0)
-                    for k in range(height * width):
-                        value = column[k]
-                        ab += value * own[k]
-                        coulomb[k] += value * weight
-                    pointer(fock, a * n)[b] += 2.0 * total(ab)
-                    for c in range(height):
-                        ac, bc = spread(0.0), spread(0.0)
-                        for d in range(height, sides):
-                            value = column[d - height]
-                            ac += value * density_b[d]
-                            bc += value * density_a[d]
-                            exchange_a[d] += value * density_b[c]
-                            exchange_b[d] += value * density_a[c]
-                        exchange_a[c] += ac
-                        exchange_b[c] += bc
-                        column = column + width
+            if bounds[index] >= worthwhile:
+                work = pair, bra, n, pointer(density, 0), pointer(fock, 0), own, column
+                # With these sizes known, the commonest classes compile to straight code.
+                if height == 1 and width == 1:
+                    _contract(work, 1, 1)
+                elif height == 4 and width == 1:
+                    _contract(work, 4, 1)
+                elif width == 1:
+                    _contract(work, height, 1)
+                elif width == 4:
+                    _contract(work, height, 4)
+                else:
+                    _contract(work, height, width)
+            column = column + bra[HEIGHT] * bra[WIDTH] * height * width
 
         for lane in range(end - first):
             pair, _ = _describe(shapes, pairs, first + lane)

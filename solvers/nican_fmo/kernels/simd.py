@@ -22,7 +22,7 @@ inlined = njit(
 
 _INDEX = ir.IntType(32)
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
-_FUSED = ("contract",)
+FUSED = ("contract",)
 
 
 class _Lanes(types.Type):
@@ -66,7 +66,7 @@ def _call(builder: Any, name: str, returns: Any, *values: Any, **flags: Any) -> 
 def _define_arithmetic(function: Callable[..., Any], instruction: str) -> None:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         operands = _operands(context, builder, signature, values)
-        return getattr(builder, instruction)(*operands, flags=_FUSED)
+        return getattr(builder, instruction)(*operands, flags=FUSED)
 
     type_callable(function)(lambda _: lambda a, b: lanes_type if lanes_type in (a, b) else None)
     for kinds in ((_Lanes, _Lanes), (_Lanes, types.Number), (types.Number, _Lanes)):
@@ -130,6 +130,18 @@ def scalars(typing: Any, start: Any) -> Any:
         return builder.bitcast(values[0], ir.DoubleType().as_pointer())
 
     return types.CPointer(types.float64)(start), lower
+
+
+@intrinsic
+def prefetch(typing: Any, start: Any) -> Any:
+    """Ask for a vector's first cache line ahead of its use. The address need not be valid."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = builder.bitcast(values[0], ir.IntType(8).as_pointer())
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *map(_INDEX, (0, 3, 1)))
+        return context.get_dummy_value()
+
+    return types.none(start), lower
 
 
 @intrinsic

@@ -1,0 +1,63 @@
+"""Time a job's largest dimer on one rank and on all. Run it as `mpiexec -n 2 python THIS JOB`."""
+
+import sys
+import time
+
+from mpi4py import MPI
+from threadpoolctl import threadpool_limits
+
+from nican_clients.groups import wait
+from nican_fmo import loading, sweeps
+from nican_fmo.costs import Costs
+from nican_fmo.embedding import THRESHOLD
+from nican_fmo.engine import Engine, Team
+from nican_fmo.nmers import Structure
+
+WORLD = MPI.COMM_WORLD
+
+
+def prepare(method):
+    structure = Structure(loading.from_file(sys.argv[1], method=method))
+    costs = Costs(structure)
+    return Engine(structure, costs, structure.system.hybrids), costs
+
+
+def settle(engine):
+    alone = Team(MPI.COMM_SELF, float("inf"))
+
+    def run(sweep):
+        field = engine.field(sweep.densities, sweep.site_charges, THRESHOLD)
+        lasts = sweep.last or [None] * engine.structure.count
+        return [
+            engine.monomer(k, field, last, sweep.tolerance, alone) for k, last in enumerate(lasts)
+        ]
+
+    return sweeps.converge(engine.structure.system, run, float)
+
+
+def main():
+    settled = settle(prepare("rhf")[0])
+    for method, choice, repeats in (("rhf", 0, 3), ("mp2", 0, 2), ("rhf", 1, 1)):
+        engine, costs = prepare(method)
+        field = engine.field(settled.densities, settled.site_charges, THRESHOLD)
+        members = max(engine.structure.dimers, key=lambda each: costs.task(each).size)
+        implementation, best = costs.task(members).implementations[choice], {}
+        for comm in (MPI.COMM_SELF, WORLD) * repeats:
+            wait(WORLD.Ibarrier())
+            if comm is WORLD or WORLD.rank == 0:
+                team, start = (
+                    Team(comm, implementation.bytes_per_rank(comm.size)),
+                    time.perf_counter(),
+                )
+                engine.nmer(members, field, settled.last, team)
+                best[comm.size] = min(best.get(comm.size, 1e9), time.perf_counter() - start)
+        if WORLD.rank == 0:
+            one, every = best[1], best[WORLD.size]
+            print(
+                f"{method.upper()} {implementation.name:8} one rank {one:.2f} s, "
+                f"{WORLD.size} ranks {every:.2f} s: {one / every:.2f}x (goal 1.7x on two)"
+            )
+
+
+with threadpool_limits(1):
+    main()

@@ -1,0 +1,139 @@
+import doctest
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from pyscf import gto, mp, scf
+from scipy.spatial.transform import Rotation
+
+import nican_fmo
+from nican.errors import InputError
+from nican_fmo import api, basis_sets, libraries, loading
+from nican_fmo.geometry import ANGSTROM_PER_BOHR
+from nican_fmo.results import KCAL_PER_HARTREE
+
+ROOT = Path(__file__).parents[2]
+WATERS = loading.from_file(ROOT / "examples" / "water16.xyz")
+EXACT = {"resppc": 0, "resdim": 0, "rcorsd": 0, "ritrim": [0, 0, 0, 0]}
+ETHANE_AND_WATER = (
+    [6, 1, 1, 1, 6, 1, 1, 1, 8, 1, 1],
+    [
+        *([0, 0, 0.765], [1.02, 0, 1.16], [-0.51, 0.883, 1.16], [-0.51, -0.883, 1.16]),
+        *([0, 0, -0.765], [-1.02, 0, -1.16], [0.51, 0.883, -1.16], [0.51, -0.883, -1.16]),
+        *([3.4, 0.2, 0], [3.9, 0.95, 0.3], [4.05, -0.45, -0.25]),
+    ],
+)
+CUT = {"fragments": ["1-4", "5-8", "9-11"], "cut_bonds": [(1, 5)]}
+
+
+def waters(count):
+    return WATERS.numbers[: 3 * count], WATERS.positions_angstrom[: 3 * count]
+
+
+@pytest.mark.parametrize(
+    ("case", "key", "energy"),
+    [
+        ("main/water3-sto3g", "fmo2_rhf", -224.910612407),
+        ("fmo/water3-fmo3-mp2", "fmo3_mp2", -228.615831053),
+        ("fmo/ethanol-water-cut", "fmo2_rhf", -227.107865393),
+        ("fmo/gly3-mp2", "fmo2_mp2", -857.100259904),
+        ("fmo/water16-populations", "fmo2_rhf", -1216.36978446),
+    ],
+)
+def test_energies_of_gamess_and_openfmo(shared, case, key, energy):
+    result = nican_fmo.run(shared / "cases" / f"{case}.toml")
+    assert result.energies[key] == pytest.approx(energy, abs=1e-7)
+
+
+def test_decomposition_of_gamess(shared):
+    pairs = nican_fmo.run(shared / "cases/fmo/water3-fmo3-mp2.toml").pairs
+    parts = pairs.electrostatic[0], pairs.exchange[0], pairs.ct_mix[0], pairs.dispersion[0]
+    kcal = KCAL_PER_HARTREE * np.array(parts)
+    assert kcal == pytest.approx([-9.826, 5.191, -2.516, -1.599], abs=1e-3)
+    assert pairs.charge_transfer == pytest.approx([0.0282, -0.027, 0.0251], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("molecule", "keys", "frozen"),
+    [
+        (waters(2), {"basis": "6-31g*", "cartesian": True, "order": 2}, 2),
+        (ETHANE_AND_WATER, {"basis": "6-31g*", "cartesian": False, "order": 3, **CUT}, 3),
+        (([11, 17, 2], [[0, 0, 0], [0, 0, 2.5], [3, 0, 0]]), {"basis": "6-31g", "order": 3}, 10),
+    ],
+)
+def test_full_order_is_the_unfragmented_calculation(molecule, keys, frozen):
+    result = nican_fmo.run(*molecule, method="mp2", approximations=EXACT, **keys)
+    numbers, cartesian = list(map(int, molecule[0])), result.system.cartesian
+    elements = {number: basis_sets.load(keys["basis"], number, cartesian) for number in numbers}
+    positions = np.array(molecule[1]) / ANGSTROM_PER_BOHR
+    mole, _ = libraries.molecule(elements, numbers, positions, cartesian)
+    whole = scf.RHF(mole).run(conv_tol=1e-12)
+    order = keys["order"]
+    assert result.energies[f"fmo{order}_rhf"] == pytest.approx(whole.e_tot, abs=1e-7)
+    correlated = mp.MP2(whole, frozen=frozen).run().e_tot
+    assert result.energies[f"fmo{order}_mp2"] == pytest.approx(correlated, abs=1e-7)
+    assert result.mulliken_charges == pytest.approx(whole.mulliken_pop(verbose=0)[1], abs=1e-5)
+    assert result.dipole_debye == pytest.approx(whole.dip_moment(verbose=0), abs=1e-4)
+
+
+@pytest.mark.parametrize("modesp", [0, 1])
+def test_approximations_against_a_plain_implementation(modesp):
+    limits = {"resppc": 1.2, "resdim": 1.4, "rcorsd": 1.1, "ritrim": [0.9, -1, 1.6, 1.1]}
+    result = nican_fmo.run(
+        *waters(6),
+        basis="sto-3g",
+        method="mp2",
+        order=3,
+        approximations=limits | {"modesp": modesp},
+    )
+    separation = result.pairs.separation
+    assert set(np.digitize(separation, [1.1, 1.4])) == {0, 1, 2}
+    plain = runpy.run_path(ROOT / "benchmarks" / "fmo_pyscf.py")["Plain"](result.system)
+    assert result.energies == pytest.approx(plain.energies(), abs=2e-7)
+
+
+def test_turning_and_renumbering_change_nothing():
+    numbers, positions = ETHANE_AND_WATER
+    before = nican_fmo.run(numbers, positions, basis="sto-3g", **CUT)
+    moved = Rotation.random(rng=2).apply(positions) + 50
+    after = nican_fmo.run(
+        numbers, moved, basis="sto-3g", **CUT | {"fragments": CUT["fragments"][::-1]}
+    )
+    assert after.energies == pytest.approx(before.energies, abs=1e-7)
+    assert after.pairs.exchange[:2] == pytest.approx(before.pairs.exchange[:0:-1], abs=1e-7)
+    assert abs(before.pairs.exchange[1:]).max() < 0.01  # The projector has no part in it.
+
+
+def test_fragment_without_electrons():
+    keys = {"fragments": [[1], [2]], "charges": [1, 0], "basis": "cc-pvdz", "method": "mp2"}
+    result = nican_fmo.run(["H", "He"], [[0, 0, 0], [0, 0, 2.5]], **keys)
+    whole = gto.M(atom="H 0 0 0; He 0 0 2.5", basis="cc-pvdz", charge=1, verbose=0).RHF().run()
+    assert result.energies["fmo2_mp2"] == pytest.approx(whole.MP2().run().e_tot, abs=1e-6)
+
+
+def test_table_of_another_basis_is_refused():
+    with pytest.raises(InputError, match="5 numbers, but carbon has 15"):
+        nican_fmo.run(*ETHANE_AND_WATER, hybrids=np.eye(5), **CUT)
+
+
+def test_mole_and_atoms_give_the_result_of_arrays():
+    numbers, positions = waters(2)
+    wanted = nican_fmo.run(numbers, positions, basis="6-31g*", cartesian=True).energies
+    mole = gto.M(
+        atom=list(zip(numbers.tolist(), positions, strict=True)), basis="6-31g*", cart=True
+    )
+    atoms = SimpleNamespace(
+        get_atomic_numbers=lambda: numbers, get_positions=lambda: positions, get_pbc=lambda: [0] * 3
+    )
+    assert nican_fmo.run(mole).energies == pytest.approx(wanted, abs=1e-10)
+    assert nican_fmo.run(atoms, cartesian=True).energies == wanted
+    with pytest.raises(InputError, match="unpaired"):
+        nican_fmo.run(gto.M(atom="O 0 0 0", spin=2))
+    with pytest.raises(InputError, match="with positions"):
+        nican_fmo.run(numbers)
+
+
+def test_example_in_the_docstring():
+    assert doctest.testmod(api) == (0, 2)

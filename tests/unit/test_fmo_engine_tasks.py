@@ -1,0 +1,174 @@
+import itertools
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from mpi4py import MPI
+
+import nican_fmo
+from nican.errors import InputError, NicanError
+from nican_fmo import loading, planning, scf, sweeps
+from nican_fmo.costs import Costs
+from nican_fmo.embedding import THRESHOLD
+from nican_fmo.engine import Engine, Team
+from nican_fmo.nmers import Structure
+from nican_fmo.store import Store
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def settle(system):
+    structure = Structure(system)
+    costs, alone = Costs(structure), Team(MPI.COMM_SELF, np.inf)
+    engine = Engine(structure, costs, np.empty(0))
+
+    def run(sweep):
+        field = engine.field(sweep.densities, sweep.site_charges, THRESHOLD)
+        lasts = enumerate(sweep.last or [None] * structure.count)
+        return [engine.monomer(k, field, last, sweep.tolerance, alone) for k, last in lasts]
+
+    settled = sweeps.converge(system, run, float)
+    return engine, costs, engine.field(settled.densities, settled.site_charges, THRESHOLD), settled
+
+
+@pytest.mark.parametrize(
+    ("basis", "method", "waters"),
+    [("6-31g*", "rhf", 2), ("6-31g*", "mp2", 5), ("sto-3g", "mp2", 8), ("cc-pvdz", "rhf", 3)],
+)
+def test_memory_estimates_hold_and_implementations_agree(basis, method, waters):
+    whole = loading.from_file(EXAMPLES / "water16.xyz")
+    atoms = slice(3 * waters)
+    fragments = ["1-3", f"4-{3 * waters}"]
+    engine, costs, field, settled = settle(
+        loading.from_arrays(
+            whole.numbers[atoms],
+            whole.positions_angstrom[atoms],
+            basis=basis,
+            method=method,
+            fragments=fragments,
+        )
+    )
+    field.electrostatic(0, 1)  # The sources that a rank keeps between tasks are no task's memory.
+    energies = []
+    for implementation in costs.task((0, 1)).implementations:
+        estimate = implementation.bytes_per_rank(1)
+        tracemalloc.start()
+        terms = engine.nmer((0, 1), field, settled.last, Team(MPI.COMM_SELF, estimate))
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak <= estimate <= 1.3 * peak
+        energies.append(terms.rhf + terms.correlation)
+    assert energies[0] == pytest.approx(energies[1], abs=2e-9)
+
+
+@settings(max_examples=30)
+@given(
+    st.sets(st.tuples(*[st.integers(0, 3)] * 3), min_size=3, max_size=8),
+    st.tuples(*[st.sampled_from([0, 1.3, 2.0, 2.7])] * 3),
+)
+def test_trimers_follow_the_rule_even_with_ties(cells, limits):
+    first, second, third = limits
+    system = loading.from_arrays(
+        ["He"] * len(cells),
+        3.0 * np.array(sorted(cells)),
+        basis="sto-3g",
+        order=3,
+        approximations={"ritrim": [*limits, 0]},
+    )
+    structure, wanted = Structure(system), []
+    for trimer in itertools.combinations(range(len(cells)), 3):
+        a, b, _ = sorted(structure.separation[pair] for pair in itertools.combinations(trimer, 2))
+        if not ((first and a > first and b > second) or (third and b > third)):
+            wanted.append(trimer)
+    assert structure.trimers == wanted
+
+
+def test_plan_lists_each_task_with_its_memory():
+    system = loading.from_file(EXAMPLES / "water3.xyz", method="mp2", order=3)
+    plan = planning.plan(system, detailed=True)
+    tasks = {task["name"]: task for task in plan.summary["tasks"]}
+    assert len(tasks) == 10
+    assert tasks["trimer 1-2-3"]["functions"] == 54
+    memory = tasks["trimer 1-2-3"]["memory_bytes"]
+    assert plan.demand.task_bytes == memory["direct"] < memory["in-core"]
+    assert plan.demand == planning.plan(system, detailed=False).demand
+
+
+def test_scf_that_fails_names_its_fragment():
+    with pytest.raises(NicanError, match=r"SCF of fragment 1 .* level shift.*scf\.max_cycles"):
+        nican_fmo.run(EXAMPLES / "water3.xyz", scf={"max_cycles": 2})
+
+
+def test_field_that_does_not_settle_gives_no_energy():
+    with pytest.raises(NicanError, match=r"did not settle in 3 sweeps.*fragment \d"):
+        nican_fmo.run(EXAMPLES / "water3.xyz", scf={"max_sweeps": 3})
+
+
+@pytest.mark.parametrize("remedy", scf.REMEDIES[1:], ids=lambda remedy: remedy.name)
+def test_each_remedy_takes_over_and_finds_the_same_energy(remedy, monkeypatch):
+    wanted = nican_fmo.run(EXAMPLES / "water3.xyz", basis="6-31g").energies
+    stuck = scf.Remedy("standing still", damping=1.0, diis_below=0)
+    monkeypatch.setattr(scf, "REMEDIES", (stuck, remedy))
+    got = nican_fmo.run(EXAMPLES / "water3.xyz", basis="6-31g").energies
+    assert got == pytest.approx(wanted, abs=1e-7)
+
+
+def fill(folder):
+    store = Store(folder, "job")
+    for number in range(3):
+        store.put(f"task {number}", {"energy": 0.1 * number, "atoms": np.arange(number)})
+    store.close()
+    return next(folder.iterdir())
+
+
+def found(folder):
+    store = Store(folder, "job")
+    store.scan()
+    records = {number: store.get(f"task {number}") for number in range(3)}
+    for number, record in records.items():
+        if record:
+            assert record["energy"] == 0.1 * number
+            assert record["atoms"].tolist() == list(range(number))
+    return [number for number, record in records.items() if record]
+
+
+def test_store_cut_off_anywhere_keeps_its_whole_records(tmp_path):
+    path = fill(tmp_path)
+    whole, counts = path.read_bytes(), []
+    for length in range(len(whole) + 1):
+        path.write_bytes(whole[:length])
+        counts.append(len(found(tmp_path)))
+    assert counts == sorted(counts)
+    assert counts[-2:] == [2, 3]
+
+
+def test_store_never_returns_a_damaged_record(tmp_path):
+    path = fill(tmp_path)
+    whole = path.read_bytes()
+    for at in range(whole.index(b"\n") + 1, len(whole)):
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
+        intact = found(tmp_path)
+        assert at < len(whole) - 24 or intact == [0, 1]
+
+
+def test_store_reads_version_1(tmp_path):
+    (tmp_path / "a.tasks").write_bytes(
+        b'{"format": "nican-fmo-tasks", "version": 1, "fingerprint": "job"}\n'
+        b'{"task": "far pairs: far 1", "arrays": [["energies", "<f8", [1]]], "bytes": 8, '
+        b'"crc32": 2673188827}\n\0\0\0\0\0\0\xf8\x3f'
+    )
+    store = Store(tmp_path, "job")
+    store.scan()
+    assert store.get("far pairs: far 1")["energies"].tolist() == [1.5]
+
+
+def test_store_of_another_job_or_a_later_release_is_refused(tmp_path):
+    path = fill(tmp_path)
+    with pytest.raises(InputError, match="another job"):
+        Store(tmp_path, "other").scan()
+    path.write_bytes(path.read_bytes().replace(b'"version": 1', b'"version": 2'))
+    with pytest.raises(InputError, match="release"):
+        Store(tmp_path, "job").scan()
