@@ -93,6 +93,7 @@ class _Run:
             "ranks": self.comm.size,
             "threads": self.comm.allgather(self.kernels.threads),
             "devices": self.comm.allgather(self.kernels.device),
+            "streamed_from_host": sorted(self.kernels.on_host),
             "rows": [len(own) * LANES for own in self.packet.layout.rows],
             **tuner.advice.choice,
             "stored_elements": self.packet.shape.stored,

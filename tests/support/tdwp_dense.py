@@ -250,3 +250,9 @@ class Dense:
             flux(near, full, p.flux_R3) / mass("R3"),
             flux(low, p.R, p.flux_R) / mass("R"),
         )
+
+
+def assert_same_history(found, wanted, tolerance=2e-5):
+    for name, values in vars(wanted).items():
+        scale = np.abs(values).max()
+        np.testing.assert_allclose(vars(found)[name], values, atol=tolerance * scale, err_msg=name)

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
 from nican_tdwp.basis import SineGrid
+from nican_tdwp.engine.kernels.arrays import assign
+from nican_tdwp.engine.layout import LANES
 from nican_tdwp.engine.sizes import Shape
 from nican_tdwp.engine.stages import Blocks, Mix, Probe, Scale, Stage
 from nican_tdwp.problem import Problem
@@ -123,16 +126,20 @@ class Columns:
             last.append(Blocks.along(index.reshape(*sizes, -1), len(sizes) - 1, matrix))
         return [*stages, Mix(last)]
 
-    def start(self, level: np.ndarray, packet: np.ndarray) -> np.ndarray:
-        """[row, column] from `level[row, (asymptotic R3, *spectators)]` and `packet[row, R]`."""
+    def fill(self, state: Any, level: np.ndarray, packet: np.ndarray, library: Any) -> None:
+        """Set `state[tile, column, lane]` to a product of two arrays on its rows:
+        `level[row, (asymptotic R3, *spectators)]` and `packet[row, R]`."""
         full, low = self.regions
         level = level.reshape(len(level), low.size, -1).swapaxes(1, 2)
         widened = level @ (low.states @ full.states[:, : low.size].T).astype(np.float32)
-        state = np.zeros((len(level), self.shape.columns), np.complex64)
-        near, far = np.split(packet[:, None, None, :], [self.shape.interaction], axis=3)
-        state[:, self.inner] = widened[..., None] * near
-        state[:, self.outer] = level[..., None] * far
-        return state
+        packets = np.split(packet, [self.shape.interaction], axis=1)
+        runs, start = state.reshape(len(state), level.shape[1], -1, LANES), 0
+        for across, along in zip((widened, level), packets, strict=True):
+            across, along = (library.asarray(_in_tiles(rows)) for rows in (across, along))
+            product = across[:, :, :, None] * along[:, None, None]
+            size = across.shape[2] * along.shape[1]
+            assign(runs[:, :, start : start + size], product.reshape(*runs.shape[:2], size, LANES))
+            start += size
 
     def profiles(self, densities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The density in R and in R3, from each column's.
@@ -144,6 +151,13 @@ class Columns:
         spread = (full.states[:, : low.size] @ low.states.T) ** 2
         in_R = np.concatenate([inner.sum(axis=0), outer.sum(axis=0)])
         return in_R, inner.sum(axis=1) + spread @ outer.sum(axis=1)
+
+
+def _in_tiles(rows: np.ndarray) -> np.ndarray:
+    """[row, ...] as [tile, ..., lane], with zeros in the last tile's spare lanes."""
+    padded = np.pad(rows, [(0, -len(rows) % LANES), *[(0, 0)] * (rows.ndim - 1)])
+    tiled = padded.reshape(len(padded) // LANES, LANES, *rows.shape[1:])
+    return np.ascontiguousarray(np.moveaxis(tiled, 1, -1))
 
 
 def _evolved(vectors: np.ndarray, energies: np.ndarray, time: float) -> np.ndarray:

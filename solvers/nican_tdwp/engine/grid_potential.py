@@ -30,6 +30,7 @@ CACHE_BYTES = 20 * GIB
 _VERSION = 1
 _POINTS_A_CALL = 2**15
 """The surface's temporary arrays then stay in cache."""
+_WORTH_CACHING_S = 0.1
 _DISK_BYTES_PER_SECOND = 200e6
 _SPOT_CHECKS = 64
 
@@ -68,7 +69,7 @@ class GridPotential:
         self._compute(array.own, own, threads, library, progress)
         seconds, size = comm.allreduce(time.perf_counter() - start, MPI.MAX), 4 * array.size
         # What is quicker to compute than to write is not worth the disk.
-        worth = seconds > 0.1 + size / _DISK_BYTES_PER_SECOND
+        worth = seconds > _WORTH_CACHING_S + size / _DISK_BYTES_PER_SECOND
         if worth and comm.bcast(comm.rank == 0 and _make_room(path.parent, size)):
             tilefile.write(comm, path, {"potential": array}, {}, {"version": _VERSION})
         return False
@@ -82,7 +83,7 @@ class GridPotential:
         progress: Callable[[int, int], None],
     ) -> None:
         on_card = library is not np and self.problem.potential.on_device
-        library, points = (library, 2**24) if on_card else (np, _POINTS_A_CALL)
+        library, points = (library, 2**23) if on_card else (np, _POINTS_A_CALL)
         per_node = self.shape.points // self.shape.nodes
 
         def compute(piece: slice) -> int:

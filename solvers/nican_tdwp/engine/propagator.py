@@ -20,10 +20,11 @@ from nican_tdwp.engine.columns import Columns
 from nican_tdwp.engine.exchange import EXCHANGES, Exchange, State
 from nican_tdwp.engine.grid_potential import GridPotential
 from nican_tdwp.engine.kernels import Kernels, arrays
-from nican_tdwp.engine.layout import LANES, Layout, runs, tiles
+from nican_tdwp.engine.layout import LANES, LINE_BYTES, Layout, runs, tiles
 from nican_tdwp.engine.outcome import History
 from nican_tdwp.engine.rows import Rows
-from nican_tdwp.engine.sizes import Shape
+from nican_tdwp.engine.sizes import Shape, memory
+from nican_tdwp.engine.stages import Stage
 from nican_tdwp.engine.tilefile import Divided
 from nican_tdwp.problem import Problem
 
@@ -44,7 +45,10 @@ class Propagator:
         self.shape = Shape.of(problem)
         self.rows, self.columns = Rows(problem, self.shape), Columns(problem, self.shape)
         self.stride = sampling_stride(problem)
-        self._angular = [kernels.prepare(p) for p in angular_programs(self.rows, self.columns)]
+        rows = tiles(self.shape.rows) * LANES
+        self._angular = [
+            kernels.prepare(p, rows) for p in angular_programs(self.rows, self.columns)
+        ]
         self._radial: dict[tuple[bool, bool, bool], Any] = {}
         self._exchange: Exchange | None = None
 
@@ -55,6 +59,8 @@ class Propagator:
         """`sharing` lists the ranks whose rows this one will reach directly."""
         shape, zeros, rank = self.shape, self.kernels.zeros, self.comm.rank
         self.layout = layout
+        share = len(layout.rows[rank]) / tiles(shape.rows)
+        self.kernels.make_room({name: int(share * size) for name, size in memory(shape).items()})
         self.state = State(self.comm, layout, sharing, partial(zeros, "wave function"))
         own_columns, own_rows = len(layout.columns[rank]), len(layout.rows[rank])
         self.potential = zeros("potential", (own_columns, shape.points, LANES), np.float32)
@@ -91,13 +97,13 @@ class Propagator:
             which_K[sector.index] = problem.K_values.index(sector.K)
         # Denormal numbers in the packet's tails would slow the first step a hundredfold.
         packet = np.where(np.abs(problem.packet) > 1e-15, problem.packet, 0).astype(np.complex64)
-        for piece in runs(len(own), MIB // (8 * LANES * self.shape.columns)):
+        state = self.state.own
+        library = np if isinstance(state, np.ndarray) else self.kernels.library
+        piece_bytes = MIB if library is np else 256 * MIB
+        for piece in runs(len(own), piece_bytes // (LINE_BYTES * self.shape.columns)):
             chosen = slice(own[piece].start * LANES, own[piece].stop * LANES)
-            values = self.columns.start(level[chosen], packet[which_K[chosen]])
-            values = np.pad(values, ((0, -len(values) % LANES), (0, 0)))
-            tiled = values.reshape(-1, LANES, self.shape.columns).swapaxes(1, 2)
-            arrays.assign(self.state.own[piece], tiled)
-        self._along_rows(self.kernels.prepare(self.columns.kinetic(problem.step / 2)), 0, 0)
+            self.columns.fill(state[piece], level[chosen], packet[which_K[chosen]], library)
+        self._along_rows(self._radial_program(self.columns.kinetic(problem.step / 2)), 0, 0)
 
     def arrange(self, exchange: str, kcol: int) -> None:
         old = self._exchange
@@ -124,8 +130,11 @@ class Propagator:
         key = probed, now > problem.R_absorber.from_time, now > problem.R3_absorber.from_time
         if key not in self._radial:
             stages = self.columns.kinetic(problem.step, probed) + self.columns.absorbers(*key[1:])
-            self._radial[key] = kernels.prepare(stages)
+            self._radial[key] = self._radial_program(stages)
         self._along_rows(self._radial[key], number, self.stride)
+
+    def _radial_program(self, stages: list[Stage]) -> Any:
+        return self.kernels.prepare(stages, self.shape.columns)
 
     def _along_rows(self, program: Any, number: int, weight: float) -> None:
         """A flux sample that the program takes at step `number` counts for `weight` steps."""
@@ -141,7 +150,7 @@ class Propagator:
         is taken out again, so that the run can be extended.
         """
         missing = number % self.stride + (1 - self.stride) / 2
-        program = self.kernels.prepare(self.columns.sample(-self.problem.step / 2))
+        program = self._radial_program(self.columns.sample(-self.problem.step / 2))
         self._along_rows(program, number, missing)
         entry = self.measure(number)
         self._along_rows(program, number, -missing)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from nican.errors import InputError
 from nican.protocol.work import MAX_RANKS, Candidate, Demand
 from nican.units import MIB, show_bytes
 from nican_tdwp.engine.layout import LANES, tiles
@@ -16,7 +18,10 @@ if TYPE_CHECKING:
 
 IDLE_RANK_BYTES = 210 * MIB
 """Python with NumPy, Numba, MPI and HDF5 loaded, and the compiled kernels."""
-GPU_CONTEXT_BYTES = 1024 * MIB
+GPU_BLOCK_BYTES = 512 * MIB
+"""About the most that a card gathers or streams at a time."""
+GPU_WORK_BYTES = 6 * GPU_BLOCK_BYTES
+"""What a card keeps free for such blocks, or for evaluating the surface."""
 
 _FLOPS_PER_SECOND = 55e9
 _SMALLEST_SHARE = 2**15
@@ -165,29 +170,35 @@ def demand(shape: Shape, steps: int, options: Options) -> Demand:
     arrays = memory(shape)
     parts = ", ".join(f"{show_bytes(count)} for the {name}" for name, count in arrays.items())
     buffers = block_bytes(shape, options.kcol or LANES, options.exchange or "shared", 1)
-    wants_gpu = options.device == "gpu" or (
-        options.device == "auto" and shape.stored >= _WORTH_A_GPU and has_gpu_libraries()
-    )
+    required = options.device == "gpu"
+    worth_it = options.device == "auto" and shape.stored >= _WORTH_A_GPU
+    wants_gpu = (required or worth_it) and has_gpu_libraries(required)
     return Demand(
         max_cores=max(1, min(tiles(shape.rows), shape.stored // _SMALLEST_SHARE, MAX_RANKS)),
         threaded=True,
         rank_bytes=IDLE_RANK_BYTES + operator_bytes(shape) + buffers,
         shared_bytes=sum(arrays.values()),
         gpu_bytes=least_gpu_bytes(shape) if wants_gpu else 0,
-        needs_gpu=options.device == "gpu",
+        needs_gpu=required,
         work_s=min(steps * seconds_per_step(shape), 1e15),
         shrink=f"It takes {parts}. Use fewer points in [tdwp.grid], or fewer energies.",
     )
 
 
-def has_gpu_libraries() -> bool:
-    return False
+def has_gpu_libraries(required: bool) -> bool:
+    found = all(find_spec(name) for name in ("cupy", "numba_cuda"))
+    if required and not found:
+        raise InputError(
+            'device = "gpu" needs an NVIDIA GPU, CuPy and numba-cuda. Install them with '
+            "`uv sync --extra gpu` or `pip install 'nican[gpu]'`, or set device = \"cpu\"."
+        )
+    return found
 
 
 def least_gpu_bytes(shape: Shape) -> int:
     """A card needs room for the operators and for one block of rows or columns."""
     tile = sum(memory(shape).values()) // min(tiles(shape.rows), tiles(shape.columns))
-    return GPU_CONTEXT_BYTES + 4 * operator_bytes(shape) + 8 * tile
+    return GPU_WORK_BYTES + 4 * operator_bytes(shape) + 8 * tile
 
 
 def candidates(
@@ -200,6 +211,9 @@ def candidates(
     """
     if options.kcol:
         widths = [options.kcol]
+    elif on_cards:
+        likely = 2 ** round(math.log2(min(max(GPU_BLOCK_BYTES // (8 * shape.rows), 64), 2**16)))
+        widths = [likely, likely // 2, likely // 4]
     elif exchanges == ["shared"]:
         cached = min(max(2**18 // (8 * shape.rows), 2 * LANES), 512)
         likely = 2 ** round(math.log2(cached))
@@ -211,8 +225,8 @@ def candidates(
     found = []
     for kcol in dict.fromkeys(min(width, shape.columns) for width in widths):
         for exchange in exchanges:
-            size = block_bytes(shape, kcol, exchange, threads)
-            if size <= budget or kcol <= LANES or options.kcol:
+            size = block_bytes(shape, kcol, exchange, 0 if on_cards else threads)
+            if size <= budget or kcol <= min(widths):
                 choice: dict[str, int | str] = {"kcol": kcol, "exchange": exchange}
                 found.append(Candidate(choice=choice, rank_bytes=max(0, size - least)))
     return found

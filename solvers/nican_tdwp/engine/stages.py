@@ -79,3 +79,12 @@ class Probe:
 
 
 Stage = Mix | Phase | Kick | Scale | Probe
+
+
+def flops(program: list[Stage]) -> int:
+    """The arithmetic of the matrix products, for one lane."""
+    blocks = [block for stage in program if isinstance(stage, Mix) for block in stage.blocks]
+    return sum(
+        len(block.source) * block.matrices[0].size * (8 if np.iscomplexobj(block.matrices) else 4)
+        for block in blocks
+    )

@@ -35,8 +35,8 @@ class Pipeline(Exchange, ABC):
         """Blocks arriving, being worked on and leaving."""
 
     @property
-    def gathered(self) -> int:
-        return LANES
+    def gathered(self) -> int | None:
+        return None
 
     def sweep(self, work: Work) -> None:
         self._meet()

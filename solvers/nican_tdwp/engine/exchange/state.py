@@ -59,6 +59,8 @@ class State:
                 for local, (rank, shape) in enumerate(shapes.items())
             }
         self.own = self.reachable[comm.rank]
+        if self._window is not None:
+            self.own.fill(0)
 
     @contextmanager
     def waiting(self) -> Iterator[None]:

@@ -20,8 +20,8 @@ class Exchange:
         self.kcol = kcol
 
     @property
-    def gathered(self) -> int:
-        """How many columns the work should take up at a time."""
+    def gathered(self) -> int | None:
+        """How many columns the work should take up at a time, or None if that is up to it."""
         return self.kcol
 
     def sweep(self, work: Work) -> None:

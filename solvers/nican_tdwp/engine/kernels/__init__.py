@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any, Protocol
 
 import numpy as np
 
 from nican.protocol.work import Slot
+from nican_tdwp.engine.sizes import has_gpu_libraries
 from nican_tdwp.engine.stages import Stage
 
 
@@ -19,14 +20,19 @@ class Kernels(Protocol):
     library: Any
     """NumPy or CuPy."""
     threads: int
+    on_host: Set[str]
+    """The arrays that a card has no room for."""
 
     def has_to_compile(self) -> bool: ...
+
+    def make_room(self, arrays: Mapping[str, int]) -> None:
+        """Decide where the arrays will lie, given their names and bytes."""
 
     def zeros(self, name: str, shape: Sequence[int], dtype: type = np.complex64) -> Any:
         """One of the arrays that `sizes.memory` names, where these kernels want it."""
 
-    def prepare(self, program: list[Stage]) -> Any:
-        """Bring a program into the form that the other methods take."""
+    def prepare(self, program: list[Stage], entries: int) -> Any:
+        """Bring a program on this many entries into the form that the other methods take."""
 
     def along_rows(self, program: Any, state: Any, sums: Any, phases: np.ndarray) -> None:
         """Run a program on each row. `phases` holds each energy's factor for its probes."""
@@ -37,7 +43,7 @@ class Kernels(Protocol):
         parts: Sequence[Any],
         first: int,
         potential: Any,
-        kcol: int,
+        kcol: int | None,
         poll: Callable[[], object] | None,
     ) -> None:
         """Run a program on each column of a block, `kcol` columns at a time.
@@ -57,6 +63,12 @@ class Kernels(Protocol):
 
 
 def choose_kernels(device: str, slot: Slot) -> Kernels:
+    """Use the card that the manager gave. Without a manager, "gpu" takes the first one."""
+    if device == "gpu" or (device == "auto" and slot.gpu is not None):
+        has_gpu_libraries(required=True)
+        from nican_tdwp.engine.kernels.gpu import GpuKernels
+
+        return GpuKernels(slot.gpu or 0, slot.threads)
     from nican_tdwp.engine.kernels.cpu import CpuKernels
 
     return CpuKernels(slot.threads)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -24,6 +24,7 @@ _SMALLEST_PIECE = 2**14
 class CpuKernels:
     device = "cpu"
     library: Any = np
+    on_host: Set[str] = frozenset()
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
@@ -37,10 +38,13 @@ class CpuKernels:
     def has_to_compile(self) -> bool:
         return not tiles.run_rows.signatures and not tiles.run_rows._cache._cache_file._load_index()
 
+    def make_room(self, arrays: Mapping[str, int]) -> None:
+        pass
+
     def zeros(self, name: str, shape: Sequence[int], dtype: type = np.complex64) -> np.ndarray:
         return aligned_zeros(shape, dtype)
 
-    def prepare(self, program: list[Stage]) -> Code:
+    def prepare(self, program: list[Stage], entries: int) -> Code:
         return encode(program, vectors.PANEL)
 
     def along_rows(
@@ -58,12 +62,12 @@ class CpuKernels:
         parts: Sequence[np.ndarray],
         first: int,
         potential: np.ndarray,
-        kcol: int,
+        kcol: int | None,
         poll: Callable[[], object] | None,
     ) -> None:
         table = np.array([(part.ctypes.data, len(part), part.strides[0]) for part in parts])
         rows = sum(map(len, parts)) * LANES
-        shape = (-(-kcol // LANES), rows, LANES)
+        shape = (-(-(kcol or 1) // LANES), rows, LANES)
 
         def run(thread: int, piece: slice) -> None:
             work, scratch = self._buffer("work", thread, shape), self._scratch(thread, program)

@@ -17,14 +17,16 @@ class Code(NamedTuple):
     table: np.ndarray
     """For each operation: its kind, how many sets or entries it acts on, a set's size, where its
     integers and its numbers start, the numbers in one variant (0 if it has no others), and where
-    the variants of the tiles are listed or a probe's sums start."""
+    the variants of the tiles are listed, or a probe's sums or a phase's weights start."""
     integers: np.ndarray
     numbers: np.ndarray
     scratch_lines: int
     """The most lines that one operation sets aside."""
 
 
-class _Pool:
+class Pool:
+    """Arrays laid end to end, each starting at a multiple of 16 bytes."""
+
     def __init__(self, dtype: type) -> None:
         self.parts: list[np.ndarray] = [np.zeros(0, dtype)]
         self.size = 0
@@ -32,15 +34,19 @@ class _Pool:
     def add(self, *arrays: np.ndarray) -> int:
         start = self.size
         for array in arrays:
-            self.parts.append(np.asarray(array, self.parts[0].dtype).ravel())
-            self.size += self.parts[-1].size
+            flat = np.asarray(array, self.parts[0].dtype).ravel()
+            self.parts += [flat, np.zeros(-flat.size % 4, flat.dtype)]
+            self.size += flat.size + self.parts[-1].size
         return start
+
+    def joined(self, spare: int = 0) -> np.ndarray:
+        return np.concatenate([*self.parts, np.zeros(spare, self.parts[0].dtype)])
 
 
 def encode(program: list[Stage], panel: int) -> Code:
     """`panel` is the most rows of a real matrix that the kernel multiplies at once."""
     table, scratch = [], 0
-    integers, numbers = _Pool(np.int32), _Pool(np.float32)
+    integers, numbers = Pool(np.int32), Pool(np.float32)
     for stage in program:
         match stage:
             case Mix(blocks, variant):
@@ -55,8 +61,8 @@ def encode(program: list[Stage], panel: int) -> Code:
             case Phase(rates, weights):
                 pad = ((0, 2 - len(rates)), (0, 0))
                 by_tile = np.pad(weights, pad).reshape(2, -1, LANES).swapaxes(0, 1)
-                first = numbers.add(np.pad(rates, pad).T / -np.pi, by_tile)
-                table.append((PHASE, rates.shape[1], 0, 0, first, 0, 0))
+                first = numbers.add(np.pad(rates, pad).T / -np.pi)
+                table.append((PHASE, rates.shape[1], 0, 0, first, 0, numbers.add(by_tile) - first))
             case Kick(points, time):
                 places = integers.add(points), numbers.add(np.array(time / -np.pi))
                 table.append((KICK, len(points), 0, *places, 0, 0))
@@ -64,7 +70,7 @@ def encode(program: list[Stage], panel: int) -> Code:
                 count, inputs = block.source.shape
                 samples = np.arange(2 * count).reshape(2, count).T
                 panels = _panels(block, COMPLEX, panel)
-                places = integers.add(block.source, samples), numbers.add(panels)
+                places = integers.add(np.append(block.source, samples)), numbers.add(panels)
                 table.append((PROBE, count, inputs, *places, 0, first))
                 scratch = max(scratch, inputs + 2 * count)
             case Scale(entries, factors):
@@ -72,8 +78,8 @@ def encode(program: list[Stage], panel: int) -> Code:
                 table.append((SCALE, len(entries), 0, *places, 0, 0))
     return Code(
         np.array(table, np.int64),
-        np.concatenate(integers.parts),
-        np.concatenate(numbers.parts),
+        integers.joined(),
+        numbers.joined(),
         scratch,
     )
 

@@ -76,7 +76,7 @@ def _run(
             else:
                 vectors.complex_small(inputs, count, matrix, targets, tile)
         elif kind == PHASE:
-            weights = np.int64(values.ctypes.data) + 4 * (2 * count + 2 * LANES * number)
+            weights = np.int64(values.ctypes.data) + 4 * (extra + 2 * LANES * number)
             for i in range(count):
                 vectors.turn_line_twice(
                     tile + i * LINE_BYTES, weights, values[2 * i], values[2 * i + 1]

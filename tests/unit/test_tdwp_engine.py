@@ -1,0 +1,220 @@
+import errno
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import h5py
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from mpi4py import MPI
+
+from nican.errors import InputError, Interrupted, NicanError
+from nican_clients import Session
+from nican_tdwp.driver import propagate
+from nican_tdwp.engine import grid_potential, sizes
+from nican_tdwp.engine.kernels.cpu import CpuKernels
+from nican_tdwp.engine.outcome import Options
+from nican_tdwp.engine.propagator import Propagator
+from nican_tdwp.problem import Absorber
+from tdwp_dense import Dense, Springs, assert_same_history, toy_problem
+
+FACTORED = {
+    "L": 1,
+    "L_max": 1,
+    "angles": (4, 4, 6),
+    "R": (3, 2),
+    "R3": (2, 1),
+    "spectators": (1, 1),
+}
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(grid_potential, "user_cache_path", lambda _: tmp_path / "cache")
+    return tmp_path / "cache" / "potentials"
+
+
+def run(problem, checkpoint=None, session=None, **options):
+    return propagate(problem, session or Session.alone(), Options(**options), checkpoint)
+
+
+def assert_matches_dense(problem, tolerance=3e-5):
+    outcome = run(problem)
+    found = outcome.history.density_R[-1], outcome.reactive, outcome.nonreactive
+    # The reactive flux is sampled half a step of R early. These tiny grids have their surface
+    # among the functions that can leave the interaction region meanwhile.
+    whole = problem.interaction_points == problem.R.size
+    tolerances = tolerance, tolerance if whole else 1e-2, tolerance
+    for ours, dense, allowed in zip(found, Dense(problem).propagate(), tolerances, strict=True):
+        np.testing.assert_allclose(ours, dense, atol=allowed * np.abs(dense).max())
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        {"atoms": 3},
+        {"atoms": 3, "R": (25, 22), "L": 1},
+        {"atoms": 3, "R": (6, 6), "J": 2, "L": 2},
+        {"atoms": 3, "R3": (3, 3), "J": 2, "L": 2, "parity": -1},
+        {"atoms": 3, "J": 2, "L": 1, "symmetric": True, "L_max": 4},
+        {"atoms": 3, "J": 3, "L": 2, "symmetric": True, "parity": -1},
+        {"atoms": 3, "J": 4, "L": 2, "K_values": (2,)},
+        {"atoms": 4, "L": 1, "parity": -1, "k_max": 2},
+        {"atoms": 4, "J": 2, "L": 1, "R": (4, 4)},
+        {"R": (5, 5)},
+        {"L": 1, "parity": -1, "angles": (2, 1, 3)},
+        {"L": 1, "splitting": "paper"},
+        {"J": 1, "L": 1, "L_max": 2, "angles": (1, 2, 2)},
+        {"L_max": 1, "spectators": (4, 4), "R": (3, 2), "R3": (2, 1), "angles": (1, 2, 2)},
+        FACTORED,
+    ],
+    ids=str,
+)
+def test_the_engine_matches_a_dense_propagation(case):
+    assert_matches_dense(toy_problem(**case))
+
+
+@settings(max_examples=15)
+@given(
+    atoms=st.integers(4, 5),
+    J=st.integers(0, 2),
+    parity=st.sampled_from([1, -1]),
+    L_max=st.integers(1, 2),
+    angles=st.tuples(st.integers(1, 2), st.integers(1, 2), st.integers(2, 3)),
+    splitting=st.sampled_from(["unitary", "paper"]),
+)
+def test_any_small_basis_matches_a_dense_propagation(**case):
+    assert_matches_dense(toy_problem(L=1, R=(3, 3), R3=(2, 1), spectators=(1, 1), **case))
+
+
+def test_the_factors_of_the_angular_step_err_in_second_order():
+    errors = []
+    for step in (40, 20):
+        problem = toy_problem(**FACTORED, step=step, steps=400 // step)
+        dense = Dense(problem).propagate()[0]
+        errors.append(np.abs(run(problem).history.density_R[-1] - dense).max())
+    assert errors[1] < errors[0] / 3
+
+
+def test_the_default_step_keeps_the_norm_and_the_papers_leaks():
+    off = Absorber(0, 1, 0, 1)
+    problem = replace(toy_problem(L=1, J=1, step=10, steps=200), R_absorber=off, R3_absorber=off)
+    history = run(problem).history
+    np.testing.assert_allclose(history.norm, 1, atol=1e-4)
+    np.testing.assert_allclose(history.density_R3.sum(axis=1), history.norm)
+    assert run(replace(problem, splitting="paper")).history.norm[-1] < 0.999
+
+
+@pytest.mark.parametrize("steps", [60, 61, 62])
+def test_rare_flux_samples_give_the_sums_of_every_step(steps):
+    problem = toy_problem(atoms=3, step=1.0, steps=steps)
+    every, rare = (run(replace(problem, energy_top=top)) for top in (1e3, 1.5))
+    assert [each.details["flux_sampled_every_steps"] for each in (every, rare)] == [1, 3]
+    # What remains is at the start: this packet, unlike a real one, begins on the surface.
+    np.testing.assert_allclose(rare.reactive, every.reactive, rtol=0.05)
+
+
+def test_the_run_ends_when_the_problem_says_so():
+    problem = replace(toy_problem(atoms=3, steps=900), finished=lambda h: h.norm[-1] < 0.95)
+    outcome = run(problem)
+    assert outcome.died_away
+    assert outcome.history.norm[-1] < 0.95 <= outcome.history.norm[-2]
+
+
+@pytest.mark.parametrize("case", [{"J": 1, "L": 1}, {"atoms": 3, "symmetric": True, "L_max": 4}])
+def test_the_memory_model_counts_the_arrays_exactly(case):
+    packet = Propagator(toy_problem(**case), MPI.COMM_SELF, CpuKernels(1))
+    packet.allocate(packet.layout_for([1]), [0])
+    held = [packet.state.own.nbytes, packet.potential.nbytes, packet.sums.nbytes]
+    assert held == list(sizes.memory(packet.shape).values())
+    assert packet.rows.count == packet.shape.rows
+
+
+def test_sizing_loads_neither_numba_nor_mpi():
+    code = "import sys, nican_tdwp.engine.sizes; print({'numba', 'mpi4py'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize("first", [20, 27])
+def test_a_finished_run_can_be_extended(tmp_path, first):
+    problem, path = replace(toy_problem(L=1, steps=50), energy_top=0.8), tmp_path / "state.h5"
+    short = run(replace(problem, steps=first), path)
+    assert_same_history(run(replace(problem, steps=first), path).history, short.history, 0)
+    extended, whole = run(problem, path), run(problem)
+    np.testing.assert_array_equal(extended.history.times, whole.history.times)
+    np.testing.assert_allclose(extended.history.density_R, whole.history.density_R, atol=1e-6)
+    np.testing.assert_allclose(extended.reactive, whole.reactive, rtol=1e-4)
+
+
+def stopping_after(steps):
+    session, answers = Session.alone(), iter([False] * (steps - 1) + [True])
+    session.stop_requested = lambda: next(answers)
+    return session
+
+
+def test_a_stopped_run_resumes_to_the_same_bits(tmp_path):
+    problem, path = toy_problem(L=1, steps=45), tmp_path / "state.h5"
+    with pytest.raises(Interrupted, match="step 23"):
+        run(problem, path, stopping_after(23))
+    assert_same_history(run(problem, path).history, run(problem).history, 0)
+
+
+def test_checkpoints_that_do_not_fit_are_refused_and_kept(tmp_path):
+    problem, path = toy_problem(atoms=3), tmp_path / "state.h5"
+    run(problem, path)
+    before = path.read_bytes()
+    with pytest.raises(InputError, match="another job"):
+        run(replace(problem, key="other"), path)
+    with pytest.raises(InputError, match="already reached 40"):
+        run(replace(problem, steps=5), path)
+    assert path.read_bytes() == before
+    with h5py.File(path, "r+") as file:
+        file.attrs["version"] = 99
+    with pytest.raises(InputError, match="newer NICAN"):
+        run(problem, path)
+    path.write_bytes(before[:3000])
+    with pytest.raises(InputError, match="damaged"):
+        run(problem, path)
+
+
+@pytest.mark.parametrize("when", ["before", "during"])
+def test_a_full_disk_never_costs_the_last_checkpoint(tmp_path, monkeypatch, when):
+    problem, path = toy_problem(steps=40), tmp_path / "out" / "state.h5"
+    run(replace(problem, steps=10), path)
+    before, whole = path.read_bytes(), run(problem)
+
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "")
+
+    if when == "before":
+        monkeypatch.setattr(shutil, "disk_usage", lambda _: shutil._ntuple_diskusage(1, 1, 0))
+    else:
+        monkeypatch.setattr(h5py.Dataset, "__setitem__", fail)
+    with pytest.raises(NicanError, match=r"No space left.*step 10 stays"):
+        run(problem, path, stopping_after(3))
+    assert_same_history(run(problem, path, checkpoint_every_s=1e-9).history, whole.history)
+    assert path.read_bytes() == before
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_the_cached_potential_is_used_but_never_stale(cache, monkeypatch):
+    monkeypatch.setattr(grid_potential, "_WORTH_CACHING_S", 0)
+    monkeypatch.setattr(grid_potential, "_DISK_BYTES_PER_SECOND", np.inf)
+    problem = toy_problem()
+    cold, warm = run(problem), run(problem)
+    assert (cold.details["potential_cached"], warm.details["potential_cached"]) == (False, True)
+    assert_same_history(warm.history, cold.history, 0)
+
+    same_key = replace(problem, potential=Springs(problem.system, False, strength=0.0301))
+    assert not run(same_key).details["potential_cached"]
+    assert not run(toy_problem(R=(8, 4))).details["potential_cached"]
+    for file in cache.iterdir():
+        file.write_bytes(file.read_bytes()[:2000])
+    assert_same_history(run(problem).history, cold.history, 0)
+
+    monkeypatch.setattr(grid_potential, "CACHE_BYTES", 20_000)
+    run(toy_problem(R=(9, 4)))
+    assert len(list(cache.iterdir())) == 1

@@ -1,0 +1,77 @@
+from itertools import chain
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from nican_tdwp.engine.kernels import arrays, passes
+from nican_tdwp.engine.kernels.cpu import CpuKernels
+from nican_tdwp.engine.layout import LANES, LINE_BYTES, MESSAGE_BYTES, Layout, deal
+from tdwp_programs import check_along_columns, check_along_rows, noise, random_mix
+
+seeds, sizes = st.integers(0, 10**6), st.sampled_from([1, 3, 7, 14, 60])
+shares = st.lists(st.floats(0.01, 1), min_size=1, max_size=9)
+
+
+@pytest.mark.parametrize("check", [check_along_columns, check_along_rows])
+@settings(max_examples=60)
+@given(seed=seeds, largest=sizes, threads=st.integers(1, 3))
+def test_compiled_tiles_do_what_the_stages_define(check, seed, largest, threads):
+    kernels = CpuKernels(threads)
+    check(kernels, seed, largest)
+    kernels.close()
+
+
+def run_products(part, work):
+    """What a card does with a pass of products that have one variant."""
+    for bundle, (start, stop) in enumerate(zip(part.bounds, part.bounds[1:], strict=False)):
+        slots = work[part.loaded[start:stop]]
+        for _, first_item, _, firsts, _ in part.table:
+            items = part.integers[first_item:]
+            before, slots = slots, np.full_like(slots, np.nan)
+            for item in range(*part.integers[firsts + bundle :][:2]):
+                slot, size, column, _, *targets = items[item * passes.ITEM :][: passes.ITEM]
+                height = -(-abs(size) * (1 + (size < 0)) // passes.PANEL) * passes.PANEL
+                panel = part.numbers[column:][: height * abs(size)].reshape(-1, height)
+                panel = panel[:, : passes.PANEL].copy().view("c8" if size < 0 else "f4")
+                for target, row in zip(targets, panel.T, strict=False):
+                    if target >= 0:
+                        slots[target] = row @ before[slot : slot + abs(size)]
+        work[part.stored[start:stop]] = slots
+
+
+@settings(max_examples=25)
+@given(seed=seeds, largest=sizes)
+def test_a_cards_passes_hold_the_same_products(seed, largest):
+    random = np.random.default_rng(seed)
+    mixes = (random_mix(random, 300, LANES, largest) for _ in range(30))
+    program = [mix for mix in mixes if mix.variant is None][:3]
+    found = noise(random, 300, 2)
+    wanted = found.copy()
+    for part in passes.in_passes(program, 300):
+        run_products(part, found)
+    arrays.run(program, wanted)
+    np.testing.assert_allclose(found, wanted, atol=1e-4)
+
+
+@given(count=st.integers(0, 10**10), shares=shares)
+def test_shares_cover_everything_once_and_in_proportion(count, shares):
+    runs = deal(count, shares)
+    assert [run.start for run in runs] == [0, *(run.stop for run in runs[:-1])]
+    assert runs[-1].stop == count
+    for run, share in zip(runs, shares, strict=True):
+        assert abs(len(run) - count * share / sum(shares)) <= 1.001
+
+
+@given(
+    rows=st.integers(1, 10**6), columns=st.integers(1, 300), shares=shares, kcol=st.integers(1, 999)
+)
+def test_blocks_cover_the_columns_in_step_and_fit_in_a_message(rows, columns, shares, kcol):
+    layout = Layout.of(rows, columns, shares)
+    blocks = layout.blocks(kcol)
+    assert list(chain(*chain(*blocks))) == list(range(columns))
+    assert len({len(own) for own in blocks}) == 1
+    widest = max(map(len, chain(*blocks)))
+    assert widest * LANES < kcol + LANES
+    assert widest * max(map(len, layout.rows)) * LANES * LINE_BYTES <= MESSAGE_BYTES
