@@ -40,3 +40,14 @@ def nican(home, tmp_path):
         )
 
     return run
+
+
+@pytest.fixture
+def bench(home, tmp_path, monkeypatch):
+    """Real processes that know the toy solver. None outlives the test."""
+    from harness import Bench
+
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("support")))
+    bench = Bench(tmp_path)
+    yield bench
+    bench.close()

@@ -43,8 +43,6 @@ class Phase:
         self._shapes: dict[tuple[Implementation, ...], tuple[Implementation, ...]] = {}
 
     def add(self, message: AddTasks, now: float) -> None:
-        if message.offset > self.received:
-            raise InputError(f"Tasks from {message.offset} came before task {self.received}.")
         if len(self.board.waiting) + len(message.tasks) > MAX_WAITING_TASKS:
             raise InputError(
                 f"A phase may queue {MAX_WAITING_TASKS:,} tasks. Make the tasks larger."

@@ -164,7 +164,7 @@ class Core:
             case requests.Next():
                 return self._next(sender, job, request)
             case requests.AddTasks():
-                self._add_tasks(job, request)
+                return self._add_tasks(job, request)
             case requests.Progress():
                 job.advance(request.label, request.done, request.total, now)
             case requests.Note() if request.text not in job.notes:
@@ -230,7 +230,10 @@ class Core:
         while len(self.ended) > _KEPT_ENDED_JOBS:
             del self.ended[next(iter(self.ended))]
 
-    def _add_tasks(self, job: Job, message: requests.AddTasks) -> None:
+    def _add_tasks(self, job: Job, message: requests.AddTasks) -> Reply:
+        received = job.phase.received if job.phase and job.phase.number == message.phase else 0
+        if message.offset > received:
+            return Refusal(text="This manager lacks the earlier tasks.", cause="unknown_job")
         if job.phase is None or message.phase > job.phase.number:
             if job.phase:
                 job.phase.close()
@@ -240,6 +243,7 @@ class Core:
         if message.phase == job.phase.number:
             job.phase.add(message, self._now)
             self._place(job, job.phase)
+        return Ok()
 
     def _next(self, sender: Hashable, job: Job, request: requests.Next) -> Reply:
         phase, rank = job.phase, request.rank

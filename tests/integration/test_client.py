@@ -1,0 +1,96 @@
+"""Programs that are neither of our solvers, on the client library."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from harness import MPIEXEC, until
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def python(bench, program, ranks):
+    if isinstance(program, str):
+        (bench.folder / "program.py").write_text(program)
+        program = bench.folder / "program.py"
+    command = [MPIEXEC, "-n", str(ranks)] * (ranks > 1) + [sys.executable, program]
+    return subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=90
+    )
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+@pytest.mark.parametrize(
+    ("name", "output"),
+    [("own-tasks.py", "pi is about 3.14\n"), ("own-futures.py", "9592 primes below 100,000\n")],
+)
+def test_the_examples(bench, name, output, ranks):
+    done = python(bench, EXAMPLES / name, ranks)
+    assert (done.returncode, done.stdout) == (0, output), done.stderr
+    assert not bench.processes()
+
+
+def test_ranks_really_regroup(bench):
+    program = """
+import time
+from nican_clients import Task, connect
+def work(task, group):
+    time.sleep(0.05)
+    return group.comm.allreduce(1)
+tasks = [Task(name="large", size=100, parallel_fraction=0.99)]
+tasks += [Task(name=str(n), size=1) for n in range(6)]
+with connect() as session:
+    widths = session.map(tasks, work)
+    if session.comm.rank == 0:
+        print(widths)
+"""
+    assert python(bench, program, 3).stdout == "[3, 1, 1, 1, 1, 1, 1]\n"
+
+
+def test_an_exception_on_one_rank_ends_the_others(bench):
+    program = """
+from nican_clients import connect
+with connect() as session:
+    if session.comm.rank == 1:
+        raise KeyError("mine")
+    session.comm.Barrier()
+"""
+    done = python(bench, program, 2)
+    assert done.returncode == 1 and done.stderr.count("KeyError: 'mine'") == 1
+    until(lambda: not bench.processes(), timeout_s=10)
+
+
+def test_the_executor_behaves_as_pythons_own(bench):
+    program = """
+import json, os, signal, time
+from concurrent.futures import wait, FIRST_COMPLETED
+from nican_clients import Executor, Implementation, Task
+from nican.errors import InputError
+from nican.home import Home
+def width(group):
+    return group.comm.allreduce(1)
+with Executor() as executor:
+    slow = executor.submit(time.sleep, 2)
+    time.sleep(0.3)
+    quick = executor.submit(pow, 2, 10)
+    assert wait([slow, quick], return_when=FIRST_COMPLETED).done == {quick}
+    assert isinstance(executor.submit(int, "x").exception(), ValueError)
+    assert executor.submit(lambda: 1).exception() is not None
+    huge = Task(name="huge", implementations=[Implementation(rank_bytes=2**60)])
+    futures = [executor.submit(abs, -1), executor.submit_task(huge, width), executor.submit(abs, -2)]
+    assert isinstance(futures[1].exception(), InputError)
+    assert (futures[0].result(), futures[2].result(), slow.result()) == (1, 2, None)
+    wide = Task(name="wide", size=50, parallel_fraction=1)
+    assert executor.submit_task(wide, width).result() == 2
+    results = executor.map(abs, range(0, -3000, -1))
+    os.kill(json.loads(Home.find().connection.read_text())["pid"], signal.SIGKILL)
+    assert list(results) == list(range(3000))
+    late = [executor.submit(time.sleep, 0.2) for _ in range(100)]
+    executor.shutdown(cancel_futures=True)
+    assert all(f.done() for f in late) and sum(f.cancelled() for f in late) > 50
+print("ok")
+"""
+    done = python(bench, program, 3)
+    assert done.stdout == "ok\n", done.stderr

@@ -1,0 +1,112 @@
+"""A third solver and a user's policy, as a package outside NICAN would offer them.
+
+Its tasks square numbers and can be told to misbehave. Each start and end is logged in the run's
+folder, so a test can see what ran, how often, and in which process.
+"""
+
+import ctypes
+import os
+import signal
+import time
+
+from nican.errors import Interrupted, NicanError, Relayout
+from nican.protocol.work import Candidate, Demand, Implementation, Task
+from nican.solver import Plan
+from nican.units import MIB
+
+
+def plan(source, detailed):
+    job = source.table
+    demand = Demand(
+        threaded="steps" in job,
+        shared_bytes=job.get("shared_mib", 0) * MIB,
+        max_cores=job.get("max_cores", 64),
+    )
+    return Plan(demand, str(job.get("tasks", 0)), {"tasks": job.get("tasks", 0)})
+
+
+def run(source, session):
+    job = source.table
+    value = _steps(job, session) if "steps" in job else _tasks(job, session)
+    return {"value": value, "job": job}
+
+
+def _log(session, name, *words):
+    with (session.out / name).open("a") as file:
+        file.write(" ".join(map(str, words)) + "\n")
+
+
+def _tasks(job, session):
+    def work(task, group):
+        number = int(task.name)
+        _log(session, "started", number, os.getpid(), session.slots[session.comm.rank].node)
+        if number == job.get("raise_on"):
+            raise ValueError("the toy broke")
+        if number == job.get("fail_on"):
+            raise NicanError("Task 3 did not converge.")
+        if number == job.get("kill_on"):
+            os.kill(os.getpid(), signal.SIGKILL)
+        if number == 0 and "hog_mib" in job and group.implementation == "hog":
+            assert len(b"x" * (job["hog_mib"] * MIB))
+        if number == 0 and "hold_gil_s" in job:
+            ctypes.PyDLL(None).sleep(job["hold_gil_s"])
+        time.sleep(job.get("seconds", 0))
+        if group.comm.rank == 0:
+            _log(session, "finished", number)
+        return number**2
+
+    log = session.out / "finished"
+    stored = session.comm.bcast(set(map(int, log.read_text().split())) if log.exists() else set())
+    shapes = (Implementation(name="hog", rank_bytes=job.get("task_mib", 0) * MIB),)
+    if "hog_mib" in job:
+        shapes += (Implementation(name="lean", slowdown=2),)
+    tasks = [
+        Task(name=str(number), size=job.get("seconds", 0.001), implementations=shapes)
+        for number in range(job["tasks"])
+        if number not in stored
+    ]
+    return sum(session.map(tasks, work, "squares")) + sum(number**2 for number in stored)
+
+
+def _steps(job, session):
+    checkpoint = session.out / "step"
+    step = session.comm.bcast(int(checkpoint.read_text()) if checkpoint.exists() else 0)
+    candidates = [Candidate(choice={"block": b}, rank_bytes=b * MIB) for b in (64, 16, 4)]
+    tuner = session.tuner("toy", candidates)
+    while step < job["steps"]:
+        steps = min(tuner.advice.steps, 10, job["steps"] - step)
+        step_s = 0.02 if tuner.advice.choice["block"] == 16 else 0.03
+        time.sleep(steps * step_s)
+        step += steps
+        session.progress("steps", step, job["steps"])
+        if session.comm.rank == 0:
+            _log(session, "advice", session.threads, tuner.advice.choice["block"])
+        relayout, stop = tuner.report(step_s).relayout, session.stop_requested()
+        if relayout or stop:
+            checkpoint.write_text(str(step))
+            raise Interrupted("") if stop else Relayout("")
+    return step
+
+
+def show_plan(summary):
+    return [f"{summary['tasks']} tasks"]
+
+
+def show_result(result):
+    return [f"The value is {result['value']}."]
+
+
+def figures(result):
+    return []
+
+
+class SmallestFirst:
+    adapts = False
+
+    def __init__(self, board):
+        self.board = board
+
+    def place(self):
+        for group in list(self.board.idle):
+            if self.board.queue:
+                self.board.start([self.board.queue[-1]], group)
