@@ -28,7 +28,7 @@ def write_input(system):
         " $fmoprp maxit=100 $end",
         f" $fmo nfrag={len(system.fragments)}",
         # OpenFMO takes a zero as a distance, not as "off".
-        f" respap={limits.respap or 1000} resppc={limits.resppc} resdim={limits.resdim}",
+        f" respap={limits.respap or limits.resppc} resppc={limits.resppc} resdim={limits.resdim}",
         " icharg(1)=" + ",\n ".join(str(fragment.charge) for fragment in system.fragments),
         " indat(1)=" + ",\n ".join(str(index + 1) for index in system.fragment_of),
         " $end",
@@ -52,6 +52,8 @@ def run(folder: Path, system):
     command = [mpiexec, "-n", "1", folder / "ofmo-master", "-ng", "1", "-np", "3"]
     command += ["-B", str(BUFFER_MIB), "-bindir", folder, "job.inp"]
     environment = {**os.environ, "OMP_NUM_THREADS": "1", "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"}
+    # It opens MPI ports, which MPICH has only over libfabric.
+    environment |= {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
     with tempfile.TemporaryDirectory() as scratch:
         log, seconds, worker = Path(scratch, "log"), 0.0, None
         Path(scratch, "job.inp").write_text(write_input(system))

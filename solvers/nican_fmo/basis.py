@@ -73,7 +73,6 @@ class Basis:
         kinds = sorted(set(functions), key=lambda kind: (_highest(kind), len(kind), kind))
         self.kinds = np.array([kinds.index(each) for each in functions])
         self.sizes = np.array([len(each) for each in functions])
-        self.diffuse = np.array([shell.exponents.min() for _, shell in owned])
         counts = np.array([len(shell.exponents) for _, shell in owned])
         self.rows = np.column_stack([counts.cumsum() - counts, counts, [*map(_highest, functions)]])
         """Each type's first primitive, number of primitives and highest angular momentum."""

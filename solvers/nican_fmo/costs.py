@@ -55,7 +55,7 @@ class Costs:
             return int(min(8 * _MARGIN * doubles, most))
 
         own = self._monomers
-        levels = 2 if structure.system.approximations.respap else 1
+        levels = 3 if structure.system.approximations.respap else 2
         self.products_bytes = shelf(sum(s.held for s in own), _SHELF_BYTES)
         self.sources_bytes = shelf(
             levels * sum(7 * s.clouds + s.derivatives for s in own), _SHELF_BYTES
@@ -75,7 +75,7 @@ class Costs:
 
     def far_task(self, index: int) -> Task:
         partners = self._clouds[self.structure.far_partners(index)]
-        seconds = _FIELD_S / 2 * self._clouds[index] * partners.sum() + _CYCLE_S * len(partners) / 4
+        seconds = _FIELD_S / 4 * self._clouds[index] * partners.sum() + _CYCLE_S * len(partners) / 4
         return Task(name=f"far {index + 1}", kind="far pairs", size=seconds)
 
     def _task(self, name: str, kind: str, members: Members, mp2: bool, cycles: int) -> Task:

@@ -12,8 +12,8 @@ from nican_fmo.nmers import Nmer, Structure, within
 THRESHOLD = 1e-11
 """Pairs of clouds with a smaller Schwarz bound are left out."""
 
-EXACT, POPULATIONS, POINTS, ABSENT = range(4)
-"""The levels at which a fragment can be felt."""
+EXACT, POPULATIONS, POINTS, ABSENT, AFAR = range(5)
+"""The levels at which a fragment can be felt. The last is exact, but only from far away."""
 
 
 class _Sized(Protocol):
@@ -95,7 +95,8 @@ class Field:
 
     def electrostatic(self, one: int, other: int) -> float:
         """The Coulomb energy between two fragments that share no atom."""
-        sources = self._source(one, EXACT), self._source(other, EXACT)
+        level = AFAR if self.structure.separation[one, other] > self.structure.reach else EXACT
+        sources = self._source(one, level), self._source(other, level)
         return interaction(self.structure.basis, *sources, self.threshold)
 
     def _levels(self, near: list[int], members: list[int]) -> Integers:
@@ -126,8 +127,10 @@ class Field:
             products = self._products(fragment)
             if level == POPULATIONS:
                 density = np.diag((density * products.overlap).sum(axis=1))
-            nuclei = Charge.nuclei(self.structure.positions[monomer.atoms], monomer.charges)
-            return nuclei + products.electrons(density)
+            nuclei = self.structure.positions[monomer.atoms], monomer.charges
+            if level == AFAR:
+                return products.from_afar(products.electrons(density), *nuclei)
+            return Charge.nuclei(*nuclei) + products.electrons(density)
 
         return self._sources.get((fragment, level), make)
 

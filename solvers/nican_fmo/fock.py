@@ -25,7 +25,7 @@ class Columns:
         degree, widest = shapes[:, DEGREE].max(), self.widths.max()
         to_fill = packed + widest * counts[degree] + counts[2 * degree] + 2 * degree + 4
         to_digest = 2 * (widest + products.size * (shapes[:, HEIGHT] + shapes[:, WIDTH]).max())
-        self.scratch_size = int(max(to_fill, to_digest)) * LANES
+        self.scratch_size = int(max(to_fill, to_digest) + 1) * LANES
 
     def sizes(self, threshold: float) -> Integers:
         """The doubles in each tile's column of unique integrals."""
@@ -38,7 +38,7 @@ class Columns:
         repulsion.fill(
             *(own.basis.hermite, own.basis.classes),
             *(own.pairs, own.bounds, own.clouds, own.offsets, own.coefficients),
-            *(tiles, unique, threshold, aligned(self.scratch_size), out),
+            *(tiles, unique, threshold, np.empty(self.scratch_size), out),
         )
 
     def digest(
@@ -50,7 +50,7 @@ class Columns:
         density: Floats,
         half: Floats,
     ) -> None:
-        scratch = aligned(self.scratch_size)
+        scratch = np.empty(self.scratch_size)
         repulsion.digest(*self._pairs(), tiles, filled, cutoff, integrals, density, scratch, half)
 
     def _pairs(self) -> tuple[Integers, Integers, Floats]:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from nican_fmo.basis import CLASS, COLUMN, COUNT, DEGREE, ROW, Basis, Shells
-from nican_fmo.hermite import LANES, POINT_WIDTH, Floats, Integers, aligned
+from nican_fmo.hermite import LANES, POINT_WIDTH, Floats, Integers
 from nican_fmo.kernels import coulomb, products
 from nican_fmo.kernels.coulomb import BOUND, CLOUD
 
@@ -72,7 +72,7 @@ def interaction(basis: Basis, one: Charge, other: Charge, threshold: float) -> f
 
 
 def _scratch(derivatives: int) -> Floats:
-    return aligned((3 * derivatives + 16) * LANES)
+    return np.empty((3 * derivatives + 16) * LANES)
 
 
 class Products:
@@ -130,6 +130,25 @@ class Products:
         self._transfer(np.ascontiguousarray(density), weights, to_clouds=True)
         products.weigh(self.basis.hermite, self.layout, weights, clouds)
         return Charge(clouds, self.layout, weights)
+
+    def from_afar(self, charge: Charge, positions: Floats, nuclear: Floats) -> Charge:
+        """These electrons and nuclei as they look from where none of the clouds reach.
+
+        There a cloud's width does not matter, so all that sit on one atom add up to one.
+        """
+        atoms = self.cloud_atoms[:, 0]
+        central = atoms == self.cloud_atoms[:, 1]
+        merged = Charge.nuclei(positions, nuclear)
+        np.maximum.at(merged.layout[:, 0], atoms[central], self.layout[central, 0])
+        counts = self.basis.hermite.counts
+        merged.layout[:, 1] = starts = np.arange(len(nuclear)) * counts[merged.layout[:, 0].max()]
+        weights = np.zeros(len(nuclear) * counts[merged.layout[:, 0].max()])
+        weights[starts] = merged.weights
+        cloud = np.arange(len(atoms)).repeat(counts[self.layout[:, 0]])
+        places = starts[atoms[cloud]] + np.arange(len(cloud)) - self.layout[cloud, 1]
+        np.add.at(weights, places[central[cloud]], charge.weights[central[cloud]])
+        rest = Charge(charge.clouds[~central], self.layout[~central], charge.weights)
+        return Charge(merged.clouds, merged.layout, weights) + rest
 
     def matrix(self, potential: Charge) -> Floats:
         half = np.zeros((self.size, self.size))

@@ -135,6 +135,12 @@ class Structure:
         return table
 
     @cached_property
+    def reach(self) -> float:
+        """The separation past which the two most diffuse clouds overlap by less than exp(-25)."""
+        bohr = (25 / self.basis.primitives.exponents.min()) ** 0.5
+        return float(bohr * ANGSTROM_PER_BOHR / (2 * _RADII[self.system.numbers].min()))
+
+    @cached_property
     def dimers(self) -> list[Members]:
         """The pairs that get an SCF."""
         near = np.triu(within(self.separation, self.system.approximations.resdim), 1)

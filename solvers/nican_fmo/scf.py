@@ -1,6 +1,5 @@
 """Restricted Hartree-Fock on arrays."""
 
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -18,28 +17,26 @@ PROJECTOR_NOISE = 5e-9
 class Diis:
     """Pulay's extrapolation, Chem. Phys. Lett. 73, 393 (1980)."""
 
-    def __init__(self, depth: int) -> None:
-        self._values: deque[Floats] = deque(maxlen=depth)
-        self._errors: deque[Floats] = deque(maxlen=depth)
-        self._products = np.empty((0, 0))
+    def __init__(self, depth: int, size: int) -> None:
+        self._values, self._errors = np.empty((2, depth, size))
+        self._products = np.empty((depth, depth))
+        self._calls = 0
 
     def __call__(self, value: Floats, error: Floats) -> Floats:
-        """The mix of the values so far that has the least error."""
-        self._values.append(value)
-        self._errors.append(error)
-        count = len(self._errors)
-        products = np.empty((count, count))
-        dropped = len(self._products) - count + 1
-        products[:-1, :-1] = self._products[dropped:, dropped:]
-        products[-1] = products[:, -1] = [np.vdot(error, each) for each in self._errors]
-        self._products = products
+        """The mix of the last few values that has the least error."""
+        slot, self._calls = self._calls % len(self._values), self._calls + 1
+        count = min(self._calls, len(self._values))
+        self._values[slot], self._errors[slot] = value.ravel(), error.ravel()
+        if count == 1:
+            self._products[0, 0] = np.vdot(error, error)
+            return value
+        products = self._products[:count, :count]
+        products[slot] = products[:, slot] = self._errors[:count] @ self._errors[slot]
         scale = 1 / np.sqrt(products.diagonal() + 1e-100)
-        scaled = products * scale * scale[:, None] + 1e-12 * np.eye(count)
+        scaled = products * scale * scale[:, None]
+        scaled.flat[:: count + 1] += 1e-12
         weights = scale * np.linalg.solve(scaled, scale)
-        mixed = np.zeros_like(value)
-        for weight, each in zip(weights / weights.sum(), self._values, strict=True):
-            mixed += weight * each
-        return mixed
+        return (weights / weights.sum() @ self._values[:count]).reshape(value.shape)
 
 
 @dataclass(frozen=True)
@@ -122,7 +119,7 @@ def solve(
     start = dual.T @ guess @ dual
     least = np.inf
     for remedy in REMEDIES:
-        diis, fock, density = Diis(DIIS_DEPTH), first, start
+        diis, fock, density = Diis(DIIS_DEPTH, first.size), first, start
         if trusted and remedy is REMEDIES[0]:
             diis(fock, _commutator(fock, density))
         for _ in range(cycles):

@@ -45,7 +45,8 @@ def converge(
     """
     target = max(system.scf.density_tolerance, scf.PROJECTOR_NOISE * bool(system.cuts))
     monomers = run(Sweep(1, (), (), np.empty(0), 1e-3))
-    state, mix, tolerance = _state(monomers), scf.Diis(_MIXED_SWEEPS), 3e-4
+    state, tolerance = _state(monomers), 3e-4
+    mix = scf.Diis(_MIXED_SWEEPS, len(state))
     for number in range(2, system.scf.max_sweeps + 2):
         sweep = Sweep.after(number, monomers, state, tolerance)
         monomers = run(sweep)

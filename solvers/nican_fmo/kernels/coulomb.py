@@ -10,12 +10,12 @@ from numba.extending import intrinsic
 from nican_fmo.hermite import BOYS_ROWS_PER_UNIT, LANES, Floats, Hermite, Integers, tables
 from nican_fmo.kernels.simd import (
     FUSED,
+    aligned_rows,
     any_less,
     inlined,
     kernel,
     look_up,
     pointer,
-    rows,
     scalars,
     sqrt,
     where_less,
@@ -163,7 +163,7 @@ def add_potential(
     and in `potential` for a target. It is fastest with `chosen` sorted by degree and bound.
     """
     stride = hermite.sums.shape[1]
-    lanes = rows(pointer(scratch, 0))
+    lanes = aligned_rows(scratch)
     sums = lanes + BOUND
     r = sums + stride
     first = 0

@@ -11,7 +11,17 @@ from typing import Any
 from nican_fmo.basis import CLASS, COLUMN, COUNT, DEGREE, FIRST, HEIGHT, ROW, START, WIDTH, Classes
 from nican_fmo.hermite import LANES, Floats, Hermite, Integers
 from nican_fmo.kernels.coulomb import BOUND, CLOUD, interact, unpack
-from nican_fmo.kernels.simd import inlined, kernel, pointer, prefetch, rows, scalars, spread, total
+from nican_fmo.kernels.simd import (
+    aligned_rows,
+    inlined,
+    kernel,
+    pointer,
+    prefetch,
+    rows,
+    scalars,
+    spread,
+    total,
+)
 
 _AHEAD = 4096 // (8 * LANES)
 
@@ -95,7 +105,7 @@ def fill(
             depth = max(depth, pairs[index, COUNT])
 
         # Each layer holds one cloud of each pair and its coefficients. Spare lanes get zeros.
-        packed = rows(pointer(scratch, 0))
+        packed = aligned_rows(scratch)
         for layer in range(depth):
             into = scalars(packed + layer * span)
             largest = 0.0
@@ -219,7 +229,7 @@ def digest(
         sides = height + width
 
         # The density that the lanes meet is gathered once, so the loop below only streams.
-        own = rows(pointer(scratch, 0))
+        own = aligned_rows(scratch)
         coulomb = own + height * width
         crossed = coulomb + height * width
         exchange = crossed + n * sides

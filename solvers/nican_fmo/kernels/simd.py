@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import njit, types
+from numba import int64, njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
@@ -120,6 +120,12 @@ def rows(typing: Any, start: Any) -> Any:
         return builder.bitcast(values[0], _VECTOR.as_pointer())
 
     return rows_type(start), lower
+
+
+@inlined
+def aligned_rows(array: Any) -> Any:
+    """An array's vectors from its first whole cache line on, which skips up to seven doubles."""
+    return rows(pointer(array, -int64(array.ctypes.data) % 64 // 8))
 
 
 @intrinsic
