@@ -174,10 +174,10 @@ class Collision:
         has_K0 = channel.parity * (-1) ** channel.J == level.reflection
         own = [K for K in K_values if self.L >= K and (K or has_K0)]
         ls, mixtures = orbital_waves(channel.J, self.L, own)
-        if channel.K is None:
+        if channel.wave is not None:
             ls, mixtures = ls[[channel.wave]], mixtures[:, [channel.wave]]
         else:
-            mixtures = mixtures * mixtures[own.index(channel.K)]
+            mixtures = mixtures * mixtures[own.index(channel.K or 0)]
         parts = np.zeros((len(K_values), len(ls)))
         parts[[K_values.index(K) for K in own]] = mixtures
         return ls, parts
@@ -189,7 +189,8 @@ class Collision:
     def problem(self, channel: Channel, level: Level) -> tuple[Problem, Gauge]:
         value, system, gaussian = self.job.value, self.reactant.system, self.gaussian
         shape, mass = self.shape(channel), system.mass("R")
-        R = SineGrid(*value("grid.R.range_bohr"), shape.R)
+        inner, outer = value("grid.R.range_bohr")
+        R = SineGrid(inner, outer, shape.R)
         packet = incoming(gaussian, R, mass, self.energies, *self._orbital_parts(channel, level))
         absorber = self._absorber("R")
         flux_R = min(gaussian.centre - PACKET_REACH * gaussian.width, absorber.start)
@@ -229,4 +230,5 @@ class Collision:
             splitting=self.job.propagation.splitting,
             steps=steps,
             finished=finished,
+            likely_steps=self.expected_steps,
         ), gauge

@@ -132,7 +132,7 @@ def _small_basis(study: Study, job: Job) -> dict[str, dict[str, int]]:
     if not stated:
         return {}
     draft = study.resolve(
-        job.changed(dict.fromkeys(stated) | {"accuracy": "draft"}), job.initial[0]
+        job.changed({**dict.fromkeys(stated), "accuracy": "draft"}), job.initial[0]
     )
     sizes = {key: {"stated": job.value(key), "draft": draft.value(key)} for key in stated}
     return {key: size for key, size in sizes.items() if size["stated"] < size["draft"]}

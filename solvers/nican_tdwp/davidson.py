@@ -86,7 +86,7 @@ def lowest(
             residuals -= energies[:, None] * vectors
             norms = np.linalg.norm(residuals, axis=1)
             active = norms > np.maximum(tolerance, 0.3 * (energies - wanted))
-            converged += np.count_nonzero(~active & (energies <= wanted))
+            converged += int(np.count_nonzero(~active & (energies <= wanted)))
             found += [(e, v, sign) for e, v in zip(energies, vectors, strict=True)]
             steps = operator.precondition(residuals[active], energies[active])
             fresh.append(_part(operator, steps / np.linalg.norm(steps, axis=1)[:, None], sign))
@@ -94,7 +94,7 @@ def lowest(
                 kept = sector.ritz(mixing[:, : len(sector.basis) // 2 - 1])
                 sector.used = 0
                 sector.extend(*kept)
-        progress(int(converged))
+        progress(converged)
         if not any(map(len, fresh)):
             found.sort(key=lambda level: level[0])
             values, vectors, signs = map(np.array, zip(*found[:count], strict=True))

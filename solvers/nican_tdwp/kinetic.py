@@ -6,7 +6,7 @@ Matrices act on (k, *angles) in the |k> basis, k from -min(L, k_max) to min(L, k
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, reduce
 from itertools import product
 
@@ -44,7 +44,7 @@ _COMPONENTS: dict[tuple[str, ...], dict[str, list[list[_Product]]]] = {
         ],
     },
 }
-_FUNCTIONS = {
+_FUNCTIONS: dict[str, Callable[[Array], Array]] = {
     "": np.ones_like,
     "sin": np.sin,
     "cos": np.cos,

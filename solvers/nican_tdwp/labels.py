@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from itertools import islice, takewhile
+from typing import Any
 
 import numpy as np
 
@@ -102,7 +103,7 @@ def _vibrations(
     return [chosen[level] for level in range(count)]
 
 
-def _excited(ground: Array, normal: list[Array], quanta: tuple[int, ...]) -> Array:
+def _excited(ground: Array, normal: list[Any], quanta: tuple[int, ...]) -> Array:
     for coordinate, n in zip(normal, quanta, strict=True):
         if n:
             ground = ground * np.polynomial.hermite.hermval(coordinate, [0] * n + [1])

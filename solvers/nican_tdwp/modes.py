@@ -12,7 +12,8 @@ import numpy as np
 from nican_tdwp.constants import Array
 from nican_tdwp.reactant import Reactant, inverse_metric, positions_at
 
-_ALIKE = 2e-3
+_ALIKE = 0.02
+"""Modes of lower symmetry this near in frequency count as one: fits are seldom exactly so."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ def normal_modes(reactant: Reactant) -> Modes:
     order = np.lexsort((-frequencies, lower))
     frequencies, motions = frequencies[order], motions[:, order]
     distinct = np.abs(np.diff(frequencies)) > _ALIKE * frequencies[1:]
+    distinct |= ~np.array(lower)[order][:-1]
     return Modes(
         frequencies,
         np.sqrt(frequencies)[:, None] * np.linalg.inv(motions),

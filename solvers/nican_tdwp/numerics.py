@@ -118,7 +118,7 @@ class _Choice:
             x, spacing = np.linspace(middle, limit, 120, retstep=True)
             height = (self.reactant.along(name, x) - energy).clip(min=0)
             decay = np.cumsum(np.sqrt(2 * self.reactant.mass(name) * height)) * abs(spacing)
-            ends.append(round(float(x[min(np.searchsorted(decay, _DECAY), len(x) - 1)]), 2))
+            ends.append(round(float(x[min(int(np.searchsorted(decay, _DECAY)), len(x) - 1)]), 2))
         return (-ends[1], ends[1]) if name == "gamma" else (ends[0], ends[1])
 
     def for_collision(self) -> None:
@@ -149,8 +149,9 @@ class _Choice:
         """Evenly spaced in momentum, over the band that the temperatures weigh."""
         thermal = KELVIN * np.array(self.job.temperatures_k)
         barrier = max(0.0, self.survey.barrier() - self.vibration)
-        band = np.sqrt([0.3 * thermal.min() + 0.1 * barrier, barrier + 11 * thermal.max()])
-        return [float(f"{e:.4g}") for e in np.linspace(*band, self.targets.rate_energies) ** 2 / EV]
+        low, high = 0.3 * thermal.min() + 0.1 * barrier, barrier + 11 * thermal.max()
+        roots = np.linspace(low**0.5, high**0.5, self.targets.rate_energies)
+        return [float(f"{energy_ev:.4g}") for energy_ev in roots**2 / EV]
 
     @cached_property
     def _span(self) -> float:

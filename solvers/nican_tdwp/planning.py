@@ -42,7 +42,7 @@ def _sizes(study: Study, job: Job) -> dict[str, Any]:
 
 
 def _costs(study: Study) -> dict[str, Any]:
-    costs = {}
+    costs: dict[str, Any] = {}
     for accuracy in TARGETS:
         try:
             jobs = study.resolved(accuracy)

@@ -62,7 +62,7 @@ class Potential:
     @cached_property
     def key(self) -> str:
         """Changes with the values. A probe stands in for files that the job does not name."""
-        q = {name: np.linspace(1.9, 2.3, 24) for name in self.system.internal}
+        q: dict[str, Any] = {name: np.linspace(1.9, 2.3, 24) for name in self.system.internal}
         q |= {"R": np.linspace(4, 8, 24), "R3": np.linspace(3.5, 1.5, 24), "alpha": 0.4}
         probe = np.round(self.raw(q | {"beta_Y": np.linspace(0.1, 3, 24)}), 8) + 0.0
         stated = [self.settings.table(), self.system.elements, self.system.masses, self.cap]

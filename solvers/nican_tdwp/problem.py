@@ -79,6 +79,8 @@ class Problem:
     steps: int
     """The number of steps, or with `finished` the most that are allowed."""
     finished: Callable[[History], bool] | None
+    likely_steps: int = 0
+    """A guess at where `finished` will end the run, for showing progress."""
 
     @property
     def reflection(self) -> int:

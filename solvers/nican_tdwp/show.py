@@ -45,7 +45,8 @@ def show_plan(summary: Result) -> list[View]:
         several = f"About {summary['tasks']} propagations, the largest with "
         views.append(
             f"{several if summary['tasks'] > 1 else ''}{summary['elements']:,} elements ({arrays}) "
-            f"and about {summary['expected_steps']:,} steps of {job['propagation']['step_au']:g} a.u."
+            f"and about {summary['expected_steps']:,} steps of "
+            f"{job['propagation']['step_au']:g} a.u."
         )
     costs = [
         [
@@ -141,13 +142,13 @@ def _cautions(result: Result, state: Result) -> Iterator[str]:
     elif "probability" in state:
         yield "P is for breaking the one bond N-Y."
     else:
-        yield f"One bond's result is multiplied by {state['equivalent_atoms']}, for equivalent atoms."
+        yield f"This is one bond's result times the {state['equivalent_atoms']} equivalent atoms."
     if not all(state["covered"]):
         yield "The packet does not cover the energies marked -. Narrow it, or move its energy."
     if None in state.get("rate_cm3_per_s", ()):
         yield "The energies do not span the temperatures marked -. Leave energies_ev out."
     if not state["flux_died_away"]:
-        yield "The flux had not died away at the end. A longer propagation.time_au lowers the errors."
+        yield "The flux had not died away. A longer propagation.time_au lowers the errors."
     if not state.get("J_converged", True):
         yield "The sum over J has not converged. Raise J_max, or leave it out."
     if small := state["small_basis"]:

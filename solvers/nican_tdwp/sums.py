@@ -20,7 +20,7 @@ def last_needed_J(opacity: Array, errors: Array, share: float) -> int | None:
     """
     terms = (2 * np.arange(len(opacity)) + 1)[:, None] * opacity
     small = (terms <= share * np.cumsum(terms, axis=0)) | (opacity <= errors + _NEGLIGIBLE)
-    done = (small | np.isnan(opacity)).all(axis=1)
+    done = np.all(small | np.isnan(opacity), axis=1)
     found = np.flatnonzero(done[1:] & done[:-1])
     return int(found[0]) + 1 if len(found) else None
 
