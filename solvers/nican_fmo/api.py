@@ -95,7 +95,9 @@ def _from_mole(mole: Any, job: dict[str, Any]) -> System:
         "has no atoms. Call its build() first": not mole.natm,
         "has unpaired electrons, and only closed shells are supported": mole.spin,
         "is periodic, and FMO here is not": hasattr(mole, "lattice_vectors"),
-        "has core potentials, which NICAN lacks. Use an all-electron basis": mole.has_ecp(),
+        "has other core potentials than its basis's own, which are the ones used here": (
+            mole.has_ecp() and mole.ecp != mole.basis
+        ),
         "has ghost atoms. Remove them": not mole.atom_charges().all(),
         "has no single name for its basis. Give one as basis=": (
             "basis" not in job and not isinstance(mole.basis, str)
@@ -105,4 +107,4 @@ def _from_mole(mole: Any, job: dict[str, Any]) -> System:
         if holds:
             raise InputError(f"This Mole {reason}.")
     own = {"basis": mole.basis, "cartesian": bool(mole.cart), "charge": mole.charge}
-    return loading.from_arrays(mole.atom_charges(), mole.atom_coords("angstrom"), **own | job)
+    return loading.from_arrays(mole.elements, mole.atom_coords("angstrom"), **own | job)

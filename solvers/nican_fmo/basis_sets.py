@@ -15,7 +15,7 @@ import platformdirs
 from nican.files import write_text
 from nican_fmo.hermite import Floats, derivatives
 
-CACHE_FORMAT = 1
+CACHE_FORMAT = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +44,12 @@ class Element:
     """For each l, the functions as rows over `monomials(l)`, of norm one on the unit sphere."""
     density: Floats
     """A guess at the neutral atom's."""
+    core_potential: list[Any]
+    """In PySCF's form, which starts with the electrons that it replaces. Empty if there is none."""
+
+    @property
+    def core_electrons(self) -> int:
+        return int(self.core_potential[0]) if self.core_potential else 0
 
     @property
     def size(self) -> int:
@@ -81,6 +87,7 @@ def load(name: str, number: int, cartesian: bool) -> Element:
         shells_from(found["shells"]),
         (*map(np.array, found["angular"]),),
         np.array(found["density"]),
+        found["core_potential"],
     )
 
 

@@ -14,6 +14,7 @@ from nican_fmo.hermite import (
     LANES,
 )
 from nican_fmo.nmers import Members, Structure, within
+from nican_fmo.output import MAX_LISTED_PAIRS
 from nican_fmo.sketches import Sketcher
 
 IN_CORE, DIRECT = "in-core", "direct"
@@ -32,7 +33,7 @@ _CYCLES, _SWEEP_CYCLES, _SWEEPS = 10, 5, 8
 
 def scf_doubles(size: int) -> int:
     """The matrices that an SCF holds at once, with DIIS's history and LAPACK's workspace."""
-    return 46 * size**2 + 4000
+    return 50 * size**2 + 4000
 
 
 def mp2_doubles(size: int, filled: int, empty: int, products: int, widest: int) -> int:
@@ -130,10 +131,11 @@ class Costs:
         """Of a job with so many tasks like each of these, among them one sweep."""
         structure = self.structure
         squares = sum(sketch.size**2 for sketch in self._monomers)
-        # A sweep's results and the mixing's history, the pair tables, and a neighbour's products.
-        tables = 8 * (24 * squares + 12 * structure.count**2) + int(4000 * sum(stands_for))
+        # A sweep's results and the mixing's history, the separations, and a neighbour's products.
+        tables = 8 * (24 * squares + 2 * structure.count**2) + int(4000 * sum(stands_for))
         tables += int(8 * _MARGIN * max(sketch.unscreened for sketch in self._monomers))
         shelves = self.products_bytes + self.sources_bytes + self.kept_bytes
+        pairs = math.comb(structure.count, 2)  # One rank assembles and writes their energies.
         largest = max(tasks, key=least_bytes)
         work_s = float(
             np.dot([t.size * (_SWEEPS if t.kind == "monomer" else 1) for t in tasks], stands_for)
@@ -141,6 +143,7 @@ class Costs:
         return Demand(
             max_cores=int(np.clip(work_s / 0.5, 1, 4096)),
             rank_bytes=_INTERPRETER_BYTES + tables + shelves,
+            shared_bytes=150 * pairs + 2000 * min(pairs, MAX_LISTED_PAIRS),
             task_bytes=least_bytes(largest),
             work_s=work_s,
             shrink=f"The largest task is {largest.name}. Use smaller fragments or a smaller basis.",

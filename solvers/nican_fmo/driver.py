@@ -34,7 +34,7 @@ def run(system: System, session: Session) -> Outcome | None:
     comm, structure = session.comm, Structure(system)
     notice = "compiling the integral kernels (first run only)"
     warm_up(structure.basis, lambda: session.note(notice) if comm.rank == 0 else None)
-    table = comm.bcast(hybrids.table(system) if system.cuts and comm.rank == 0 else np.empty(0))
+    table = comm.bcast(hybrids.table(structure) if system.cuts and comm.rank == 0 else np.empty(0))
     costs = Costs(structure)
     engine = Engine(structure, costs, table)
     store = session.out and closing(Store(session.out / "tasks", system.fingerprint()))

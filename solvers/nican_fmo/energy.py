@@ -139,5 +139,5 @@ def _properties(
         moment += count * terms.moment
     masses = [gemmi.Element(number).weight for number in system.numbers.tolist()]
     centre = np.average(structure.positions, axis=0, weights=masses)
-    dipole = system.numbers @ structure.positions - moment - system.charge * centre
+    dipole = structure.nuclear_charges @ structure.positions - moment - system.charge * centre
     return charges, dipole * DEBYE_PER_AU

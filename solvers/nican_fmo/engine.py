@@ -16,6 +16,9 @@ from nican_fmo.hermite import Floats
 from nican_fmo.integrals import Charge, Products, add_potential
 from nican_fmo.nmers import Members, Nmer, Structure
 
+_OPEN_D_OR_F = {*range(21, 30), *range(39, 48), *range(57, 80), *range(89, 112)}
+"""The orbitals that such an ion fills on its own may be the wrong ones among its ligands."""
+
 
 @dataclass(frozen=True)
 class Team:
@@ -134,8 +137,9 @@ class Engine:
         scale = 2 * nmer.occupied / nmer.charges.sum()
         for place, number in enumerate(self.structure.system.numbers[nmer.atoms].tolist()):
             own = np.flatnonzero(nmer.function_atoms == place)
-            density = self.structure.basis.elements[number].density
-            guess[np.ix_(own, own)] = density * scale * nmer.charges[place] / number
+            element = self.structure.basis.elements[number]
+            part = nmer.charges[place] / (number - element.core_electrons)
+            guess[np.ix_(own, own)] = element.density * scale * part
         return guess
 
     def _solve(
@@ -162,8 +166,13 @@ class Engine:
 
         core, overlap = hamiltonian.core + potential, hamiltonian.overlap
         problem = scf.Problem(overlap, core, hamiltonian.projected, nmer.occupied, repulsion)
+        limits = tolerance, self.settings.max_cycles
         try:
-            solution = scf.solve(problem, guess, trusted, tolerance, self.settings.max_cycles)
+            solution = scf.solve(problem, guess, trusted, *limits)
+            if _OPEN_D_OR_F.intersection(self.structure.system.numbers[nmer.atoms].tolist()):
+                from nican_fmo import stability
+
+                solution = stability.lowest(solution, problem, self._atomic_guess(nmer), *limits)
         except scf.NotConverged as error:
             raise NicanError(
                 f"The SCF of {self.structure.describe(nmer.members)} did not converge: {error}. "
@@ -184,6 +193,11 @@ class _Hamiltonian:
         add_potential(structure.basis, attraction, chosen, nuclei, 1.0, 0.0)
         self.core = team.sum(products.matrix(attraction))
         self.core += products.kinetic
+        elements, numbers = structure.basis.elements, structure.system.numbers[nmer.atoms].tolist()
+        if comm.rank == 0 and any(elements[number].core_potential for number in numbers):
+            from nican_fmo.libraries import core_potentials
+
+            self.core += core_potentials(elements, numbers, positions, structure.system.cartesian)
         self.overlap = products.overlap
         self.projected = hybrids.projected(structure, nmer, engine.hybrids)
         distances = np.linalg.norm(positions[:, None] - positions, axis=2)

@@ -2,18 +2,27 @@
 
 import numpy as np
 
+from nican.errors import InputError
 from nican_fmo import basis_sets
 from nican_fmo.basis_sets import Element, monomials
 from nican_fmo.hermite import Floats
 from nican_fmo.integrals import Products
 from nican_fmo.nmers import TABLE_CARBON, Nmer, Structure
-from nican_fmo.system import System
 
 
-def table(system: System) -> Floats:
+def table(structure: Structure) -> Floats:
     """The hybrid along +z, the other three and the core, as rows over carbon's functions."""
-    if system.hybrids is not None:
-        return system.hybrids
+    system, basis = structure.system, structure.basis
+    if (rows := system.hybrids) is not None:
+        overlap = Products(basis, basis.shells([TABLE_CARBON], np.zeros((1, 3)))).overlap
+        gram = rows @ overlap @ rows.T
+        if abs(gram.diagonal() - 1).max() > 0.1 or abs(gram - np.eye(5)).max() > 0.5:
+            raise InputError(
+                f"The rows of hybrids are far from orthonormal in {system.basis}: their overlaps "
+                f"are off by up to {abs(gram - np.eye(5)).max():.2f}. Check that the table is this "
+                "basis's, or leave hybrids out to have them generated."
+            )
+        return rows
 
     def generate() -> list[list[float]]:
         from nican_fmo.methane import localise

@@ -22,12 +22,15 @@ _VALENCE_ONLY = re.compile(r"gth|ecp|bfd|pp$")
 
 Contraction = tuple[int, Sequence[Any], Sequence[Any]]
 """An angular momentum, exponents and coefficients."""
+Found = tuple[list[Contraction], list[Any]]
+"""With the core potential."""
 
 
 def describe(name: str, number: int, cartesian: bool) -> dict[str, Any]:
     """An `Element`, as JSON values."""
     merged: dict[tuple[float, ...], tuple[list[int], list[list[float]]]] = {}
-    for l, exponents, coefficients in _from_exchange(name, number) or _from_pyscf(name, number):
+    contractions, potential = _from_exchange(name, number) or _from_pyscf(name, number)
+    for l, exponents, coefficients in contractions:
         kept = [(float(a), float(c)) for a, c in zip(exponents, coefficients, strict=True)]
         kept = [(a, c) for a, c in kept if c]
         momenta, columns = merged.setdefault(tuple(a for a, _ in kept), ([], []))
@@ -41,11 +44,23 @@ def describe(name: str, number: int, cartesian: bool) -> dict[str, Any]:
             f"and the limit is {MAX_L}. Choose a smaller basis."
         )
     angular = tuple(_angular(l, cartesian) for l in range(top + 1))
-    element = Element(shells_from(rows), angular, np.empty(0))
+    element = Element(shells_from(rows), angular, np.empty(0), potential)
     atom, ours = molecule({number: element}, [number], np.zeros((1, 3)), cartesian)
     back = np.linalg.inv(ours)
     density = back @ np.asarray(scf.hf.init_guess_by_minao(atom)) @ back.T
-    return {"shells": rows, "angular": [a.tolist() for a in angular], "density": density.tolist()}
+    return {
+        "shells": rows,
+        "angular": [a.tolist() for a in angular],
+        "density": density.tolist(),
+        "core_potential": potential,
+    }
+
+
+def core_potentials(
+    elements: Mapping[int, Element], numbers: Sequence[int], positions: Floats, cartesian: bool
+) -> Floats:
+    mole, ours = molecule(elements, numbers, positions, cartesian)
+    return np.asarray(ours.T @ mole.intor("ECPscalar") @ ours)
 
 
 def molecule(
@@ -63,9 +78,10 @@ def molecule(
     mole = gto.M(
         atom=[(ELEMENTS[number], at) for number, at in zip(numbers, positions, strict=True)],
         basis={ELEMENTS[z]: sorted(own, key=lambda row: row[0]) for z, own in contractions.items()},
+        ecp={ELEMENTS[z]: own for z in contractions if (own := elements[z].core_potential)},
         unit="bohr",
         cart=cartesian,
-        spin=sum(numbers) % 2,
+        spin=None,
         verbose=0,
     )
     ours = [(atom, row[0]) for atom, number in enumerate(numbers) for row in contractions[number]]
@@ -94,34 +110,40 @@ def _plain(name: str) -> str:
     return re.sub(r"[-_ ]", "", name.lower()).replace("(d,p)", "**").replace("(d)", "*")
 
 
-def _from_exchange(name: str, number: int) -> list[Contraction]:
+def _from_exchange(name: str, number: int) -> Found | None:
     """Preferred, as it has the digits that GAMESS uses."""
     known = {_plain(each): each for each in bse.get_all_basis_names()}
     try:
         found = bse.get_basis(known[_plain(name)], [number])["elements"][str(number)]
+        shells = found["electron_shells"]
     except KeyError:
-        return []
-    if "ecp_potentials" in found:
-        raise _needs_core_potential(name, number)
-    if any(len(s["coefficients"]) > len(s["angular_momentum"]) for s in found["electron_shells"]):
+        return None
+    if any(len(shell["coefficients"]) > len(shell["angular_momentum"]) for shell in shells):
         lean = bse.get_basis(known[_plain(name)], [number], optimize_general=True)
-        found = lean["elements"][str(number)]
+        shells = lean["elements"][str(number)]["electron_shells"]
+    potential = []
+    if "ecp_potentials" in found:
+        text = bse.get_basis(known[_plain(name)], [number], fmt="nwchem", header=False)
+        potential = gto.basis.parse_ecp(text[text.index("\nECP") :], ELEMENTS[number])
     return [
         (shell["angular_momentum"][k % len(shell["angular_momentum"])], shell["exponents"], column)
-        for shell in found["electron_shells"]
+        for shell in shells
         for k, column in enumerate(shell["coefficients"])
-    ]
+    ], potential
 
 
-def _from_pyscf(name: str, number: int) -> list[Contraction]:
-    symbol, found = ELEMENTS[number], []
+def _from_pyscf(name: str, number: int) -> Found:
+    symbol, found, potential = ELEMENTS[number], [], []
     # PySCF would also take a file's path or a table's text, and evaluate what it finds there.
     if re.fullmatch(r"[\w+*(), -]+", name, re.ASCII) and not Path(name).is_file():
         with warnings.catch_warnings(action="ignore"):
             found = _or_nothing(gto.basis.load, name, symbol)
             potential = found and _or_nothing(gto.basis.load_ecp, name, symbol)
-        if potential or (found and _VALENCE_ONLY.search(_plain(name))):
-            raise _needs_core_potential(name, number)
+        if found and not potential and _VALENCE_ONLY.search(_plain(name)):
+            raise InputError(
+                f"The basis {name} is for {symbol}'s valence alone, and comes without a potential "
+                "for its core. Choose one that is complete, such as def2-svp."
+            )
     if not found:
         names = [each.lower() for each in bse.get_all_basis_names()]
         if _plain(name) in map(_plain, names):
@@ -132,7 +154,7 @@ def _from_pyscf(name: str, number: int) -> list[Contraction]:
             f"Did you mean '{nearest[0]}'?"
         )
     tables = [(l, np.array([row for row in rows if np.ndim(row)]).T) for l, *rows in found]
-    return [(l, table[0], column) for l, table in tables for column in table[1:]]
+    return [(l, table[0], column) for l, table in tables for column in table[1:]], potential
 
 
 def _or_nothing(load: Any, name: str, symbol: str) -> Any:
@@ -140,10 +162,3 @@ def _or_nothing(load: Any, name: str, symbol: str) -> Any:
         return load(name, symbol)
     except (RuntimeError, KeyError, OSError, ValueError, IndexError):  # Its ways to say "unknown".
         return []
-
-
-def _needs_core_potential(name: str, number: int) -> InputError:
-    return InputError(
-        f"The basis {name} needs an effective core potential for {ELEMENTS[number]}, which NICAN "
-        "lacks. Choose an all-electron basis, such as 3-21g, dgauss-dzvp or jorge-dzp."
-    )

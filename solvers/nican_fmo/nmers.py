@@ -64,11 +64,22 @@ class Structure:
             elements[TABLE_CARBON] = _table_carbon(system, system.hybrids)
         self.basis = Basis(elements)
         self.atom_sizes = np.array([elements[z].size for z in system.numbers.tolist()])
-        self._cores = np.array(list(_CORES.values()))[np.digitize(system.numbers, [*_CORES]) - 1]
+        replaced = np.array([elements[z].core_electrons for z in system.numbers.tolist()])
+        self.nuclear_charges = system.numbers - replaced
+        """Less the electrons that core potentials replace."""
+        cores = np.array(list(_CORES.values()))[np.digitize(system.numbers, [*_CORES]) - 1]
+        self._cores = np.maximum(0, cores - replaced // 2)
+        if (replaced % 2).any() or any(replaced[cut.detached] for cut in system.cuts):
+            raise InputError(
+                f"The basis {system.basis} has a core potential on a cut bond's carbon, or one for "
+                "an odd number of electrons. Choose another, such as def2-svp."
+            )
 
         self.count = len(system.fragments)
         self._cuts: list[list[Cut]] = [[] for _ in system.fragments]
-        sites = [{a: float(system.numbers[a]) for a in each.atoms} for each in system.fragments]
+        sites = [
+            {a: float(self.nuclear_charges[a]) for a in each.atoms} for each in system.fragments
+        ]
         for cut in system.cuts:
             detached, attached = system.fragment_of[[cut.detached, cut.attached]]
             sites[detached][cut.detached] -= 1
@@ -81,7 +92,7 @@ class Structure:
         self.site_starts = np.searchsorted(self.site_fragments, np.arange(self.count + 1))
         self.monomers = [self.nmer((index,)) for index in range(self.count)]
         for index, monomer in enumerate(self.monomers):
-            if monomer.occupied > monomer.shells.size:
+            if not 0 <= monomer.occupied <= monomer.shells.size:
                 raise InputError(
                     f"The basis {system.basis} has {monomer.shells.size} functions for the "
                     f"{monomer.occupied} orbitals of {system.describe(index)}. "

@@ -116,6 +116,23 @@ def test_fragment_without_electrons():
 def test_table_of_another_basis_is_refused():
     with pytest.raises(InputError, match="5 numbers, but carbon has 15"):
         nican_fmo.run(*ETHANE_AND_WATER, hybrids=np.eye(5), **CUT)
+    with pytest.raises(InputError, match="far from orthonormal"):
+        nican_fmo.run(*ETHANE_AND_WATER, basis="sto-3g", hybrids=np.zeros((5, 5)), **CUT)
+
+
+@pytest.mark.parametrize(("basis", "frozen"), [("def2-svp", 10), ("lanl2dz", 1)])
+def test_core_potentials(basis, frozen):
+    atoms = "I 0 0 0; H 0 0 1.61; O 0 0.1 3.7; H 0.76 0.3 4.25; H -0.76 0.3 4.25"
+    mole = gto.M(atom=atoms, basis=basis, ecp=basis, verbose=0)
+    result, whole = nican_fmo.run(mole, method="mp2"), mole.RHF().run(conv_tol=1e-11)
+    assert result.energies["fmo2_mp2"] == pytest.approx(whole.MP2(frozen).run().e_tot, abs=2e-6)
+    assert result.dipole_debye == pytest.approx(whole.dip_moment(verbose=0), abs=1e-4)
+
+
+def test_iron_finds_the_state_that_its_ligand_favours():
+    atoms = "Fe 0 0 -2.1; O 0 0 0; H 0.76 0 0.59; H -0.76 0 0.59"
+    mole = gto.M(atom=atoms, basis="6-31g", charge=2, verbose=0)
+    assert nican_fmo.run(mole).energies["fmo2_rhf"] < mole.RHF().run().e_tot + 1e-4
 
 
 def test_mole_and_atoms_give_the_result_of_arrays():

@@ -101,8 +101,7 @@ def test_turned_orbital_overlaps_a_turned_neighbour_as_before(cartesian):
     [
         ("cc-pvdx", 8, "Did you mean 'cc-pv"),
         ("6-31g*", 53, "no functions for I"),
-        ("def2-svp", 53, "core potential for I"),
-        ("gth-dzvp", 8, "core potential for O"),
+        ("gth-dzvp", 8, "O's valence alone"),
         ("O S\n 1.0 1.0", 8, "Neither"),
         ("../basis", 8, "Neither"),
     ],
