@@ -128,7 +128,7 @@ class _Run:
             )
         threads = max(slot.threads for slot in slots)
         exchanges = [wanted] if wanted else possible
-        found = sizes.candidates(shape, self.options, exchanges, threads, self.on_cards)
+        found = sizes.candidates(shape, self.options, exchanges, len(slots), threads, self.on_cards)
         situation = (replace(shape, L=0), self.comm.size, len({slot.node for slot in slots}))
         digest = hashlib.sha256(repr((*situation, threads, self.on_cards)).encode()).hexdigest()
         return f"tdwp {shape.rows} x {shape.columns} {digest[:8]}", found
@@ -161,8 +161,9 @@ class _Run:
             if number == self.problem.steps:
                 history = history.followed_by(self.packet.measure_last(number))
             self.progress = Progress(number, seconds, history)
-            self.session.progress("time steps", number, self.problem.steps)
-            if self._is_over(self.progress):
+            over = self._is_over(self.progress)
+            self.session.progress("time steps", number, number if over else self._likely_steps())
+            if over:
                 break
             if stop:
                 self._leave(Interrupted(f"Stopped at step {number}. Run it again to go on."))
@@ -171,6 +172,12 @@ class _Run:
         # Steps that sample the flux take longer, which would mislead the tuner.
         typical = sorted(timings[False] or timings[True])
         return typical[(len(typical) - 1) // 2]
+
+    def _likely_steps(self) -> int:
+        problem = self.problem
+        if problem.finished is None:
+            return problem.steps
+        return min(problem.steps, max(problem.likely_steps, int(1.1 * self.progress.steps) + 1))
 
     def _is_over(self, progress: Progress) -> bool:
         return progress.steps >= self.problem.steps or self._has_died_away(progress)

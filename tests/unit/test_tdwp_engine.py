@@ -1,4 +1,4 @@
-import errno
+import resource
 import shutil
 import subprocess
 import sys
@@ -180,22 +180,23 @@ def test_checkpoints_that_do_not_fit_are_refused_and_kept(tmp_path):
         run(problem, path)
 
 
-@pytest.mark.parametrize("when", ["before", "during"])
-def test_a_full_disk_never_costs_the_last_checkpoint(tmp_path, monkeypatch, when):
+@pytest.mark.parametrize("room", [None, 100, 3000, 25_000])
+def test_a_full_disk_never_costs_the_last_checkpoint(tmp_path, monkeypatch, room):
     problem, path = toy_problem(steps=40), tmp_path / "out" / "state.h5"
     run(replace(problem, steps=10), path)
     before, whole = path.read_bytes(), run(problem)
-
-    def fail(*_):
-        raise OSError(errno.ENOSPC, "")
-
-    if when == "before":
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    if room is None:
         monkeypatch.setattr(shutil, "disk_usage", lambda _: shutil._ntuple_diskusage(1, 1, 0))
-    else:
-        monkeypatch.setattr(h5py.Dataset, "__setitem__", fail)
-    with pytest.raises(NicanError, match=r"No space left.*step 10 stays"):
-        run(problem, path, stopping_after(3))
-    assert_same_history(run(problem, path, checkpoint_every_s=1e-9).history, whole.history)
+    else:  # Writes fail part of the way through, as they do past a quota.
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        with pytest.raises(NicanError, match=r"(No space left|too large).*step 10 stays"):
+            run(problem, path, stopping_after(3))
+        unsaved = run(problem, path, checkpoint_every_s=1e-9)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert_same_history(unsaved.history, whole.history)
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
 

@@ -1,3 +1,5 @@
+import math
+import mmap
 from itertools import chain
 
 import numpy as np
@@ -8,6 +10,7 @@ from hypothesis import strategies as st
 from nican_tdwp.engine.kernels import arrays, passes
 from nican_tdwp.engine.kernels.cpu import CpuKernels
 from nican_tdwp.engine.layout import LANES, LINE_BYTES, MESSAGE_BYTES, Layout, deal
+from nican_tdwp.engine.stages import Scale
 from tdwp_programs import check_along_columns, check_along_rows, noise, random_mix
 
 seeds, sizes = st.integers(0, 10**6), st.sampled_from([1, 3, 7, 14, 60])
@@ -75,3 +78,18 @@ def test_blocks_cover_the_columns_in_step_and_fit_in_a_message(rows, columns, sh
     widest = max(map(len, chain(*blocks)))
     assert widest * LANES < kcol + LANES
     assert widest * max(map(len, layout.rows)) * LANES * LINE_BYTES <= MESSAGE_BYTES
+
+
+def test_addresses_pass_2_to_the_31_elements():
+    shape = (300, 2**20, LANES)
+    try:  # Only the pages that are touched take memory.
+        memory = mmap.mmap(-1, 8 * math.prod(shape), mmap.MAP_PRIVATE)
+    except OSError:
+        pytest.skip("19 GiB of addresses cannot be had here")
+    state = np.frombuffer(memory, np.complex64).reshape(shape)
+    assert state.size > 2**31
+    last, kernels, rows = state[:, -LANES:], CpuKernels(1), np.arange(300 * LANES)
+    last[:] = 1
+    program = kernels.prepare([Scale(rows, rows)], len(rows))
+    kernels.along_columns(program, [last], 0, np.zeros((1, 1, LANES), np.float32), LANES, None)
+    np.testing.assert_array_equal(last[:, 0].ravel(), rows)

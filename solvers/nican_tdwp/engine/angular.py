@@ -17,7 +17,7 @@ from nican_tdwp import kinetic
 from nican_tdwp.engine.columns import Columns
 from nican_tdwp.engine.factors import PASS_FLOPS, Factor, Operator, coupled_groups
 from nican_tdwp.engine.rows import Rows, Sector
-from nican_tdwp.engine.stages import Blocks, Kick, Scale, Stage
+from nican_tdwp.engine.stages import Blocks, Kick, Scale, Stage, shortened
 
 
 def angular_programs(rows: Rows, columns: Columns) -> list[list[Stage]]:
@@ -26,8 +26,10 @@ def angular_programs(rows: Rows, columns: Columns) -> list[list[Stage]]:
     to_basis, to_grid = rows.to_basis(), rows.to_grid()
     paper = rows.problem.splitting == "paper"
     factors = _Kinetic(rows, columns).factors(step / 2 if paper else step)
-    forward = [*to_basis, *(stage for factor in factors for stage in factor), *to_grid]
-    backward = [*to_basis, *(stage for factor in factors[::-1] for stage in factor), *to_grid]
+    forward, backward = (
+        [*to_basis, *shortened([stage for factor in order for stage in factor]), *to_grid]
+        for order in (factors, factors[::-1])
+    )
     if paper:
         added = rows.added()
         backward.insert(len(to_basis), Scale(added, np.zeros(len(added))))

@@ -153,7 +153,8 @@ class Factor:
         for block in self.blocks:
             rates, vectors = np.linalg.eigh(np.tensordot(values, block.matrices[used], 1))
             phased = vectors * np.exp(-1j * time * rates)[:, None]
-            matrices = phased @ vectors.conj().swapaxes(1, 2)
+            # That of an imaginary block is real, which halves its cost.
+            matrices = _real_if_close(phased @ vectors.conj().swapaxes(1, 2))
             exponentials.append(Blocks(block.source, matrices))
         return self._turned([Mix(exponentials, variant.ravel())])
 

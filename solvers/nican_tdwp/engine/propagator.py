@@ -8,7 +8,6 @@ radial step ahead of its time. The flux is sampled in the middle of that merged 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -61,7 +60,7 @@ class Propagator:
         self.layout = layout
         share = len(layout.rows[rank]) / tiles(shape.rows)
         self.kernels.make_room({name: int(share * size) for name, size in memory(shape).items()})
-        self.state = State(self.comm, layout, sharing, partial(zeros, "wave function"))
+        self.state = State(self.comm, layout, sharing, self.kernels)
         own_columns, own_rows = len(layout.columns[rank]), len(layout.rows[rank])
         self.potential = zeros("potential", (own_columns, shape.points, LANES), np.float32)
         self.sums = zeros("flux sums", (own_rows, shape.energies, 2, shape.probes, LANES))

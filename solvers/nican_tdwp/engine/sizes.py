@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
@@ -190,7 +191,7 @@ def has_gpu_libraries(required: bool) -> bool:
     if required and not found:
         raise InputError(
             'device = "gpu" needs an NVIDIA GPU, CuPy and numba-cuda. Install them with '
-            "`uv sync --extra gpu` or `pip install 'nican[gpu]'`, or set device = \"cpu\"."
+            '`uv sync --extra gpu` in NICAN\'s folder, or set device = "cpu".'
         )
     return found
 
@@ -202,7 +203,12 @@ def least_gpu_bytes(shape: Shape) -> int:
 
 
 def candidates(
-    shape: Shape, options: Options, exchanges: list[str], threads: int, on_cards: bool
+    shape: Shape,
+    options: Options,
+    exchanges: Sequence[str] = ("shared",),
+    ranks: int = 1,
+    threads: int = 1,
+    on_cards: bool = False,
 ) -> list[Candidate]:
     """The blocks and exchanges worth trying, likeliest first.
 
@@ -214,19 +220,20 @@ def candidates(
     elif on_cards:
         likely = 2 ** round(math.log2(min(max(GPU_BLOCK_BYTES // (8 * shape.rows), 64), 2**16)))
         widths = [likely, likely // 2, likely // 4]
-    elif exchanges == ["shared"]:
+    elif "shared" in exchanges:
         cached = min(max(2**18 // (8 * shape.rows), 2 * LANES), 512)
         likely = 2 ** round(math.log2(cached))
         widths = [likely, likely // 2, 2 * likely, LANES]
     else:
-        widths = [64, 32, 128, 256, LANES]
-    budget = max(sum(memory(shape).values()) // 10, 8 * MIB)
+        widths = [64, 32, 128, 256, 16, LANES]
+    # Buffers stay within a tenth of what `nican plan` said a rank would hold.
+    budget = (IDLE_RANK_BYTES + sum(memory(shape).values()) // ranks) // 10
     least = block_bytes(shape, options.kcol or LANES, options.exchange or "shared", 1)
     found = []
     for kcol in dict.fromkeys(min(width, shape.columns) for width in widths):
         for exchange in exchanges:
             size = block_bytes(shape, kcol, exchange, 0 if on_cards else threads)
-            if size <= budget or kcol <= min(widths):
+            if size <= budget or kcol <= min(widths) or on_cards:
                 choice: dict[str, int | str] = {"kcol": kcol, "exchange": exchange}
                 found.append(Candidate(choice=choice, rank_bytes=max(0, size - least)))
     return found

@@ -81,6 +81,27 @@ class Probe:
 Stage = Mix | Phase | Kick | Scale | Probe
 
 
+def shortened(program: list[Stage]) -> list[Stage]:
+    """The same program, with successive mixes of the very same sets multiplied together."""
+    result: list[Stage] = []
+    for stage in program:
+        last = result[-1] if result else None
+        if isinstance(stage, Mix) and isinstance(last, Mix) and _same_sets(last, stage):
+            pairs = zip(stage.blocks, last.blocks, strict=True)
+            result[-1] = Mix([Blocks(a.source, a.matrices @ b.matrices) for a, b in pairs])
+        else:
+            result.append(stage)
+    return result
+
+
+def _same_sets(first: Mix, second: Mix) -> bool:
+    if first.variant is not None or second.variant is not None:
+        return False
+    return len(first.blocks) == len(second.blocks) and all(
+        np.array_equal(a.source, b.source) for a, b in zip(first.blocks, second.blocks, strict=True)
+    )
+
+
 def flops(program: list[Stage]) -> int:
     """The arithmetic of the matrix products, for one lane."""
     blocks = [block for stage in program if isinstance(stage, Mix) for block in stage.blocks]

@@ -15,7 +15,6 @@ from mpi4py import MPI
 
 from nican_tdwp.engine.exchange.state import State
 from nican_tdwp.engine.exchange.sweep import Exchange, Work, columns_of
-from nican_tdwp.engine.kernels.arrays import assign
 from nican_tdwp.engine.layout import LANES, aligned_zeros
 
 _FORTH, _BACK = 1, 2
@@ -103,7 +102,7 @@ class TwoSided(Pipeline):
     def _fetch(self, turn: int) -> list[MPI.Request]:
         requests = [self.comm.Irecv(self._part(rank, turn), rank, _FORTH) for rank in self.remote]
         for rank, box in self._boxes(self._lent, turn):
-            assign(box, columns_of(self.state.own, self.blocks[rank][turn]))
+            self.state.kernels.copy(box, columns_of(self.state.own, self.blocks[rank][turn]))
             requests.append(self.comm.Isend(box, rank, _FORTH))
         return requests
 
@@ -115,7 +114,7 @@ class TwoSided(Pipeline):
 
     def _settle(self, turn: int) -> None:
         for rank, box in self._boxes(self._returned, turn):
-            assign(columns_of(self.state.own, self.blocks[rank][turn]), box)
+            self.state.kernels.copy(columns_of(self.state.own, self.blocks[rank][turn]), box)
 
 
 class OneSided(Pipeline):

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 import shutil
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from mpi4py import MPI
 
+from nican_tdwp.engine.kernels import Kernels
 from nican_tdwp.engine.layout import LANES, Layout
 
 _SHARED_MEMORY = Path("/dev/shm")
@@ -39,9 +39,9 @@ class State:
         comm: MPI.Intracomm,
         layout: Layout,
         sharing: Sequence[int],
-        zeros: Callable[[Sequence[int]], Any],
+        kernels: Kernels,
     ) -> None:
-        self.comm, self.layout = comm, layout
+        self.comm, self.layout, self.kernels = comm, layout, kernels
         self.waited_s = 0.0
         """The time spent waiting for other ranks so far."""
         self._node = MPI.Intracomm(comm.Split(sharing[0], comm.rank))
@@ -49,7 +49,7 @@ class State:
         columns = layout.columns[-1].stop * LANES
         shapes = {rank: (len(layout.rows[rank]), columns, LANES) for rank in sharing}
         if len(sharing) == 1:
-            self.reachable = {comm.rank: zeros(shapes[comm.rank])}
+            self.reachable = {comm.rank: kernels.zeros("wave function", shapes[comm.rank])}
         else:
             size = 8 * math.prod(shapes[comm.rank])
             self._window = MPI.Win.Allocate_shared(size, comm=self._node)

@@ -31,6 +31,9 @@ class Kernels(Protocol):
     def zeros(self, name: str, shape: Sequence[int], dtype: type = np.complex64) -> Any:
         """One of the arrays that `sizes.memory` names, where these kernels want it."""
 
+    def copy(self, target: Any, source: Any) -> None:
+        """`target[...] = source`, wherever each of them lies."""
+
     def prepare(self, program: list[Stage], entries: int) -> Any:
         """Bring a program on this many entries into the form that the other methods take."""
 

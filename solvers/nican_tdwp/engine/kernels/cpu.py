@@ -44,6 +44,10 @@ class CpuKernels:
     def zeros(self, name: str, shape: Sequence[int], dtype: type = np.complex64) -> np.ndarray:
         return aligned_zeros(shape, dtype)
 
+    def copy(self, target: np.ndarray, source: np.ndarray) -> None:
+        # An element is copied far sooner than it is propagated, so threads need more of them.
+        self.spread(lambda _, at: np.copyto(target[at], source[at]), len(target), target.size // 16)
+
     def prepare(self, program: list[Stage], entries: int) -> Code:
         return encode(program, vectors.PANEL)
 

@@ -25,7 +25,7 @@ ITEM = 4 + PANEL
 """An item is one panel times one set. It lists the set's first slot, its size (negated if the
 matrix is complex), where the panel starts, the length of a variant, and each row's slot or -1."""
 _LARGEST_FUSED = 200
-_BUNDLE = 96
+_BUNDLE = 128
 
 
 class Pass(NamedTuple):

@@ -35,8 +35,10 @@ def _multiply(
     panels = (outputs + tallest - 1) // tallest
     low, taller = outputs // panels, outputs % panels
     for number in range(sets):
+        later = min(number + 1, sets - 1) * inputs
         for i in range(inputs):
             entry = sources[np.uint64(number * inputs + i)]
+            vectors.prefetch(tile + sources[np.uint64(later + i)] * LINE_BYTES)
             vectors.copy_line(tile + entry * LINE_BYTES, packed + i * LINE_BYTES)
         panel = matrix
         for index in range(panels):
