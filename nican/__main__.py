@@ -1,3 +1,14 @@
-from nican.cli.main import main
+"""The `nican` command."""
 
-main()
+from nican.startup import hurry
+
+
+def main() -> None:
+    hurry()
+    from nican.cli import main
+
+    main.main()
+
+
+if __name__ == "__main__":
+    main()

@@ -156,7 +156,8 @@ def as_error(refusal: Refusal) -> NicanError:
 
 
 def _dial(connection: Connection, address: str) -> "zmq.Socket[bytes]":
-    socket = zmq.Context.instance().socket(zmq.DEALER)  # A new context after a fork.
+    context: zmq.Context[zmq.Socket[bytes]] = zmq.Context.instance()  # A new one after a fork.
+    socket = context.socket(zmq.DEALER)
     socket.curve_serverkey = connection.server_key.encode()
     socket.curve_publickey = connection.client_key.encode()
     socket.curve_secretkey = connection.client_secret.encode()

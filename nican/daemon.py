@@ -5,6 +5,7 @@ import signal
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import cast
 
 from filelock import Timeout
 
@@ -94,7 +95,7 @@ class _Daemon:
                 self._tick()
             ended_a_job = self._journal()
             for send in sends:
-                sender, serial = send.to  # type: ignore[misc]
+                sender, serial = cast(tuple[bytes, int], send.to)
                 self.listener.send(sender, codec.encode(serial, send.reply))
             if ended_a_job or self.now >= save_at:
                 save_at = self.now + _SAVE_HISTORY_S

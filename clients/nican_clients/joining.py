@@ -139,7 +139,7 @@ def on_first(comm: MPI.Intracomm, work: Callable[[], Value]) -> Value:
     outcome = comm.bcast(outcome)
     if isinstance(outcome, NicanError):
         raise outcome
-    return outcome  # type: ignore[return-value]
+    return outcome
 
 
 def _monitored_nodes(

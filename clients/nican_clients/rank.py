@@ -32,9 +32,10 @@ from nican_clients.session import Session
 comm = MPI.COMM_WORLD
 
 
-def run_launched(folder: RunFolder) -> None:
+def run_launched(out: Path) -> None:
     """On ranks that our launcher started. It reads the outcome and tells the user."""
     signals.catch_stop_requests()
+    folder = RunFolder(out)
 
     def run() -> None:
         orders = Orders.model_validate_json(folder.orders.read_bytes())
@@ -159,7 +160,3 @@ def _stdout_to_stderr() -> Iterator[None]:
         sys.stdout.flush()
         os.dup2(stdout, 1)
         os.close(stdout)
-
-
-if __name__ == "__main__":
-    run_launched(RunFolder(Path(sys.argv[1])))

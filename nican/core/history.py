@@ -74,9 +74,10 @@ class History(BaseModel):
         expected = math.log(size) + math.log(self.rate(kind) * amdahl / self.speed(node))
         surprise = min(20.0, max(-20.0, math.log(seconds) - expected))
         known = _entry(self.kinds, kind, Kind)
+        speed = _entry(self.log_speeds, node, lambda: Estimate(variance=0.1))
         slopes = [
             (known.log_rate, 1.0, 40.0),
-            (_entry(self.log_speeds, node, lambda: Estimate(variance=0.1)), -1.0, 4.0),
+            (speed, -1.0 if len(self.log_speeds) > 1 else 0.0, 4.0),  # Speeds are relative.
             (known.serial_correction, (1 - 1 / cores) / amdahl if parallel else 0.0, 1.0),
         ]
         spread = _NOISE + sum(estimate.variance * slope**2 for estimate, slope, _ in slopes)

@@ -14,9 +14,15 @@ from nican.files import write_text
 from nican.home import Home
 from nican.launch.run_folder import Orders, RunFolder
 from nican.launch.site import PYTHON, Site
-from nican.plugins import offered
 
 _PR_SET_PDEATHSIG = 1
+_OPEN_MPI = {
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_hwloc_default_binding_policy": "none",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+}
+"""Open MPI 4 and 5 would tie each rank, threads and all, to one core, and count slots."""
 
 
 class Ranks:
@@ -24,17 +30,17 @@ class Ranks:
         self.status = orders.status
         folder.forget_outcome()
         write_text(folder.orders, orders.model_dump_json())
-        command = ["env", f"NICAN_HOME={home.root}", *PYTHON, "-m", offered("ranks")["main"].module]
+        command = ["env", f"NICAN_HOME={home.root}", *PYTHON, "-m", "nican.launch.rank"]
         command.append(str(folder.path.absolute()))
         launch = site.rank_command(orders.status.slots, command, folder.path.absolute())
-        self._stop_signal = signal.SIGTERM if launch is command else site.stop_signal
+        self._through_srun = "srun" in launch
         # Without this, a rank that waits for another burns a core that it may be sharing.
         environment = {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"} if self._crowded() else {}
         try:
             with folder.log.open("ab") as log:
                 self._process = subprocess.Popen(
                     launch,
-                    env={**environment, **os.environ},
+                    env={**_OPEN_MPI, **environment, **os.environ},
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
@@ -54,14 +60,15 @@ class Ranks:
         return self._process.poll() is not None
 
     def ask_to_stop(self) -> None:
-        self._process.send_signal(self._stop_signal)
+        """Launchers pass this signal on. SIGTERM would make most of them kill the ranks."""
+        self._process.send_signal(signal.SIGUSR1)
 
     def kill(self) -> None:
         family: list[psutil.Process] = []
         if not self.ended:
             with suppress(psutil.Error):
                 family = psutil.Process(self._process.pid).children(recursive=True)
-            if self._stop_signal != signal.SIGTERM:  # Only a live srun can kill its step.
+            if self._through_srun:  # Only a live srun can kill its step.
                 self._process.terminate()
                 with suppress(subprocess.TimeoutExpired):
                     self._process.wait(3)

@@ -49,7 +49,7 @@ def prepare(request: Request, detailed: bool = False) -> list[Run]:
         raise InputError(f"One command runs at most {MAX_JOBS} jobs. Split the list.")
     policy = load_policy(request.policy) if request.policy else None
     stems = Counter(path.stem for path in request.paths)
-    runs = []
+    runs: list[Run] = []
     for path in request.paths:
         job = open_job(path, request.settings)
         plan = job.solver.plan(job.source, detailed)

@@ -3,7 +3,6 @@
 import os
 import shlex
 import shutil
-import signal
 import socket
 import subprocess
 import sys
@@ -24,9 +23,6 @@ NICAN = [*PYTHON, "-m", "nican"]
 
 class Site:
     """This machine, and any others that a remote shell reaches."""
-
-    stop_signal = signal.SIGTERM
-    """Sent to the launching command, it reaches every rank as a request to stop."""
 
     def __init__(self, hosts: Sequence[str] = ()) -> None:
         self.nodes = list(hosts)
@@ -70,8 +66,6 @@ class Site:
 
 
 class Slurm(Site):
-    stop_signal = signal.SIGUSR1  # srun passes this on; SIGTERM would make it kill the step.
-
     def __init__(self) -> None:
         super().__init__(_ask("scontrol", "show", "hostnames").split())
 
@@ -128,6 +122,11 @@ def mpiexec() -> list[str]:
 
 def started_ranks() -> int | None:
     """How many copies of this command an MPI launcher or `srun` started, if one did."""
+    if "PMIX_RANK" in os.environ and not {"PMI_RANK", "MPI4PY_LIBMPI"} & os.environ.keys():
+        raise InputError(  # Else MPICH would abort in MPI_Init, with no word of the fix.
+            "This launcher speaks PMIx, which the bundled MPICH does not. Use `srun --mpi=pmi2` "
+            "or the mpiexec beside `nican`, or set MPI4PY_LIBMPI to your own MPI's libmpi.so."
+        )
     for name in ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE"):
         if name in os.environ:
             return int(os.environ[name])

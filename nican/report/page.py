@@ -5,7 +5,7 @@ import io
 from pathlib import Path
 from typing import Any
 
-import tomli_w
+import tomlkit
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
@@ -36,7 +36,7 @@ def render(folder: RunFolder) -> str:
         history=history,
         timeline=history.timeline(),
         memory=history.memory(),
-        job=tomli_w.dumps({result["solver"]: _without_none(result.get("job", {}))}),
+        job=tomlkit.dumps({result["solver"]: _without_none(result.get("job", {}))}),
     )
 
 

@@ -79,7 +79,8 @@ with Executor() as executor:
     assert isinstance(executor.submit(int, "x").exception(), ValueError)
     assert executor.submit(lambda: 1).exception() is not None
     huge = Task(name="huge", implementations=[Implementation(rank_bytes=2**60)])
-    futures = [executor.submit(abs, -1), executor.submit_task(huge, width), executor.submit(abs, -2)]
+    futures = [executor.submit(abs, -1), executor.submit_task(huge, width)]
+    futures.append(executor.submit(abs, -2))
     assert isinstance(futures[1].exception(), InputError)
     assert (futures[0].result(), futures[2].result(), slow.result()) == (1, 2, None)
     wide = Task(name="wide", size=50, parallel_fraction=1)

@@ -52,7 +52,14 @@ def test_a_monitor_in_nested_cgroups_reports_their_limits_and_counts_cache_as_fr
         child_cgroup("memory", limit_in_bytes=300 * MIB) as memory,
         child_cgroup("cpu", cfs_quota_us=50_000) as cpu,
     ):
-        fill = ["dd", "if=/dev/zero", f"of={bench.folder}/cache", "bs=1M", "count=200", "conv=fsync"]
+        fill = [
+            "dd",
+            "if=/dev/zero",
+            f"of={bench.folder}/cache",
+            "bs=1M",
+            "count=200",
+            "conv=fsync",
+        ]
         subprocess.run([*memory, *fill], check=True, capture_output=True)
         bench.monitor("n", prefix=(*memory, *cpu))
         node = bench.node("n")
@@ -87,7 +94,7 @@ def test_a_hostfile_start_across_two_network_namespaces(bench):
         bench,
         ROOT / "tests/support/two-hosts",
         f"""
-        nican run toy.toml --hostfile $HOSTFILE --ranks 2 --out out --json > result
+        nican run toy.toml --hostfile $HOSTFILE --out out --json > result
         nican doctor --hostfile $HOSTFILE > doctor
         export PBS_O_WORKDIR=. PBS_JOBID=7.server PBS_NODEFILE=$HOSTFILE JOB=toy.toml
         bash {ROOT}/deploy/nican.pbs > pbs

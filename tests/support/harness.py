@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-import tomli_w
+import tomlkit
 
 from nican import connection_file
 from nican.channel import Channel
@@ -38,7 +38,7 @@ class Bench:
 
     def toml(self, name, **tables):
         path = self.folder / name
-        path.write_text(tomli_w.dumps(tables))
+        path.write_text(tomlkit.dumps(tables))
         return path
 
     def start(self, *args, prefix=(), **options):

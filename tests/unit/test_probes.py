@@ -31,7 +31,7 @@ def test_v2_with_the_limits_on_a_parent(tmp_path):
             "c g/job/memory.max": 300 * MIB,
             "c g/job/memory.high": "max",
             "c g/job/memory.current": 250 * MIB,
-            "c g/job/memory.stat": f"shmem {50 * MIB}\ninactive_file {70 * MIB}\nactive_file {30 * MIB}",
+            "c g/job/memory.stat": f"shmem 9\ninactive_file {70 * MIB}\nactive_file {30 * MIB}",
             "c g/job/step/cpu.max": "max 100000",
             "c g/job/step/memory.max": "max",
         },

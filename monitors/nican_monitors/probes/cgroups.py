@@ -51,7 +51,7 @@ def oom_kills() -> int | None:
 
 def _folders(proc: Path, controller: str) -> tuple[Path, ...]:
     """This process's group first, then each parent that is mounted."""
-    groups = {}
+    groups: dict[str, PurePosixPath] = {}
     for line in _read(proc / "cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         groups |= dict.fromkeys(controllers.split(","), PurePosixPath(path))

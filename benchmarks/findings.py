@@ -1,0 +1,175 @@
+"""The four findings of the FMO paper (Talamudupula et al., ICCS 2012), on FMO2-MP2 of 16 waters.
+
+Real runs use two cores; the one with a competing process needs root and cgroups v1. Larger
+clusters are simulated from the task times of those runs.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+from common import run_nican
+
+from nican import trace
+from nican.policy_file import PolicyFile
+from nican.simulation.scenario import Cluster, Group, Scenario, Stage, Work, load_scenario
+from nican.simulation.simulator import simulate
+from nican.units import MIB
+
+ROOT = Path(__file__).resolve().parents[1]
+sys.path.append(str(ROOT / "tests" / "support"))
+from limits import child_cgroup, own_cgroup  # noqa: E402
+
+POLICIES = ("ltfg-un", "ltbg-hn", "dsql", "dsqf", "adaptive")
+
+
+def write_job(folder: Path, second: int) -> Path:
+    """Fragments of 15 and `second` atoms, then single waters."""
+    edges = [0, 15, *range(15 + second, 49, 3)]
+    fragments = [
+        list(range(first + 1, last + 1)) for first, last in zip(edges, edges[1:], strict=False)
+    ]
+    path = folder / f"split-{second}.toml"
+    geometry = json.dumps(str(ROOT / "examples" / "water16.xyz"))
+    keys = f'geometry = {geometry}\nbasis = "6-31g*"\nmethod = "mp2"\nfragments = {fragments}'
+    path.write_text(f"[fmo]\n{keys}\n")
+    return path
+
+
+def phases(out: Path) -> list[trace.PhaseRan]:
+    return [e for e in trace.read(out / "trace.jsonl")[-1] if isinstance(e, trace.PhaseRan)]
+
+
+def dimers(out: Path) -> Stage:
+    [stage] = [stage for stage in load_scenario(out).stages if stage.label == "dimers"]
+    return replace(stage, before_s=0)
+
+
+def show_simulated(title: str, stage: Stage, clusters: dict[str, list[Group]]) -> None:
+    print(f"\n{title} (simulated; dimer seconds, and the idlest group's busy share)")
+    print(f"{'cores':14}" + "".join(f"{name:>14}" for name in POLICIES))
+    for name, groups in clusters.items():
+        scenario, cells = Scenario(Cluster(regroup=True, group=tuple(groups)), [stage]), []
+        for policy in POLICIES:
+            run = simulate(scenario, PolicyFile(policy=policy))
+            busy = [
+                sum(p.end_s - p.start_s for p in run.assignments if rank in p.ranks)
+                for rank in range(sum(group.cores for group in groups))
+            ]
+            evenness = min(busy) / (run.makespan_s or 1)
+            cells.append("aborts" if run.aborted else f"{run.makespan_s:.2f} ({evenness:.0%})")
+        print(f"{name:14}" + "".join(f"{cell:>14}" for cell in cells), flush=True)
+
+
+def by_cores(*clusters: tuple[int, ...]) -> dict[str, list[Group]]:
+    return {
+        " ".join(map(str, cores)): [Group(name=f"g{i}", cores=c) for i, c in enumerate(cores)]
+        for cores in clusters
+    }
+
+
+def cores_and_overhead(folder: Path) -> None:
+    job, one, two = write_job(folder, 12), folder / "one", folder / "two"
+    alone = run_nican(job, "--ranks", "1", "--out", str(one))
+    real_s = run_nican(job, "--ranks", "2", "--out", str(two)).result["timing"]["wall_s"]
+    on_two = replace(
+        load_scenario(one), cluster=Cluster(regroup=True, group=(Group(name="g", cores=2),))
+    )
+    predicted_s = simulate(on_two, PolicyFile()).makespan_s
+    print(
+        f"Two cores took {real_s:.1f} s. Replaying the one-core run on two predicts "
+        f"{predicted_s:.1f} s ({predicted_s / real_s - 1:+.0%})."
+    )
+    stage = dimers(one)
+    weak_first = by_cores((1, 4, 8), (8, 4, 1), (1, 2, 4, 8), (1, 2, 4, 6, 8))
+    show_simulated("1. The first group is the weakest, or not", stage, weak_first)
+    largest, *rest = sorted(stage.work, key=lambda work: -work.work_s)
+    serial = Work(largest.task.model_copy(update={"parallel_fraction": 0}), largest.work_s)
+    close = by_cores((3, 4, 4), (6, 7, 8), (2, 3, 3, 4))
+    title = "2. Close core counts, with the largest dimer made serial"
+    show_simulated(title, replace(stage, work=[serial, *rest]), close)
+    waited_s = sum(
+        phase.end_s - phase.start_s - sum(span.end_s - span.start_s for span in phase.spans)
+        for phase in phases(one)
+    )
+    total_s = alone.result["timing"]["wall_s"]
+    print(
+        f"\n4. On one core (real), the rank waited {waited_s:.3f} s for the manager in "
+        f"{total_s:.1f} s: {waited_s / total_s:.2%}."
+    )
+
+
+def memory(folder: Path) -> None:
+    job, calm = write_job(folder, 9), folder / "calm"
+    energy = run_nican(job, "--ranks", "1", "--out", str(calm)).result["energies"]["fmo2_mp2"]
+    stage = dimers(calm)
+    largest = max(work.task.implementations[0].bytes_per_rank(1) for work in stage.work) / MIB
+    total_s = sum(work.work_s for work in stage.work)
+    clusters = {}
+    for count in (2, 3, 5):
+        change = ((0.1 * total_s / count, 4 * largest),)
+        short = {"cores": 2, "memory_mib": 0.7 * largest, "memory_changes": change}
+        clusters[f"{count} x 2"] = [Group(name=f"g{i}", **short) for i in range(count)]
+    show_simulated("3. The largest dimer does not fit at first", stage, clusters)
+    if not own_cgroup("memory"):
+        return print("The real run with a competing process needs root and cgroups v1.")
+    print("\n3. The same on two real one-core groups, in a cgroup with a competing process")
+    for policy in POLICIES[1:]:
+        print(
+            f"{policy:14}{squeezed(job, folder / policy, policy, 0.1 * total_s, energy)}",
+            flush=True,
+        )
+
+
+def squeezed(job: Path, out: Path, policy: str, hold_s: float, energy: float) -> str:
+    """From the last monomers on, a competitor leaves 230 MiB free, until the dimers are under way."""
+    settings = out.with_suffix(".toml")
+    settings.write_text(
+        f'policy = "{policy}"\n[groups]\ncores = 1\n[memory]\nheadroom_mib = 16\n'
+        "[timeouts]\nsample_s = 0.1\n[retries]\njob = 0\n"
+    )
+    hog = (
+        "import sys; from nican_monitors.probes.cgroups import Cgroups\n"
+        "held = b'x' * (min(free for _, free in Cgroups.find().memory_bytes()) - 230 * 2**20)\n"
+        "sys.stdin.read()"
+    )
+
+    def ended(label: str) -> bool:
+        path = out / "trace.jsonl"
+        return run.poll() is not None or (path.exists() and f'"label":"{label}' in path.read_text())
+
+    with child_cgroup("memory", limit_in_bytes=2000 * MIB) as limited:
+        command = [*limited, "env", f"NICAN_HOME={out}-home", sys.executable, "-m", "nican", "run"]
+        command += [job, "--ranks", "2", "--json", "--out", out, "--policy", settings]
+        run = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+        while not ended("sweep 4"):
+            time.sleep(0.02)
+        # If memory runs out, the kernel is to pick a rank, not the larger competitor.
+        for rank in psutil.Process(run.pid).children(recursive=True):
+            if "nican.launch.rank" in rank.cmdline():
+                Path(f"/proc/{rank.pid}/oom_score_adj").write_text("1000")
+        competitor = subprocess.Popen([*limited, sys.executable, "-c", hog], stdin=subprocess.PIPE)
+        while not ended("monomers"):
+            time.sleep(0.02)
+        time.sleep(hold_s)
+        competitor.communicate()
+        result = json.loads(run.communicate()[0])
+    if "error" in result:
+        return f"aborts: {result['error'][:90]}"
+    [phase] = [phase for phase in phases(out) if phase.label == "dimers"]
+    ends = [max(span.end_s for span in phase.spans if rank in span.ranks) for rank in (0, 1)]
+    return (
+        f"dimers in {max(ends):.1f} s, groups end {max(ends) - min(ends):.1f} s apart, energy off "
+        f"by {abs(result['energies']['fmo2_mp2'] - energy):.0e}"
+    )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        cores_and_overhead(Path(scratch))
+        memory(Path(scratch))

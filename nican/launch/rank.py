@@ -1,0 +1,11 @@
+"""The program of each rank that the launcher starts. Its argument is the run's folder."""
+
+import sys
+from pathlib import Path
+
+from nican.plugins import offered
+from nican.startup import hurry
+
+if __name__ == "__main__":
+    hurry()
+    offered("ranks")["main"].load().run_launched(Path(sys.argv[1]))

@@ -1,0 +1,12 @@
+"""Take the waste out of a Python process's start and end. A run starts at least four."""
+
+import atexit
+import gc
+import os
+
+
+def hurry() -> None:
+    """Call before the heavy imports."""
+    gc.set_threshold(10_000)  # Imports make many objects and no garbage.
+    atexit.register(gc.freeze)  # The kernel frees them faster than a last collection would.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # Else it scans every package.

@@ -1,0 +1,81 @@
+"""Placement changes how the real solvers run, and not what they find."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from nican import trace
+from nican.launch.job_file import open_job
+from nican.units import MIB
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+NO_HEADROOM = {"memory": {"headroom_mib": 0}, "timeouts": {}}
+
+
+def plan(path, *settings):
+    job = open_job(path, settings)
+    return job.solver.plan(job.source, True)
+
+
+def run(bench, path, name, *options):
+    return bench.result(bench.start("run", path, "--json", "--out", name, *options), 250)
+
+
+@pytest.fixture
+def split_waters(bench):
+    edges = [0, 15, 24, *range(27, 49, 3)]
+    fragments = [list(range(a + 1, b + 1)) for a, b in zip(edges, edges[1:], strict=False)]
+    job = {"geometry": str(EXAMPLES / "water16.xyz"), "basis": "3-21g", "fragments": fragments}
+    path = bench.toml("split.toml", fmo=job)
+    planned = plan(path)
+    largest = max(planned.summary["tasks"], key=lambda task: task["memory_bytes"].get("in-core", 0))
+    energy = run(bench, path, "undisturbed", "--ranks", 1)["energies"]["fmo2_rhf"]
+    short_bytes = int(0.8 * largest["memory_bytes"].get("in-core", 0))
+    return path, planned.demand.rank_bytes, short_bytes, pytest.approx(energy, abs=1e-8, rel=0)
+
+
+def span_of(bench, name, task):
+    events = trace.read(bench.folder / name / "trace.jsonl")[-1]
+    spans = (span for e in events if isinstance(e, trace.PhaseRan) for span in e.spans)
+    return next(span for span in spans if span.task.name == task)
+
+
+def test_a_node_short_of_memory_misses_the_largest_dimer(bench, split_waters):
+    path, rank_bytes, short_bytes, energy = split_waters
+    bench.manager(policy="dsqf", **NO_HEADROOM)
+    bench.monitor("short", "--cores", 2, "--memory-mib", (2 * rank_bytes + short_bytes) // MIB)
+    bench.monitor("roomy", "--cores", 1)
+    if bench.node("short").cores < 2:
+        pytest.skip("needs two cores, so that the short node is the one to ask first")
+    result = run(bench, path, "dsqf")
+    slots = result["placement"]["slots"]
+    assert [slot["node"] for slot in slots] == ["short", "short", "roomy"]
+    assert span_of(bench, "dsqf", "dimer 1-2").ranks == (2,)
+    assert "dimer 1-2 did not fit the memory of short" in json.dumps(result["placement"])
+    assert result["energies"]["fmo2_rhf"] == energy
+
+
+def test_with_no_other_node_the_largest_dimer_runs_direct(bench, split_waters):
+    path, rank_bytes, short_bytes, energy = split_waters
+    bench.manager(**NO_HEADROOM)
+    bench.monitor("short", "--cores", 1, "--memory-mib", (rank_bytes + short_bytes) // MIB)
+    result = run(bench, path, "adaptive")
+    span = span_of(bench, "adaptive", "dimer 1-2")
+    assert span.task.implementations[span.implementation].name == "direct"
+    assert result["energies"]["fmo2_rhf"] == energy
+
+
+def test_a_smaller_memory_grant_gives_a_smaller_kcol(bench):
+    path, short_run = EXAMPLES / "h-nh3.toml", "propagation.time_au=100"
+    demand = plan(path, short_run).demand
+    least_mib = (demand.rank_bytes + demand.shared_bytes) / MIB
+    results = []
+    for name, spare_mib in (("roomy", 1000), ("tight", 0.01)):
+        limit = {"*": {"memory_mib": least_mib + spare_mib, "cores": 1}}
+        policy = bench.toml(f"{name}.toml", nodes=limit, tuner={"max_trials": 0})
+        results.append(run(bench, path, name, "--set", short_run, "--policy", policy))
+    roomy, tight = results
+    assert tight["placement"]["kcol"] < roomy["placement"]["kcol"]
+    assert "memory allows" in tight["placement"]["adaptations"][-1]["reason"]
+    assert tight["probability"] == pytest.approx(roomy["probability"], abs=1e-6)
