@@ -147,9 +147,7 @@ class Bench:
                     ["tc", "-n", name, "qdisc", "add", "dev", "wire", *limit], check=True
                 )
             slowed = self.seconds([(name, 64) for name in MESSAGES], namespaces=names, turns=2)
-        print(
-            f"One core takes {alone:.3f} s. With a wire so slow that it needs {wire_s:.3f} s a step:"
-        )
+        print(f"One core takes {alone:.3f} s. With a wire slowed to {wire_s:.3f} s a step:")
         for name, seconds in zip(MESSAGES, slowed, strict=True):
             hidden = 1 - (seconds - times[name, 64]) / wire_s
             print(f"  {name:10}{seconds:8.3f} s, so {hidden:.0%} of the wire's time is hidden")

@@ -17,7 +17,7 @@ from nican.protocol.work import Advice, Slot
 from nican_tdwp.engine import sizes
 from nican_tdwp.engine.checkpoint import Checkpoint, Progress
 from nican_tdwp.engine.exchange.state import neighbours
-from nican_tdwp.engine.kernels import choose_kernels
+from nican_tdwp.engine.kernels import announcing_compilation, choose_kernels
 from nican_tdwp.engine.layout import LANES, LINE_BYTES, Layout
 from nican_tdwp.engine.outcome import Options, Outcome
 from nican_tdwp.engine.propagator import Propagator
@@ -37,7 +37,8 @@ def propagate(
     checkpoint: Path | None = None,
 ) -> Outcome:
     """Collective. Goes on from the checkpoint if there is one, and keeps it up to date."""
-    return _Run(problem, session, options, checkpoint).to_the_end()
+    with announcing_compilation(session.note):
+        return _Run(problem, session, options, checkpoint).to_the_end()
 
 
 class _Run:
@@ -68,8 +69,6 @@ class _Run:
             return self._outcome(0.0, {})
         slots = self.session.slots
         self.kernels = choose_kernels(self.options.device, slots[self.comm.rank])
-        if self.kernels.has_to_compile():
-            self.session.note("compiling the wave packet's kernels (first run only)")
         self.packet = Propagator(self.problem, self.comm, self.kernels)
         layout = self.packet.layout_for([slot.share for slot in slots])
         self.sharing = self._sharing(slots, layout)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence, Set
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 import numpy as np
+from numba.core import event
 
 from nican.protocol.work import Slot
 from nican_tdwp.engine.sizes import has_gpu_libraries
@@ -22,8 +24,6 @@ class Kernels(Protocol):
     threads: int
     on_host: Set[str]
     """The arrays that a card has no room for."""
-
-    def has_to_compile(self) -> bool: ...
 
     def make_room(self, arrays: Mapping[str, int]) -> None:
         """Decide where the arrays will lie, given their names and bytes."""
@@ -63,6 +63,22 @@ class Kernels(Protocol):
 
     def close(self) -> None:
         """Give back threads and buffers."""
+
+
+class _Announcer(event.Listener):
+    def __init__(self, note: Callable[[str], None]) -> None:
+        self.notes = [note]
+
+    def on_start(self, _: Any) -> None:
+        if self.notes:
+            self.notes.pop()("compiling the wave packet's kernels (first run only)")
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+def announcing_compilation(note: Callable[[str], None]) -> AbstractContextManager[object]:
+    return event.install_listener("numba:compile", _Announcer(note))
 
 
 def choose_kernels(device: str, slot: Slot) -> Kernels:

@@ -35,9 +35,6 @@ class CpuKernels:
         self._pool.shutdown()
         self._buffers.clear()
 
-    def has_to_compile(self) -> bool:
-        return not tiles.run_rows.signatures and not tiles.run_rows._cache._cache_file._load_index()
-
     def make_room(self, arrays: Mapping[str, int]) -> None:
         pass
 

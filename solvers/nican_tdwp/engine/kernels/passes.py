@@ -125,12 +125,20 @@ def _encoded(stages: list[Stage], groups: np.ndarray) -> Pass:
                 places = integers.add(padded[order]), numbers.add(np.array(time / -np.pi))
                 table.append((KICK, *places, 0, 0))
             case Scale(scaled, factors):
-                padded = np.ones(len(order))
-                padded[scaled] = factors
-                table.append((SCALE, 0, numbers.add(padded[order]), 0, 0))
-    indices = (np.asarray(a, np.int32) for a in (table, bounds, orders[0], orders[-1]))
+                every = np.ones(len(order))
+                every[scaled] = factors
+                table.append((SCALE, 0, numbers.add(every[order]), 0, 0))
     largest = int(np.diff(bounds).max())
-    return Pass(*indices, integers.joined(4), numbers.joined(4 * largest + 32), largest, busiest)  # type: ignore[call-arg]
+    return Pass(
+        table=np.array(table, np.int32),
+        bounds=bounds.astype(np.int32),
+        loaded=orders[0].astype(np.int32),
+        stored=orders[-1].astype(np.int32),
+        integers=integers.joined(spare=4),
+        numbers=numbers.joined(spare=4 * largest + 32),
+        slots=largest,
+        items=busiest,
+    )
 
 
 def _completed(mix: Mix, entries: int) -> Mix:

@@ -11,14 +11,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
-from numba import types
+from llvmlite import ir
+from numba import config, types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
 from nican_tdwp.engine.layout import LANES, LINE_BYTES
 
-PANEL = 12 if binding.get_host_cpu_features().get("avx512f") else 6
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+PANEL = 12 if "+avx512f" in _FEATURES else 6
 """How many lines of sums fit in the vector registers, beside the operands."""
 SMALL = 6
 """A real matrix up to this size, or a complex one up to half of it, is written out in full."""
