@@ -19,8 +19,8 @@ from nican_fmo.sketches import Sketcher
 
 IN_CORE, DIRECT = "in-core", "direct"
 
-_INTERPRETER_BYTES = 330 * MIB
-"""Python with its libraries and the compiler."""
+_INTERPRETER_BYTES = 370 * MIB
+"""Python with its libraries in a first run, which compiles. Later runs take about half."""
 _SHELF_BYTES = 64 * MIB
 _MARGIN, _SHARED_MARGIN = 1.1, 1.05
 _MP2_PASSES = 8
@@ -38,10 +38,8 @@ def scf_doubles(size: int) -> int:
 
 def mp2_doubles(size: int, filled: int, empty: int, products: int, widest: int) -> int:
     """What MP2 holds besides its batch of half-transformed integrals."""
-    first = LANES * (products * widest + size * (size + 2 * filled))
-    second = empty * (products + empty * filled) + max(
-        empty * products, empty**2 * filled, 2 * LANES * size * (size + filled)
-    )
+    first = LANES * (products * widest + size * (size + 3 * filled))
+    second = empty * (products + filled * (size + empty))
     return max(first, second) + 16 * size**2
 
 

@@ -52,11 +52,9 @@ def run(system: System, session: Session) -> Outcome | None:
 
         def interact(index: int, team: Team) -> Far | None:
             partners = structure.far_partners(index).tolist()
-            mine = np.arange(len(partners)) % team.comm.size == team.comm.rank
-            row = [
-                own and field.electrostatic(index, k) for k, own in zip(partners, mine, strict=True)
-            ]
-            return Far(team.sum(np.array(row, dtype=float)))
+            return Far(
+                team.sum(np.array([field.electrostatic(index, k, team.comm) for k in partners]))
+            )
 
         nmers: dict[Members, Terms] = {}
         for label, listed in structure.phases().items():

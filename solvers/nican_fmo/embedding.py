@@ -5,8 +5,8 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
-from nican_fmo.hermite import LANES, Floats, Integers
-from nican_fmo.integrals import Charge, Products, add_potential, interaction
+from nican_fmo.hermite import Floats, Integers
+from nican_fmo.integrals import Charge, Products, add_potential, interaction, share
 from nican_fmo.nmers import Nmer, Structure, within
 
 THRESHOLD = 1e-11
@@ -93,11 +93,11 @@ class Field:
             matrix[np.ix_(places, places)] += block
         return matrix
 
-    def electrostatic(self, one: int, other: int) -> float:
-        """The Coulomb energy between two fragments that share no atom."""
+    def electrostatic(self, one: int, other: int, comm: Any) -> float:
+        """This rank's share of the Coulomb energy between two fragments that share no atom."""
         level = AFAR if self.structure.separation[one, other] > self.structure.reach else EXACT
         sources = self._source(one, level), self._source(other, level)
-        return interaction(self.structure.basis, *sources, self.threshold)
+        return interaction(self.structure.basis, *sources, self.threshold, comm)
 
     def _levels(self, near: list[int], members: list[int]) -> Integers:
         separation = self.structure.separation[near].min(axis=0)
@@ -133,10 +133,3 @@ class Field:
             return Charge.nuclei(*nuclei) + products.electrons(density)
 
         return self._sources.get((fragment, level), make)
-
-
-def share(clouds: Integers, comm: Any) -> Integers:
-    """This rank's part of the clouds, dealt a vector at a time."""
-    if comm.size == 1:
-        return clouds
-    return clouds[np.arange(len(clouds)) // LANES % comm.size == comm.rank]

@@ -9,11 +9,11 @@ import numpy as np
 from nican.errors import NicanError
 from nican_fmo import hybrids, mp2, scf
 from nican_fmo.costs import Costs, scf_doubles
-from nican_fmo.embedding import Field, Shelf, share
+from nican_fmo.embedding import Field, Shelf
 from nican_fmo.energy import Monomer, Terms
 from nican_fmo.fock import Columns, Repulsion
 from nican_fmo.hermite import Floats
-from nican_fmo.integrals import Charge, Products, add_potential
+from nican_fmo.integrals import Charge, Products, add_potential, share
 from nican_fmo.nmers import Members, Nmer, Structure
 
 _OPEN_D_OR_F = {*range(21, 30), *range(39, 48), *range(57, 80), *range(89, 112)}
@@ -109,14 +109,16 @@ class Engine:
         outside = hamiltonian.nuclear - sum(monomer.energy for monomer in own)
         del hamiltonian
         correlation = _correlate(nmer, products, solution, team) if correlated else 0.0
+        decomposed = len(members) == 2 and not nmer.bonded
+        electrostatic = exchange = 0.0
+        if decomposed:
+            electrostatic = team.comm.reduce(field.electrostatic(members[0], members[1], team.comm))
         if solution is None:
             return None
 
         change = solution.density - apart
         gained = _populations(nmer, change, products.overlap)
-        electrostatic = exchange = 0.0
-        if len(members) == 2 and not nmer.bonded:
-            electrostatic = field.electrostatic(*members)
+        if decomposed:
             frozen = solution.guess_energy + outside - float(np.vdot(guess, potential))
             exchange = frozen - electrostatic
         second = nmer.places[-1][~np.isin(nmer.places[-1], nmer.places[0])]

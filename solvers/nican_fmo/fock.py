@@ -58,10 +58,10 @@ class Columns:
 
 
 def deal(costs: Integers, ranks: int) -> Integers:
-    """Give each item a rank, the dearest first, so that the ranks' costs come out even."""
+    """Give each tile to the rank with the least so far. The first tiles are the smallest."""
     owners, loads = np.zeros(len(costs), dtype=np.int64), np.zeros(ranks)
     if ranks > 1:
-        for item in np.argsort(-costs, kind="stable"):
+        for item in reversed(range(len(costs))):
             owners[item] = loads.argmin()
             loads[owners[item]] += costs[item]
     return owners

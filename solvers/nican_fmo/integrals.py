@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -62,13 +63,20 @@ def add_potential(
     )
 
 
-def interaction(basis: Basis, one: Charge, other: Charge, threshold: float) -> float:
-    """The Coulomb energy between two distributions."""
+def interaction(basis: Basis, one: Charge, other: Charge, threshold: float, comm: Any) -> float:
+    """This rank's share of the Coulomb energy between two distributions."""
     if len(one.clouds) < len(other.clouds):
         one, other = other, one
     potential = Charge(one.clouds, one.layout, np.zeros_like(one.weights))
-    add_potential(basis, potential, one.order, other, 1.0, threshold)
+    add_potential(basis, potential, share(one.order, comm), other, 1.0, threshold)
     return float(potential.weights @ one.weights)
+
+
+def share(clouds: Integers, comm: Any) -> Integers:
+    """This rank's part of the clouds, dealt a vector at a time."""
+    if comm.size == 1:
+        return clouds
+    return clouds[np.arange(len(clouds)) // LANES % comm.size == comm.rank]
 
 
 def _scratch(derivatives: int) -> Floats:

@@ -80,10 +80,10 @@ def _places(columns: Columns, firsts: Integers, strides: Integers, nowhere: int)
 def _first_half(
     columns: Columns, mine: np.ndarray, places: Integers, occupied: Floats, virtual: Floats
 ) -> Floats:
-    """(ia|mn) by [i][a][mn], for the products mn of this rank's tiles."""
+    """(ia|mn) by [i][mn][a], for the products mn of this rank's tiles."""
     products, tiles, widths = columns.products, columns.tiles[mine], columns.widths[mine]
     length = int(products.basis.products[products.pairs[:, CLASS]].sum())
-    half = np.empty((len(occupied), len(virtual), widths @ np.diff(tiles)[:, 0]))
+    half = np.empty((len(occupied), widths @ np.diff(tiles)[:, 0], len(virtual)))
     buffer = aligned((length + 1) * int(widths.max(initial=0)) * LANES)
     square = np.empty((products.size, products.size, LANES))
     done = 0
@@ -95,31 +95,25 @@ def _first_half(
         for function in range(width):
             column[function:].take(spaced, axis=0, out=square, mode="clip")
             quarter = (occupied @ square.reshape(len(square), -1)).reshape(len(occupied), -1, LANES)
-            np.matmul(virtual, quarter[:, :, :lanes], out=half[:, :, done : done + lanes])
+            quarter = quarter[:, :, :lanes].transpose(0, 2, 1).reshape(-1, len(square))
+            half[:, done : done + lanes] = (quarter @ virtual.T).reshape(len(occupied), lanes, -1)
             done += lanes
     return half
 
 
 def _trade(half: Floats, shares: Integers, comm: Any) -> Floats | None:
-    """Give rank r all of (ia|mn) for the r-th of these i, by [a][mn], if there is one."""
-    empty, size = half.shape[1], half[0].size
-    mine = comm.rank < len(half)
-    received = half.ravel()
-    if comm.size > 1:
-        received = np.empty(empty * shares.sum() * mine)
-        sent = size * (np.arange(comm.size) < len(half))
-        comm.Alltoallv([half, sent.tolist()], [received, (empty * shares * mine).tolist()])
-    if not mine:
-        return None
-    blocks = np.split(received, empty * shares.cumsum()[:-1])
-    return np.hstack([*(block.reshape(empty, -1) for block in blocks), np.zeros((empty, 1))])
+    """Give rank r all of (ia|mn) for the r-th of these i, if there is one. Zeros end its rows."""
+    empty, mine = half.shape[2], comm.rank < len(half)
+    whole = np.empty((shares.sum() * mine + 1, empty))
+    whole[-1] = 0
+    sent = half[0].size * (np.arange(comm.size) < len(half))
+    comm.Alltoallv([half, sent.tolist()], [whole, (empty * shares * mine).tolist()])
+    return whole if mine else None
 
 
 def _second_half(whole: Floats, places: Integers, occupied: Floats, virtual: Floats) -> Floats:
-    """(ia|jb) by [a][j][b], for one i."""
-    exchange = np.empty((len(virtual), len(occupied), len(virtual)))
-    for first in range(0, len(virtual), LANES):
-        square = whole[first : first + LANES].take(places, axis=1, mode="clip")
-        quarter = (occupied @ square).reshape(-1, len(places))
-        np.matmul(quarter, virtual.T, out=exchange[first : first + LANES].reshape(len(quarter), -1))
-    return exchange
+    """(ia|jb) by [b][j][a], for one i."""
+    quarter = np.empty((len(places), len(occupied), len(virtual)))
+    for row, out in zip(places, quarter, strict=True):
+        np.matmul(occupied, whole.take(row, axis=0), out=out)
+    return (virtual @ quarter.reshape(len(places), -1)).reshape(len(virtual), len(occupied), -1)

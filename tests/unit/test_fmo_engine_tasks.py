@@ -51,7 +51,7 @@ def test_memory_estimates_hold_and_implementations_agree(basis, method, waters):
             fragments=fragments,
         )
     )
-    field.electrostatic(0, 1)  # The sources that a rank keeps between tasks are no task's memory.
+    field.electrostatic(0, 1, MPI.COMM_SELF)  # What a rank keeps is no task's memory.
     energies = []
     for implementation in costs.task((0, 1)).implementations:
         estimate = implementation.bytes_per_rank(1)
