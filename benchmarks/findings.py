@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import psutil
@@ -31,9 +32,7 @@ POLICIES = ("ltfg-un", "ltbg-hn", "dsql", "dsqf", "adaptive")
 def write_job(folder: Path, second: int) -> Path:
     """Fragments of 15 and `second` atoms, then single waters."""
     edges = [0, 15, *range(15 + second, 49, 3)]
-    fragments = [
-        list(range(first + 1, last + 1)) for first, last in zip(edges, edges[1:], strict=False)
-    ]
+    fragments = [list(range(first + 1, last + 1)) for first, last in pairwise(edges)]
     path = folder / f"split-{second}.toml"
     geometry = json.dumps(str(ROOT / "examples" / "water16.xyz"))
     keys = f'geometry = {geometry}\nbasis = "6-31g*"\nmethod = "mp2"\nfragments = {fragments}'
@@ -127,7 +126,7 @@ def memory(folder: Path) -> None:
 
 
 def squeezed(job: Path, out: Path, policy: str, hold_s: float, energy: float) -> str:
-    """From the last monomers on, a competitor leaves 230 MiB free, until the dimers are under way."""
+    """A competitor leaves 230 MiB free, from the fifth sweep until the dimers are under way."""
     settings = out.with_suffix(".toml")
     settings.write_text(
         f'policy = "{policy}"\n[groups]\ncores = 1\n[memory]\nheadroom_mib = 16\n'

@@ -1,5 +1,7 @@
 """Tune a running job from its timings: its setting, its threads, and its ranks' shares."""
 
+from collections import defaultdict
+
 from nican.core.history import History
 from nican.core.job import Job
 from nican.core.layouts import divide, threads_on
@@ -12,8 +14,10 @@ _CONTENDER = 1.10
 """A setting this close to the best gets further trials, as one timing is noisy."""
 _MOST_TIMINGS = 4
 _WORTH_REBALANCING = 1.10
+_WINDOW_S = (5.0, 300.0)
+"""Paces are averaged this long. Each change doubles it, so that noise cannot keep shares moving."""
 _CONFIRMATIONS = 2
-"""Imbalance and shortage must be seen this many times in a row."""
+"""A shortage must be seen this many times in a row."""
 
 
 class Tuning:
@@ -33,7 +37,9 @@ class Tuning:
         self._step_s = 0.0
         self._warm = False
         """False for the first steps, and those after a change of threads or shares."""
-        self._short = self._uneven = 0
+        self._short = 0
+        self._busy_s: defaultdict[str, float] = defaultdict(float)
+        self._window_s = _WINDOW_S[0]
         self.advice = self._advise([])
 
     @property
@@ -51,7 +57,8 @@ class Tuning:
             times = self._times.setdefault(self._current, [])
             if len(times) < _MOST_TIMINGS:
                 times.append(timings.seconds_per_step)
-            changes = self._rebalance(timings.busy_s)
+            if not self.advice.trial:  # Trials must be compared on the same shares.
+                changes = self._rebalance(timings.busy_s)
         self._warm = not changes
         self.advice = self._advise(changes)
         return self.advice
@@ -127,6 +134,7 @@ class Tuning:
                     slots[rank] = slots[rank].model_copy(update={"threads": count, "share": part})
         if changes:
             job.slots, job.changed, self._times = tuple(slots), True, {}
+            self._busy_s.clear()
         return changes[:3]
 
     def _rebalance(self, busy_s: tuple[float, ...]) -> list[str]:
@@ -136,7 +144,12 @@ class Tuning:
             return []
         names = list(job.ranks_on)
         old = [sum(job.slots[rank].share for rank in job.ranks_on[name]) for name in names]
-        seconds = [max(busy_s[rank] for rank in job.ranks_on[name]) for name in names]
+        for name, ranks in job.ranks_on.items():
+            self._busy_s[name] += self.advice.steps * max(busy_s[rank] for rank in ranks)
+        seconds = [self._busy_s[name] for name in names]
+        if max(seconds) < self._window_s and self._short < _CONFIRMATIONS:
+            return []
+        self._busy_s.clear()
         paces = [max(share, 1e-9) / s for share, s in zip(old, seconds, strict=True)]
         leanest = min(candidate.rank_bytes for candidate in self.candidates)
         spare = [self._room(name) - leanest * len(job.ranks_on[name]) for name in names]
@@ -145,15 +158,18 @@ class Tuning:
         if new is None or min(new) <= 0:
             return []
         gain = max(seconds) / max(share / pace for share, pace in zip(new, paces, strict=True))
-        self._uneven = self._uneven + 1 if gain > _WORTH_REBALANCING or min(spare) < 0 else 0
-        if self._uneven < _CONFIRMATIONS:
+        worth_it = gain > _WORTH_REBALANCING or min(spare) < 0
+        self._window_s = min(
+            _WINDOW_S[1], max(_WINDOW_S[0], self._window_s * (2 if worth_it else 0.8))
+        )
+        if not worth_it:
             return []
         scale = {}
         for name, before, after in zip(names, old, new, strict=True):
             scale[name] = after / max(before, 1e-9)
             job.promise(name).base_bytes += int((after - before) * total_bytes)
         job.slots = tuple(_scaled(slot, scale[slot.node]) for slot in job.slots)
-        job.changed, self._uneven, self._times = True, 0, {}
+        job.changed = True
         loser = min(scale, key=scale.__getitem__)
         why = "is short of memory" if spare[names.index(loser)] < 0 else "is slower"
         share = new[names.index(loser)]

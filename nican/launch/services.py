@@ -28,7 +28,8 @@ class Services:
         self.listen_widely = site.spans_nodes
         self._manager: subprocess.Popen[bytes] | None = None
         self._monitors: list[subprocess.Popen[bytes]] = []
-        self._monitors_at = -_RETRY_S
+        self._starting: dict[str, tuple[subprocess.Popen[bytes], float]] = {}
+        """For each node that has yet to report, what starts its monitor, and since when."""
 
     def start_manager(self) -> None:
         """Returns at once, so that the caller can work while a new manager starts."""
@@ -43,10 +44,11 @@ class Services:
         """On `nodes`, or if there are none, here."""
         command = ["env", f"NICAN_HOME={self.home.root}", *_allocation(), *NICAN, "monitor"]
         command.append("--private")
-        commands = self.site.monitor_commands(nodes, command) if nodes else [command]
+        commands = self.site.monitor_commands(nodes, command) or {(node_name(),): command}
         self._monitors = [monitor for monitor in self._monitors if monitor.poll() is None]
-        self._monitors += [spawn(command, self.home) for command in commands]
-        self._monitors_at = time.monotonic()
+        for served, command in commands.items():
+            self._monitors.append(spawn(command, self.home))
+            self._starting |= dict.fromkeys(served, (self._monitors[-1], time.monotonic()))
 
     def start_monitor_here(self, cpus: set[int]) -> None:
         """From a rank, whose own affinity mask may be only its part of the node's `cpus`."""
@@ -76,8 +78,7 @@ class Services:
         """The names of the nodes that this run may use, or None for any."""
         deadline = time.monotonic() + _START_S
         while missing := self._mend_monitors(status := self.wait_for_manager()):
-            ended = self._monitors and all(m.poll() is not None for m in self._monitors)
-            if time.monotonic() > deadline or (ended and self._age_s() > 2):
+            if time.monotonic() > deadline or any(self._gave_up(node, 3) for node in missing):
                 raise self.no_monitor(missing)
             time.sleep(0.01)
         listed = set(self.site.nodes)
@@ -103,13 +104,16 @@ class Services:
         else:
             here = any(node.host == socket.gethostname() for node in alive)
             missing = [] if here else [node_name()]
-        starting = any(m.poll() is None for m in self._monitors) and self._age_s() < _START_S
-        if missing and not starting and self._age_s() > _RETRY_S:
-            self.start_monitors(missing if self.site.nodes else [])
+        self._starting = {node: start for node, start in self._starting.items() if node in missing}
+        due = [n for n in missing if n not in self._starting or self._gave_up(n, _RETRY_S)]
+        if due:
+            self.start_monitors(due if self.site.nodes else [])
         return missing
 
-    def _age_s(self) -> float:
-        return time.monotonic() - self._monitors_at
+    def _gave_up(self, node: str, grace_s: float) -> bool:
+        """Ours also ends at once if another's monitor is there, so that one gets time to report."""
+        process, started_at = self._starting[node]
+        return time.monotonic() - started_at > (_START_S if process.poll() is None else grace_s)
 
     def close(self) -> None:
         """Stop what we started, unless other jobs use it. Then it leaves by itself, after them."""

@@ -16,6 +16,7 @@ from nican.files import read_text
 from nican.home import node_name
 from nican.protocol.work import Slot
 
+Nodes = tuple[str, ...]
 PYTHON = [sys.executable, "-P"]
 """With -P, a module in the user's working folder cannot stand in for one of ours."""
 NICAN = [*PYTHON, "-m", "nican"]
@@ -47,11 +48,12 @@ class Site:
     def seconds_left(self) -> float | None:
         return None
 
-    def monitor_commands(self, nodes: Sequence[str], command: list[str]) -> list[list[str]]:
-        commands = []
+    def monitor_commands(self, nodes: Sequence[str], command: list[str]) -> dict[Nodes, list[str]]:
+        """The commands that start a monitor on each of `nodes`, by the nodes that each serves."""
+        commands: dict[Nodes, list[str]] = {}
         for node in nodes:
             named = [*command, "--name", node, "--host", node]
-            commands.append(named if self.is_here(node) else [*_shell(), node, shlex.join(named)])
+            commands[node,] = named if self.is_here(node) else [*_shell(), node, shlex.join(named)]
         return commands
 
     def rank_command(self, slots: Sequence[Slot], command: list[str], folder: Path) -> list[str]:
@@ -80,7 +82,7 @@ class Slurm(Site):
         parts = [int(part) for part in reversed(clock.split(":"))]
         return int(days or 0) * 86400 + sum(part * 60**power for power, part in enumerate(parts))
 
-    def monitor_commands(self, nodes: Sequence[str], command: list[str]) -> list[list[str]]:
+    def monitor_commands(self, nodes: Sequence[str], command: list[str]) -> dict[Nodes, list[str]]:
         where = [f"--nodelist={','.join(nodes)}", f"--nodes={len(nodes)}", f"--ntasks={len(nodes)}"]
         spare = [
             "--ntasks-per-node=1",
@@ -89,7 +91,7 @@ class Slurm(Site):
             "--kill-on-bad-exit=0",
             "--wait=0",
         ]
-        return [[*_SRUN, *where, *spare, *command]]
+        return {tuple(nodes): [*_SRUN, *where, *spare, *command]}
 
     def rank_command(self, slots: Sequence[Slot], command: list[str], folder: Path) -> list[str]:
         if len(slots) == 1 and self.is_here(slots[0].node):

@@ -1,6 +1,7 @@
 """Placement changes how the real solvers run, and not what they find."""
 
 import json
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -25,7 +26,7 @@ def run(bench, path, name, *options):
 @pytest.fixture
 def split_waters(bench):
     edges = [0, 15, 24, *range(27, 49, 3)]
-    fragments = [list(range(a + 1, b + 1)) for a, b in zip(edges, edges[1:], strict=False)]
+    fragments = [list(range(a + 1, b + 1)) for a, b in pairwise(edges)]
     job = {"geometry": str(EXAMPLES / "water16.xyz"), "basis": "3-21g", "fragments": fragments}
     path = bench.toml("split.toml", fmo=job)
     planned = plan(path)
@@ -67,14 +68,16 @@ def test_with_no_other_node_the_largest_dimer_runs_direct(bench, split_waters):
 
 
 def test_a_smaller_memory_grant_gives_a_smaller_kcol(bench):
-    path, short_run = EXAMPLES / "h-nh3.toml", "propagation.time_au=100"
-    demand = plan(path, short_run).demand
+    # So many energies that their flux sums, not the set-up, are what takes the memory.
+    path, settings = EXAMPLES / "h-nh3.toml", ["propagation.time_au=60", "energies_ev.count=400"]
+    demand = plan(path, *settings).demand
     least_mib = (demand.rank_bytes + demand.shared_bytes) / MIB
     results = []
     for name, spare_mib in (("roomy", 1000), ("tight", 0.01)):
         limit = {"*": {"memory_mib": least_mib + spare_mib, "cores": 1}}
         policy = bench.toml(f"{name}.toml", nodes=limit, tuner={"max_trials": 0})
-        results.append(run(bench, path, name, "--set", short_run, "--policy", policy))
+        options = [f"--set={setting}" for setting in settings]
+        results.append(run(bench, path, name, *options, "--policy", policy))
     roomy, tight = results
     assert tight["placement"]["kcol"] < roomy["placement"]["kcol"]
     assert "memory allows" in tight["placement"]["adaptations"][-1]["reason"]

@@ -32,9 +32,14 @@ POLICY = {
     "retries": {"job": 1000, "task": 1000},
     "nodes": {"10.*": {"cores": 1}},
 }
+SMALL = ["L_max=4", "R1.points=1", "R2.points=1"]
 JOBS = {
     "fmo": [EXAMPLES / "water16.toml", "--set", "method=mp2"],
-    "tdwp": [EXAMPLES / "h-nh3.toml", "--set", "checkpoint_every_s=1"],
+    "tdwp": [
+        EXAMPLES / "h-nh3.toml",
+        "--set=parallel.checkpoint_every_s=1",
+        *(f"--set=grid.{key}" for key in SMALL),
+    ],
 }
 HOG = (
     "import time; from nican_monitors.probes.cgroups import Cgroups\n"
@@ -149,6 +154,8 @@ def main():
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         os.environ["NICAN_HOME"] = str(folder / "home")
+        os.environ["MPIR_CVAR_ENABLE_HEAVY_YIELD"] = "1"  # The hosts share this machine's cores.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         limited = []
         if own_cgroup("memory"):
             limited = stack.enter_context(child_cgroup("memory", limit_in_bytes=2500 * MIB))

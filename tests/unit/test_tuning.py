@@ -1,5 +1,7 @@
 """The tuning service, on the core."""
 
+import random
+
 import pytest
 
 from corekit import Kit
@@ -74,8 +76,22 @@ def test_a_job_that_no_longer_fits_gets_a_new_layout():
 def test_a_slow_node_gets_a_smaller_share():
     kit = start(nodes="ab")
     assert [slot.share for slot in steps(kit, 20).slots] == [0.5, 0.5]
-    shares = [slot.share for slot in steps(kit, 5, speeds=(1, 0.25)).slots]
+    shares = [slot.share for slot in steps(kit, 25, speeds=(1, 0.25)).slots]
     assert shares == pytest.approx([0.8, 0.2])
+
+
+def test_noise_does_not_keep_the_shares_moving():
+    kit, rng = start(nodes="ab"), random.Random(1)
+    shares = {steps(kit, 1, (rng.uniform(0.6, 1.4), 1)).slots[0].share for _ in range(600)}
+    assert len(shares) < 20
+
+
+def test_a_node_short_of_memory_gets_a_smaller_share():
+    kit = start(nodes="ab", shared_mib=1000)
+    steps(kit, 20)
+    kit.node("b", mib=204)
+    assert [slot.share for slot in steps(kit, 3).slots] == pytest.approx([0.8, 0.2])
+    assert not steps(kit, 9).relayout
 
 
 def test_the_policy_bounds_the_candidates():
