@@ -1,8 +1,8 @@
 """Run OpenFMO on a system, at the same settings, and time its worker.
 
 As published, OpenFMO gives wrong energies for water on one thread: a table of shell pairs is one
-entry short, and its electrostatic dimers skip the attraction to the nuclei. The benchmark prints the
-difference in energy, which shows whether a build has them corrected.
+entry short, and its electrostatic dimers skip the attraction to the nuclei. The benchmark prints
+the difference in energy, which shows whether a build has them corrected.
 """
 
 import os

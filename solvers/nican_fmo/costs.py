@@ -33,7 +33,7 @@ _CYCLES, _SWEEP_CYCLES, _SWEEPS = 10, 5, 8
 
 def scf_doubles(size: int) -> int:
     """The matrices that an SCF holds at once, with DIIS's history and LAPACK's workspace."""
-    return 50 * size**2 + 4000
+    return 50 * size**2 + 3000
 
 
 def mp2_doubles(size: int, filled: int, empty: int, products: int, widest: int) -> int:

@@ -95,8 +95,8 @@ def _first_half(
         for function in range(width):
             column[function:].take(spaced, axis=0, out=square, mode="clip")
             quarter = (occupied @ square.reshape(len(square), -1)).reshape(len(occupied), -1, LANES)
-            quarter = quarter[:, :, :lanes].transpose(0, 2, 1).reshape(-1, len(square))
-            half[:, done : done + lanes] = (quarter @ virtual.T).reshape(len(occupied), lanes, -1)
+            rows = quarter[:, :, :lanes].transpose(0, 2, 1).reshape(-1, len(square))
+            half[:, done : done + lanes] = (rows @ virtual.T).reshape(len(occupied), lanes, -1)
             done += lanes
     return half
 
