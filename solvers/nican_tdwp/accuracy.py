@@ -10,6 +10,8 @@ from nican_tdwp.job import Accuracy
 class Targets:
     headroom: float
     """Energy beyond the highest total energy that the grids can still describe."""
+    R_headroom: float
+    """The same for the spacing of R, along which the products' stiff bond also vibrates."""
     reflection: float
     """The amplitude that the absorber in R may send back."""
     product_reflection: float
@@ -33,7 +35,8 @@ class Targets:
 
 TARGETS: dict[Accuracy, Targets] = {
     "draft": Targets(
-        headroom=0.3 * EV,
+        headroom=0.2 * EV,
+        R_headroom=0.8 * EV,
         reflection=1e-2,
         product_reflection=5e-2,
         tail=2e-2,
@@ -48,12 +51,13 @@ TARGETS: dict[Accuracy, Targets] = {
         rate_energies=24,
     ),
     "normal": Targets(
-        headroom=1.0 * EV,
+        headroom=0.5 * EV,
+        R_headroom=2.0 * EV,
         reflection=1.5e-3,
         product_reflection=1e-2,
         tail=3e-3,
         exit_slope=0.03 * EV,
-        phase_per_step=0.35,
+        phase_per_step=0.3,
         settled=1e-3,
         last_J=2e-3,
         extra_K=6,
@@ -63,12 +67,13 @@ TARGETS: dict[Accuracy, Targets] = {
         rate_energies=48,
     ),
     "high": Targets(
-        headroom=2.0 * EV,
+        headroom=1.0 * EV,
+        R_headroom=3.5 * EV,
         reflection=3e-4,
         product_reflection=2e-3,
         tail=5e-4,
         exit_slope=0.005 * EV,
-        phase_per_step=0.18,
+        phase_per_step=0.15,
         settled=2e-4,
         last_J=3e-4,
         extra_K=12,

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from nican.errors import InputError
 from nican_tdwp.constants import EV
 from nican_tdwp.job import MAX_STEPS, Job
 from nican_tdwp.numerics import PACKET_REACH, range_key
+from nican_tdwp.packet import Gaussian
 from nican_tdwp.reactant import Reactant
 
 _MAX_LEVEL_BASIS = 20_000_000
 
 
-def _require(holds: bool, message: str) -> None:
+def _require(holds: object, message: str) -> None:
     if not holds:
         raise InputError(message)
 
@@ -96,6 +99,15 @@ def _check_energies(job: Job, mass: float) -> None:
             f"{math.ceil(1.5 * half_waves)} for a good result. Raise grid.R.points, or leave "
             "it out.",
         )
+    k0, *k = (
+        math.sqrt(2 * mass * EV * energy_ev)
+        for energy_ev in (job.value("packet.energy_ev"), *job.value("energies_ev"))
+    )
+    _require(
+        Gaussian(0, job.value("packet.width_bohr"), k0).covers(np.array(k)).any(),
+        f"The packet, at {job.packet.energy_ev:g} eV, covers none of the energies. Move "
+        "packet.energy_ev among them, or leave it out.",
+    )
     _require(
         highest_ev < job.value("potential_cap_ev"),
         f"At {highest_ev:g} eV the atoms would pass through the potential's cap of "

@@ -141,10 +141,8 @@ class Collision:
     def round_trip(self) -> float:
         """The time that the slowest covered energy takes to come in and go out again."""
         mass, gaussian = self.reactant.system.mass("R"), self.gaussian
-        slowest = max(
-            math.sqrt(2 * mass * self.energies.min()), gaussian.momentum - 3 / gaussian.width
-        )
-        return 2 * gaussian.centre * mass / slowest
+        k = np.sqrt(2 * mass * self.energies)
+        return 2 * gaussian.centre * mass / float(k[gaussian.covers(k)].min())
 
     @property
     def expected_steps(self) -> int:

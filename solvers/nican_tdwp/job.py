@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from nican.config import Settings, validate
+from nican.errors import InputError
 from nican_tdwp.surfaces.settings import SurfaceSettings
 
 MAX_ENERGIES = 2000
@@ -104,10 +105,14 @@ class Initial(Settings):
     K: Momentum | None = None
     parity: Literal[1, -1] | None = None
 
-    @field_validator("level")
+    @field_validator("level", mode="before")
     @classmethod
-    def _in_range(cls, level: int | str) -> int | str:
-        if isinstance(level, int) and not 0 <= level < MAX_LEVELS:
+    def _in_range(cls, level: Any) -> Any:
+        if isinstance(level, str):
+            return level
+        if isinstance(level, bool) or not isinstance(level, int | float) or level % 1:
+            raise ValueError('give an index from 0, or a label such as "(1,0,0)".')
+        if not 0 <= level < MAX_LEVELS:
             raise ValueError(f"levels count from 0, up to {MAX_LEVELS - 1}.")
         return level
 
@@ -255,7 +260,13 @@ class Job(Settings):
             for parent in parents:
                 inner = inner.setdefault(parent, {})
             inner[name] = value
-        return validate(Job, {**table, "surface": self.surface}, "The chosen numerics", "tdwp")
+        try:
+            return validate(Job, {**table, "surface": self.surface}, "", "tdwp")
+        except InputError as error:
+            raise InputError(
+                f"The numerics chosen for these energies and masses pass a limit:\n{error}\n"
+                "Narrow the band of energies, lower the accuracy, or state that key."
+            ) from None
 
     def table(self) -> dict[str, Any]:
         """As a job file would state it."""

@@ -20,6 +20,7 @@ from nican_tdwp.modes import Modes
 from nican_tdwp.reactant import Reactant
 
 _SYMMETRIC_TOP = 2e-3
+_RECOGNISED = 0.3
 
 
 @dataclass(frozen=True)
@@ -70,11 +71,11 @@ def harmonic_place(reactant: Reactant, modes: Modes, level: int | str, L: int) -
 def _vibrations(
     reactant: Reactant, modes: Modes, levels: Levels
 ) -> list[tuple[tuple[int, ...], float]]:
-    """Match levels to the ground state times Hermite polynomials of the normal coordinates."""
+    """Give each level the quanta that describe most of it, for as long as those have room."""
     count = len(levels.energies)
     each = levels.states.shape[1] * (1 + reactant.has_two_wells)
     q = mesh({name: axis.points for name, axis in levels.axes.items()})
-    states = levels.states.reshape(count, levels.states.shape[1], *levels.states.shape[2:])
+    states = levels.states
     if reactant.has_two_wells:  # Each well is matched on its own, as if it were another k.
         at = list(levels.axes).index("gamma")
         side = np.flatnonzero(levels.axes["gamma"].points > -1e-6)
@@ -88,9 +89,7 @@ def _vibrations(
     rungs = [
         quanta for _, quanta in islice(modes.ladder(), min(2 * count // each + 8, ground.size))
     ]
-    trials = np.array([_excited(ground, normal, quanta).ravel() for quanta in rungs])
-    trials = np.linalg.qr(trials.T)[0]
-    overlaps = ((states.reshape(count, states.shape[1], -1) @ trials) ** 2).sum(axis=1)
+    overlaps = _climb(states, ground, normal, rungs)
     room = Counter(modes.grouped(quanta) for quanta in rungs for _ in range(each))
     names = list(room)
     weights = overlaps @ np.array([[modes.grouped(q) == name for name in names] for q in rungs])
@@ -103,11 +102,35 @@ def _vibrations(
     return [chosen[level] for level in range(count)]
 
 
-def _excited(ground: Array, normal: list[Any], quanta: tuple[int, ...]) -> Array:
-    for coordinate, n in zip(normal, quanta, strict=True):
+def _climb(states: Array, ground: Array, normal: list[Any], rungs: list[tuple[int, ...]]) -> Array:
+    """Each level's share in each rung of the ladder, on (level, rung).
+
+    A rung's trial function is a lower rung times a normal coordinate. That lower rung is first
+    replaced by its part in the true levels, so that anharmonicity does not add up on the way.
+    """
+    waves = states.reshape(*states.shape[:2], -1)
+    found, shares = np.zeros((len(rungs), ground.size)), np.zeros((len(waves), len(rungs)))
+    for n, quanta in enumerate(rungs):
+        trial = ground.ravel()
         if n:
-            ground = ground * np.polynomial.hermite.hermval(coordinate, [0] * n + [1])
-    return ground
+            mode = int(np.flatnonzero(quanta)[0])
+            lower = rungs.index((*quanta[:mode], quanta[mode] - 1, *quanta[mode + 1 :]))
+            trial = (found[lower].reshape(ground.shape) * normal[mode]).ravel()
+        trial = _new_direction(trial, found[:n])
+        overlaps = waves @ trial
+        shares[:, n] = (overlaps**2).sum(axis=1)
+        if shares[:, n].max() > _RECOGNISED:
+            own = shares[:, n] > 0.4 * shares[:, n].max()
+            trial = _new_direction(np.tensordot(overlaps[own], waves[own], 2), found[:n])
+        found[n] = trial
+    return shares
+
+
+def _new_direction(vector: Array, known: Array) -> Array:
+    """Its part outside the known rows, normalised, or zeros if a small basis leaves it none."""
+    rest = vector - (known @ vector) @ known
+    size = np.linalg.norm(rest)
+    return rest / size if size > 1e-6 * np.linalg.norm(vector) else np.zeros_like(rest)
 
 
 def _rotation(modes: Modes, levels: Levels, index: int) -> tuple[str, int]:

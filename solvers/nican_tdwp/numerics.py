@@ -77,7 +77,7 @@ class _Choice:
     def _diatomic_vibration(self) -> float:
         v, bond = round(self.vibration / self.modes.frequencies[0]), self.survey.bond
         cut = self.reactant.cut("R3", self._range("R3", self.vibration), v + 1)
-        if cut.energies[v] > self.reactant.along("R3", np.array([bond + 10]))[0]:
+        if cut.energies[v] > self.reactant.explored("R3", np.array([bond + 10]))[0]:
             raise InputError(f"The reactant has no bound level v = {v}. Ask for a lower one.")
         return float(cut.energies[v] - cut.energies[0])
 
@@ -116,7 +116,7 @@ class _Choice:
         ends = []
         for limit in (0.05, 3.14) if is_angle else (0.3 * middle, middle + 6):
             x, spacing = np.linspace(middle, limit, 120, retstep=True)
-            height = (self.reactant.along(name, x) - energy).clip(min=0)
+            height = (self.reactant.explored(name, x) - energy).clip(min=0)
             decay = np.cumsum(np.sqrt(2 * self.reactant.mass(name) * height)) * abs(spacing)
             ends.append(round(float(x[min(int(np.searchsorted(decay, _DECAY)), len(x) - 1)]), 2))
         return (-ends[1], ends[1]) if name == "gamma" else (ends[0], ends[1])
@@ -129,7 +129,7 @@ class _Choice:
         # The spectators keep their zero-point energy, so it counts for nothing here.
         self.total = self.fastest + self.vibration + rotation + self.modes.frequencies.max() / 2
         self.ceiling = self.total + targets.headroom
-        self.pick("potential_cap_ev", lambda: max(5.0, _tidy((self.ceiling + 2.5 * EV) / EV)))
+        self.pick("potential_cap_ev", lambda: max(5.0, _tidy((self.ceiling + 3 * EV) / EV)))
         for name in (*self.system.spectators, *self.system.angles):
             extra = targets.extra_points.get(name, targets.extra_points["radius"])
             # With one spectator, beta alone describes the product's free rotation.
@@ -189,7 +189,7 @@ class _Choice:
         self._absorber("R3", bounds[1] - start, band, mass)
 
         def asymptotic_points() -> int:
-            opened = self._states_below("R3", bounds, self.ceiling - 0.5 * self.targets.headroom)
+            opened = self._states_below("R3", bounds, self.ceiling)
             return min(opened + 1, job.value("grid.R3.points") or opened + 1)
 
         low = self.pick("grid.R3.asymptotic_points", asymptotic_points)
@@ -199,7 +199,9 @@ class _Choice:
         """Enough states of the cut to hold the products' momentum above its plateau."""
         R3 = self.survey.R3[bounds[1] >= self.survey.R3]
         kinetic = self.ceiling - self.survey.floor.min(axis=0)[: len(R3)]
-        needed = (self.reactant.along("R3", R3) + kinetic)[(kinetic > 0) & (self.survey.bond < R3)]
+        needed = (self.reactant.explored("R3", R3) + kinetic)[
+            (kinetic > 0) & (self.survey.bond < R3)
+        ]
         return self._states_below("R3", bounds, needed.max(initial=self.ceiling))
 
     def _absorber(self, name: str, length: float, band: Callable[[], Bounds], mass: float) -> None:
@@ -238,7 +240,7 @@ class _Choice:
             return round(free if start is None else min(free, start - 0.7 * reach), 2)
 
         def bounds() -> Bounds:
-            wall = survey.closest(self.ceiling + self.targets.headroom, R3_end) - 0.5
+            wall = survey.closest(self.total + self.targets.R_headroom, R3_end) - 0.5
             return round(max(0.0, wall), 2), round(start + length(), 2)
 
         position = self.pick("packet.centre_bohr", centre)
@@ -248,7 +250,7 @@ class _Choice:
 
         def points() -> int:
             momentum = max(
-                math.sqrt(2 * mass * (self._span + self.targets.headroom)), k0 + 3 / width
+                math.sqrt(2 * mass * (self._span + self.targets.R_headroom)), k0 + 3 / width
             )
             return math.ceil((outer - inner) * momentum / math.pi)
 

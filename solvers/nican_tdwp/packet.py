@@ -36,9 +36,8 @@ class Gaussian:
         values = np.exp(-(offset**2) / 2 - 1j * self.momentum * grid.points)
         return values / np.linalg.norm(values)
 
-    def strength(self, k: Array) -> Array:
-        """Its amplitude at these wavenumbers over that at its peak."""
-        return np.exp(-(((k - self.momentum) * self.width) ** 2) / 2)
+    def covers(self, k: Array) -> Array:
+        return np.exp(-(((k - self.momentum) * self.width) ** 2) / 2) > _COVERED
 
 
 def orbital_square(J: int, L: int, K_values: Sequence[int]) -> Array:
@@ -90,6 +89,6 @@ def incoming(
         change = np.linalg.lstsq(basis, (overlap - wave @ shape) / scale, rcond=1e-4)[0]
         shapes.append(shape + envelope * change)
         mismatch = np.maximum(mismatch, np.abs(wave @ shapes[-1] / overlap - 1))
-    covered = gaussian.strength(k) > _COVERED
+    covered = gaussian.covers(k)
     squared = mass * grid.spacing * np.abs(np.where(covered, overlap, 1)) ** 2 / k
     return Incoming(parts @ np.array(shapes), covered / squared, covered, mismatch * covered)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
@@ -22,12 +23,10 @@ from nican_tdwp.surfaces.python import python_surface
 from nican_tdwp.surfaces.settings import SurfaceSettings
 from nican_tdwp.surfaces.surface import Surface, show_geometry
 
-FAR = 80.0
-"""Where X is put to isolate the reactant. Much further out, some fits overflow."""
-
 # Two atoms this far inside their bond length repel by several eV, whatever the others do.
 _CRUSHED = 0.55
 _BELOW_REACTANTS = -0.02 * EV
+_BUILT_IN_SECONDS = 3e-8
 
 
 def open_surface(settings: SurfaceSettings, system: System, folder: Path) -> Surface:
@@ -55,16 +54,25 @@ class Potential:
     def on_device(self) -> bool:
         return self.surface.on_device
 
-    @property
+    @cached_property
     def seconds_per_point(self) -> float:
-        return self.surface.seconds_per_point
+        """Timed, since outside code takes anything from 0.1 µs to a millisecond."""
+        if self.on_device:
+            return _BUILT_IN_SECONDS
+        q, start = self._probe(200), time.perf_counter()
+        self.raw(q)
+        return (time.perf_counter() - start) / 200
+
+    def _probe(self, count: int) -> dict[str, Any]:
+        """Ordinary geometries, from reactants to products."""
+        q: dict[str, Any] = {name: np.linspace(1.9, 2.3, count) for name in self.system.internal}
+        q |= {"R": np.linspace(4, 8, count), "R3": np.linspace(3.5, 1.5, count), "alpha": 0.4}
+        return q | {"beta_Y": np.linspace(0.1, 3, count)}
 
     @cached_property
     def key(self) -> str:
         """Changes with the values. A probe stands in for files that the job does not name."""
-        q: dict[str, Any] = {name: np.linspace(1.9, 2.3, 24) for name in self.system.internal}
-        q |= {"R": np.linspace(4, 8, 24), "R3": np.linspace(3.5, 1.5, 24), "alpha": 0.4}
-        probe = np.round(self.raw(q | {"beta_Y": np.linspace(0.1, 3, 24)}), 8) + 0.0
+        probe = np.round(self.raw(self._probe(24)), 8) + 0.0
         stated = [self.settings.table(), self.system.elements, self.system.masses, self.cap]
         return digest(self.surface.identity, stated, round(self.zero, 9) + 0.0, probe)
 
@@ -90,6 +98,11 @@ class Potential:
     def isolated(self, q: Coordinates) -> Array:
         """The reactant's own potential."""
         return self(with_X_far(q))
+
+    def walled(self, q: Coordinates) -> Array:
+        """For exploring: holes and NaNs count as walls. They are reported if a grid meets them."""
+        energy = self.raw(q)
+        return np.where(np.isnan(energy) | self.holes(q, energy), np.inf, energy)
 
     def holes(self, q: Coordinates, energy: Any) -> Any:
         """Where the energy is lower than any well or product could explain."""
@@ -124,4 +137,5 @@ class Potential:
 
 
 def with_X_far(q: Coordinates) -> dict[str, Any]:
-    return {**q, "R": FAR, "beta_Y": 0.0}
+    """Out of reach, but not so far that a fit overflows, and out of line with the bond."""
+    return {**q, "R": 60.0, "beta_Y": 1.0}

@@ -73,7 +73,8 @@ class Gauge:
         size = np.abs(reactive[-1])
         # A small probability has a small part in the missing flux, unless most of that is missing.
         part = np.where(missing < 0.5, np.minimum(1, 2 * size), 1)
-        error = drift + missing * part + 2 * size * self._amplitude_error()
+        scaling = np.maximum(1 - self._amplitude_error(), 0.01) ** -2 - 1
+        error = np.minimum(drift + missing * part + size * scaling, np.maximum(size, 1))
         values = (reactive[-1], nonreactive[-1], missing, drift, error)
         return Probabilities(*(np.where(self.packet.covered, v, np.nan) for v in values))
 

@@ -50,6 +50,11 @@ class Reactant:
         q = self.reference | {name: np.abs(values)}
         return replace(self.potential, cap=_CUT_CAP).isolated(q)
 
+    def explored(self, name: str, values: Array) -> Array:
+        """As `along`, for values that may lie outside where the surface is sound."""
+        q = with_X_far(self.reference | {name: values})
+        return np.minimum(self.potential.walled(q), _CUT_CAP)
+
     def mass(self, name: str) -> float:
         """The inverse of the coordinate's kinetic factor at the reference geometry."""
         if name in self.system.radii:
@@ -76,6 +81,7 @@ def find_reactant(job: Job, folder: Path) -> Reactant:
     system = system_of(job.atoms)
     potential = Potential(open_surface(job.surface, system, folder), job.surface, system)
     stated = _stated_geometry(job, system)
+    _check_repeatable(potential, stated or _guess(system))
 
     def energy(points: Array) -> Array:
         q = dict(zip(system.internal, points.T, strict=True))
@@ -104,6 +110,17 @@ def find_reactant(job: Job, folder: Path) -> Reactant:
         _check_units(reactant)
     _check_for_lower_points(reactant)
     return reactant
+
+
+def _check_repeatable(potential: Potential, q: dict[str, float]) -> None:
+    at = with_X_far(q | {"R3": np.full(3, q["R3"])})
+    energies = potential.raw(at)
+    if np.ptp(energies) > 1e-7:
+        raise InputError(
+            f"The surface {potential.surface.name} gives another energy each time that it is "
+            f"called at {potential.geometry_at(at, energies)}\nName a routine that must run only "
+            "once as `setup`, and look for variables that carry over from call to call."
+        )
 
 
 def positions_at(system: System, q: dict[str, float]) -> Array:

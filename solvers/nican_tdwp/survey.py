@@ -11,6 +11,8 @@ from nican_tdwp.coordinates import Coordinates, mesh
 from nican_tdwp.reactant import Reactant
 
 _FURTHEST_START = 30.0
+_ASKEW = 1e-3
+"""Three atoms exactly in line break the triangle inequality by rounding, and some fits stop."""
 
 
 class Survey:
@@ -18,18 +20,14 @@ class Survey:
         self.reactant = reactant
         self.bond = reactant.minimum["R3"]
         self.R3 = np.arange(0.6 * self.bond, self.bond + 10, 0.2)
-        self.R = np.arange(0.15, self.bond + 15, 0.3)
+        self.R = np.arange(0.15, self.bond + 12, 0.3)
         self._turns = {
-            "beta_Y": np.linspace(0, np.pi, 19),
-            "alpha": np.linspace(0, np.pi, 4 if reactant.system.angles else 1),
+            "beta_Y": np.linspace(_ASKEW, np.pi - _ASKEW, 10 if reactant.system.angles else 19),
+            "alpha": np.linspace(0, np.pi, 3 if reactant.system.angles else 1),
         }
 
     def _energy(self, q: Coordinates) -> Array:
-        """Holes and NaNs count as walls here. They are reported if the real grid meets them."""
-        q = {**self.reactant.minimum, **q}
-        potential = self.reactant.potential
-        energy = potential.raw(q)
-        return np.where(np.isnan(energy) | potential.holes(q, energy), np.inf, energy)
+        return self.reactant.potential.walled({**self.reactant.minimum, **q})
 
     @cached_property
     def floor(self) -> Array:
@@ -46,11 +44,9 @@ class Survey:
         """For each atom that X can take, the lowest energy in line with it, and R there, by R3."""
         masses = self.reactant.system.masses
         share = masses[1] / sum(masses[1:])
-        ends = (
-            [(0.0, 1 - share)] if self.reactant.system.angles else [(0, 1 - share), (np.pi, share)]
-        )
+        ends = [(_ASKEW, 1 - share), (np.pi - _ASKEW, share)]
         valleys = []
-        for angle, lever in ends:
+        for angle, lever in ends[: 1 if self.reactant.system.angles else 2]:
             R = lever * self.R3[:, None] + np.arange(0.8, 8, 0.04)
             energy = self._energy({"R": R, "R3": self.R3[:, None], "beta_Y": angle})
             best = (np.arange(len(self.R3)), energy.argmin(axis=1))

@@ -87,7 +87,7 @@ def builtin_surface(name: str, system: System) -> Surface:
             f"{' '.join(system.elements)}. Change one or the other; an isotope is a mass_u."
         )
     if not is_leps:
-        return Surface(known, model_nh4, known, 3e-8, on_device=True)
+        return Surface(known, model_nh4, known, on_device=True)
     pairs = combinations(system.elements, 2)
     bonds = [_LEPS_BONDS[known]["".join(sorted(pair))] for pair in pairs]
-    return Surface(known, partial(leps, bonds), known, 3e-8, on_device=True)
+    return Surface(known, partial(leps, bonds), known, on_device=True)

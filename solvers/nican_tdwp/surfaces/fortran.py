@@ -56,7 +56,7 @@ def fortran_surface(
         idle.append(worker)
         return energies
 
-    return Surface(name, wrapped(name, call, settings, system), identity, 2e-6)
+    return Surface(name, wrapped(name, call, settings, system), identity)
 
 
 class _Worker:

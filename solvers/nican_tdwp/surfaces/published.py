@@ -14,12 +14,15 @@ from pathlib import Path
 
 from nican.config import suggest
 from nican.errors import InputError
+from nican.files import write_text
 from nican_tdwp.coordinates import System
+from nican_tdwp.digest import cache_folder, digest
 from nican_tdwp.surfaces.fortran import fortran_surface
 from nican_tdwp.surfaces.settings import SurfaceSettings
 from nican_tdwp.surfaces.surface import Surface
 
 _ENTRY = re.compile(r"^\s*subroutine\s+pes\s*\(\s*x\s*,\s*igrad\s*(,\s*path)?", re.I | re.M)
+_DISABLED_GUARD = re.compile(r"!(if\(first_time_data\) then\s+call prepot\s+)!(.*\s+)!(endif)")
 _ATOMS = re.compile(r"parameter.*\bnatoms\s*=\s*(\d+)", re.I)
 
 
@@ -28,7 +31,8 @@ def published_surface(name: str, settings: SurfaceSettings, system: System) -> S
     if package is None or package.origin is None:
         raise InputError(
             f"The surface chempotpy:{name} needs the chempotpy package and gfortran. Install the "
-            "first with `pip install 'nican[surfaces]'` or `uv sync --extra surfaces`."
+            "first with `pip install chempotpy==1.0.7`, or in a clone of NICAN with "
+            "`uv sync --extra surfaces`."
         )
     root = Path(package.origin).parent
     files = [*root.glob("*/*.f"), *root.glob("*/*.f90")]
@@ -48,7 +52,7 @@ def published_surface(name: str, settings: SurfaceSettings, system: System) -> S
         )
     path = [{"text": str(root)}] if entry[1] else []
     calling = {
-        "fortran": source.name,
+        "fortran": str(_mended(source, text)),
         "routine": "pes",
         "arguments": ["coordinates", 0, *path, "energy", "scratch", "scratch"],
         "coordinates": "cartesian-transposed",
@@ -58,6 +62,17 @@ def published_surface(name: str, settings: SurfaceSettings, system: System) -> S
     }
     converted = SurfaceSettings.model_validate(calling)
     return fortran_surface(converted, system, source.parent, f"chempotpy:{source.stem}")
+
+
+def _mended(source: Path, text: str) -> Path:
+    """Two ClH2 surfaces rerun their set-up at each call, which converts their units once more."""
+    mended, count = _DISABLED_GUARD.subn(r"\1\2\3", text)
+    if not count:
+        return source
+    copy = cache_folder("surfaces") / digest(mended) / source.name
+    if not copy.exists():
+        write_text(copy, mended)
+    return copy
 
 
 def _atom_order(source: Path, system: System) -> list[str]:

@@ -40,8 +40,7 @@ def python_surface(settings: SurfaceSettings, system: System, folder: Path) -> S
                 return _all_at_once(name, function, geometries)
             return _one_by_one(function, geometries)
 
-    seconds = 2e-7 if settings.vectorised else 2e-5
-    return Surface(name, wrapped(name, call, settings, system), identity, seconds)
+    return Surface(name, wrapped(name, call, settings, system), identity)
 
 
 def _load(path: Path, settings: SurfaceSettings) -> Callable[..., Any]:

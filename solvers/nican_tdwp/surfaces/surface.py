@@ -26,7 +26,6 @@ class Surface:
     """Hartree, from any zero, at the positions in bohr of X, Y, N and the spectators."""
     identity: str
     """A hash of the code and data behind it, or a built-in surface's name."""
-    seconds_per_point: float
     on_device: bool = False
     """Whether `energy` takes CuPy arrays."""
 

@@ -1,0 +1,95 @@
+"""Bound levels against closed forms, other coordinates and the paper authors' program."""
+
+import numpy as np
+import pytest
+from scipy.sparse.linalg import LinearOperator, eigsh
+
+import nican_tdwp
+from nican_tdwp.constants import CM1, DALTON, EV
+from tdwp_jobs import atoms, h3, python_surface, water
+
+H, OXYGEN = 1.00782503, 15.99491462
+
+
+def levels(elements, count, L=0, surface=None, **keys):
+    surface = surface or python_surface(water)
+    table = {"surface": surface, "atoms": atoms(*elements), "initial": {"L": L}}
+    return nican_tdwp.run(table, compute="levels", levels=count, **keys)
+
+
+def test_a_diatom_has_the_morse_levels():
+    result = nican_tdwp.run(h3(), compute="levels", levels=12)
+    depth, v = 4.7462 * EV, np.arange(12) + 0.5
+    quantum = 1.02766 * np.sqrt(2 * depth / (H * DALTON / 2))
+    expected = quantum * v - (quantum * v) ** 2 / (4 * depth)
+    assert result.levels_cm1 == pytest.approx(expected / CM1, abs=0.01)
+    assert result.labels[3] == "v=3 j=0"
+
+
+def water_in_radau_coordinates(count):
+    """Shares nothing with the solver: two Radau vectors on sinc grids, and a Legendre DVR."""
+    m, r = H * DALTON, np.linspace(1.15, 3.0, 24)
+    apart = np.subtract.outer(range(len(r)), range(len(r)))
+    sinc = np.where(apart, 2 / np.maximum(apart**2, 1), np.pi**2 / 3) * (-1.0) ** apart
+    radial = sinc / (2 * m * (r[1] - r[0]) ** 2)
+    cos, weights = np.polynomial.legendre.leggauss(36)
+    j = np.arange(len(cos))
+    legendre = np.polynomial.legendre.legvander(cos, j[-1]) * np.sqrt(np.outer(weights, j + 0.5))
+    j_squared = (legendre * j * (j + 1)) @ legendre.T
+    r1, r2, c = np.meshgrid(r, r, cos, indexing="ij")
+    first = np.stack([r1 * np.sqrt(1 - c**2), 0 * c, r1 * c], axis=-1)
+    second = np.stack([0 * c, 0 * c, r2], axis=-1)
+    oxygen = (first + second) / 2 * (1 - np.sqrt((OXYGEN + 2 * H) / OXYGEN))
+    potential = water(np.stack([first, first, oxygen, second], axis=-2))
+
+    def apply(vector):
+        wave = vector.reshape(c.shape)
+        bend = (r1**-2 + r2**-2) / (2 * m) * (wave @ j_squared)
+        return (np.tensordot(radial, wave, 1) + radial @ wave + bend + potential * wave).ravel()
+
+    start = np.random.default_rng(0).random(c.size)
+    matrix = LinearOperator((c.size,) * 2, apply)
+    return np.sort(eigsh(matrix, count, which="SA", v0=start, ncv=40, tol=1e-9)[0]) / CM1
+
+
+def test_water_against_other_coordinates():
+    result = levels(["H", "H", {"element": "O", "mass_u": OXYGEN}, "H"], 8)
+    assert result.levels_cm1 == pytest.approx(water_in_radau_coordinates(8), abs=0.01)
+    assert result.error.max() < 0.01
+    assert result.labels[:5] == ["(0,0,0)", "(0,1,0)", "(0,2,0)", "(1,0,0)", "(0,0,1)"]
+
+
+def test_rotating_semiheavy_water_does_not_care_which_atom_is_called_Y():
+    one, other = (levels(elements, 6, L=2) for elements in ("HHOD", "HDOH"))
+    assert one.levels_cm1 == pytest.approx(other.levels_cm1, abs=0.005)
+    assert one.labels == other.labels
+    rotations = [f"Ka={a} Kc={c}" for a, c in ((0, 2), (1, 2), (1, 1), (2, 1), (2, 0))]
+    assert one.labels[:5] == [f"(0,0,0) L=2 {rotation}" for rotation in rotations]
+    assert one.data["parities"][:5] == [1, 1, -1, -1, 1]
+
+
+def test_rotating_ammonia_against_the_authors_program(shared):
+    result = nican_tdwp.run(shared / "cases/main/nh3-levels-rotating.toml")
+    expected = np.array([7324.911545, 7324.922702, 7325.716488, 7325.727319, 7328.777368])
+    assert np.diff(result.levels_cm1[:5]) == pytest.approx(np.diff(expected), abs=1e-3)
+    ends = ["+ L=1 K=1"] * 2 + ["- L=1 K=1"] * 2 + ["+ L=1 K=0", "- L=1 K=0"]
+    assert result.labels == [f"(0,0,0,0){end}" for end in ends]
+
+
+def test_the_convergence_mode_finds_the_starved_coordinate():
+    result = levels("HHOH", 4, grid={"beta": {"points": 5}}, convergence=True)
+    assert result.data["convergence"]["limited_by"] == "beta points"
+    off = np.abs(result.levels_cm1 - levels("HHOH", 4).levels_cm1)
+    assert off.max() == pytest.approx(result.error.max(), rel=0.3)
+
+
+def test_stored_levels_follow_the_surface_and_survive_damage(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    first = levels("HHOH", 2).levels_cm1
+    stored = list(tmp_path.rglob("*.npz"))
+    assert stored
+    stiffer = levels("HHOH", 2, surface=python_surface(lambda p: 1.001 * water(p)))
+    assert stiffer.levels_cm1 == pytest.approx(first * 1.0005, rel=2e-5)
+    for path in stored:
+        path.write_bytes(path.read_bytes()[:500])
+    assert levels("HHOH", 2).levels_cm1 == pytest.approx(first, abs=1e-4)

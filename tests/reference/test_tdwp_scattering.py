@@ -1,0 +1,167 @@
+"""Reaction probabilities against a time-independent program, and against smaller systems."""
+
+import numpy as np
+import pytest
+
+import nican_tdwp
+from nican_tdwp.constants import EV
+from nican_tdwp.surfaces.builtin import Bond, leps
+from tdwp_jobs import atoms, cosine, h3, length, morse, needs_chempotpy, python_surface
+
+# From ABC (Skouteris, Castillo and Manolopoulos 2000) on leps-h3, with both products summed.
+ABC = {
+    "ground": ("HHH", {}, {0.2: 0.004461, 0.3: 0.17579, 0.5: 0.34708, 1.1: 0.60648}),
+    "vibrating": ("HHH", {"level": 1}, {0.15: 0.46306, 0.3: 0.48623, 0.7: 0.64581}),
+    "unlike atoms": ("HHD", {"L": 1}, {0.25: 0.04513, 0.45: 0.57675, 0.85: 0.79606}),
+    "J=3": ("HHH", {"J": 3}, {0.25: 0.022189, 0.35: 0.22955, 0.7: 0.44659}),
+    "K=0": ("HHH", {"L": 1, "J": 1}, {0.25: 0.14119, 0.4: 0.65307, 0.7: 0.83353}),
+    "K=1 odd": ("HHH", {"L": 1, "J": 1, "K": 1, "parity": -1}, {0.3: 0.014127, 0.7: 0.29501}),
+    "K=1 even": ("HHH", {"L": 1, "J": 1, "K": 1, "parity": 1}, {0.3: 0.00693, 0.7: 0.29077}),
+    "three waves": ("HHH", {"L": 2, "J": 2, "K": 1}, {0.3: 0.09896, 0.5: 0.51859, 0.7: 0.69432}),
+}
+
+
+@pytest.mark.parametrize(("elements", "initial", "expected"), ABC.values(), ids=ABC)
+def test_three_atoms_with_no_numerics_given(elements, initial, expected):
+    result = nican_tdwp.run(h3(atoms=atoms(*elements), initial=initial, energies_ev=list(expected)))
+    assert result.probability == pytest.approx(list(expected.values()), abs=0.002, rel=0.005)
+    assert max(result.data["flux_sum_error"]) < 0.004
+    assert result.data["flux_died_away"]
+
+
+@needs_chempotpy
+def test_deuterium_on_a_published_surface():
+    job = h3(surface="chempotpy:H3_GEN_BKMP3_1996", atoms=atoms(*"DHH"))
+    result = nican_tdwp.run(job, energies_ev=np.array([0.3, 0.4, 0.8]))
+    assert result.probability == pytest.approx([0.031447, 0.37017, 0.61993], abs=0.002)
+
+
+def test_a_cross_section_and_its_rate():
+    energies = [0.1, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.5]
+    job = h3(compute="rate", energies_ev=energies, temperatures_k=[400], accuracy="draft")
+    result = nican_tdwp.run(job, electronic={"reactants": [{"degeneracy": 2}]})
+    abc = [0.01101, 0.1034, 0.4933, 1.098, 1.565, 2.292]
+    assert result.cross_section_bohr2[2:] == pytest.approx(abc, rel=0.05)
+    assert result.data["J_converged"]
+    fine = np.linspace(0.1, 0.5, 200)
+    sigma_cm2 = 2.80028e-17 * np.exp(np.interp(fine, energies, np.log(result.cross_section_bohr2)))
+    x, mean_speed_cm_s = fine / (8.617333e-5 * 400), 14550.8 * np.sqrt(400 / 0.671883)
+    by_hand = mean_speed_cm_s * np.trapezoid(sigma_cm2 * x * np.exp(-x), x)
+    assert result.rate_cm3_per_s[0] == pytest.approx(by_hand / 2, rel=0.08, abs=0)
+
+
+def test_the_sudden_approximation_is_exact_with_one_K_and_near_with_more():
+    def run(coupling, **initial):
+        job = h3(initial=initial, propagation={"coupling": coupling}, accuracy="draft")
+        return nican_tdwp.run(job).probability
+
+    alone = {"L": 1, "J": 1, "K": 1, "parity": 1}
+    assert run("sudden", **alone) == pytest.approx(run("coriolis", **alone), abs=1e-5)
+    assert 1e-4 < np.abs(run("sudden", J=4) - run("coriolis", J=4)).max() < 0.05
+
+
+def test_orbital_waves_and_projections_give_one_cross_section():
+    """The sum over l that a cross section takes must equal the sum over K that defines it."""
+    job = h3(accuracy="draft")
+    states = [{"J": 0}, {"J": 1}, {"J": 1, "K": 1, "parity": 1}, {"J": 1, "K": 1, "parity": -1}]
+    parts = nican_tdwp.run(job, initial=[{"L": 1, **state} for state in states]).states
+    total = sum((2 * s["J"] + 1) * part.probability for s, part in zip(states, parts, strict=True))
+    summed = nican_tdwp.run(job, compute="cross_section", initial={"L": 1}, J_max=1)
+    k_squared = 2 * 1224.7684 * summed.collision_energy_ev * EV
+    assert summed.cross_section_bohr2 == pytest.approx(np.pi / k_squared * total / 3, rel=0.01)
+    assert not summed.data["J_converged"]
+
+
+H2 = Bond(4.7462 * EV, 1.02766, 1.40199, 0.15)
+CORE_U = 16.0
+COMMON = {
+    "energies_ev": [0.4, 0.6, 0.8],
+    "accuracy": "draft",
+    "packet": {"centre_bohr": 8.5, "width_bohr": 0.45, "energy_ev": 0.6},
+    "flux": {"R3_bohr": 3.2},
+    "absorber": {"R": {"start_bohr": 10, "strength": 0.05}, "R3": {"strength": 0.05}},
+    "propagation": {"step_au": 12, "time_au": 4200},
+}
+GRID = {
+    "R": {"range_bohr": [1.5, 12.5], "points": 60, "interaction_points": 26},
+    "R3": {"range_bohr": [0.6, 5.2], "points": 26, "asymptotic_points": 4},
+    "L_max": 14,
+}
+
+
+def with_idle_spectators(count, **initial):
+    """H + D-N, where N is one atom or the centre of mass of a molecule that turns freely in it."""
+    masses = np.array([CORE_U - count, *[1.0] * count])
+
+    def surface(p):
+        centre = np.tensordot(masses / CORE_U, p[:, 2:], (0, 1))
+        energy = leps([H2] * 3, [tuple(atom.T) for atom in (p[:, 0], p[:, 1], centre)])
+        bonds = [p[:, 3 + n] - p[:, 2] for n in range(count)]
+        energy += sum(morse(length(bond)) for bond in bonds)
+        # Far too weak to hinder the rotation, but it gives the reactant a minimum to start from.
+        energy += sum(2e-5 * cosine(bond, p[:, 1] - centre) ** 2 for bond in bonds)
+        return energy + (0.08 * cosine(*bonds) ** 2 if count == 2 else 0)
+
+    places = [[0, 0, 1.402], [0, 0, 0], [1.81, 0, 0], [0, 1.81, 0]]
+    reactant = [
+        {"element": "H", "mass_u": mass, "position_bohr": place}
+        for mass, place in zip([2.014, *masses], places, strict=False)
+    ]
+    grid = GRID | [
+        {},
+        {"R2": {"points": 2}, "beta": {"range_rad": [0, 3.1415], "points": 3}, "k_max": 1},
+        {
+            **{name: {"points": 1} for name in ("R1", "R2", "theta")},
+            "beta": {"range_rad": [0, 3.1415], "points": 2},
+            "gamma": {"range_rad": [-3.1415, 3.1415], "points": 3},
+            "k_max": 1,
+        },
+    ][count]  # fmt: skip
+    job = {"surface": python_surface(surface, check_units=False), "atoms": atoms("H", *reactant)}
+    return nican_tdwp.run(job | COMMON, grid=grid, initial=initial).probability
+
+
+@pytest.mark.parametrize(("count", "initial"), [(1, {}), (1, {"J": 2}), (2, {})])
+def test_spectators_that_do_not_couple_change_nothing(count, initial):
+    """What is left is the zero-point motion of angular bases that vanish at their ends."""
+    expected = with_idle_spectators(0, **initial)
+    assert expected.min() > 0.02
+    assert with_idle_spectators(count, **initial) == pytest.approx(expected, abs=0.002)
+
+
+def stated(energies_ev, **keys):
+    grid = {"R": {"range_bohr": [0, 16], "points": 60}}
+    return nican_tdwp.run(h3(energies_ev=energies_ev, grid=grid, accuracy="draft", **keys))
+
+
+def test_an_energy_outside_the_packet_gets_no_number():
+    result = stated([0.05, 0.6], packet={"energy_ev": 0.6, "width_bohr": 0.7})
+    assert result.data["covered"] == [False, True]
+    assert result.data["probability"][0] is None
+    assert result.probability[1] == pytest.approx(0.42269, abs=0.01)
+
+
+@pytest.mark.parametrize("time_au", [100, 1200, 2200])
+def test_a_run_that_stops_early_owns_up_to_it(time_au):
+    result = stated([0.3, 0.7], propagation={"time_au": time_au})
+    assert (np.abs(result.probability - [0.17579, 0.45858]) < result.error).all()
+    assert not result.data["flux_died_away"]
+
+
+def test_a_packet_that_starts_in_its_absorber_owns_up_to_it():
+    result = stated([0.5], packet={"centre_bohr": 12}, absorber={"R": {"start_bohr": 9}})
+    assert 0.02 < abs(result.probability[0] - 0.34708) < result.error[0]
+
+
+def test_an_energy_near_the_limit_of_the_grid_shows_in_the_error():
+    result = stated([0.4, 1.45])
+    exact = np.array([0.29039, 0.68796])
+    assert result.error[0] < 0.01
+    assert 0.02 < abs(result.probability[1] - exact[1]) < result.error[1]
+
+
+def test_the_convergence_mode_finds_the_starved_dimension_and_its_error():
+    result = nican_tdwp.run(h3(grid={"L_max": 8}, accuracy="draft", convergence=True))
+    assert result.data["convergence"]["limited_by"] == "L_max"
+    assert result.data["small_basis"]["grid.L_max"]["stated"] == 8
+    assert np.abs(result.probability - [0.29039, 0.42269]).max() < 3 * result.error.max()
