@@ -21,6 +21,7 @@ from nican.policy_file import load_policy
 from nican.protocol import codec
 from nican.protocol.replies import Ok, Refusal, Reply
 from nican.protocol.requests import Reload, Request, Stop
+from nican.standing import Standing
 
 log = logging.getLogger("nican.manager")
 
@@ -57,7 +58,13 @@ def serve(home: Home, options: Options) -> None:
         connection_file.publish(home.connection, listener.connection)
         stack.callback(home.connection.unlink, missing_ok=True)
         log.info("listening on %s", ", ".join(listener.connection.addresses))
+        if not options.private:
+            Standing.here(options.policy, options.listen, options.metrics).record(home)
         daemon.run()
+        if options.private:  # Its drains end with it, as no one could undo them.
+            journal.rewrite(job.record() for job in core.jobs.values())
+        else:
+            home.standing.unlink(missing_ok=True)
 
 
 class _Daemon:

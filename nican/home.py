@@ -37,6 +37,10 @@ class Home:
         return self.folder / "journal"
 
     @property
+    def standing(self) -> Path:
+        return self.folder / "standing.json"
+
+    @property
     def log(self) -> Path:
         return self.folder / "manager.log"
 
@@ -46,8 +50,14 @@ class Home:
 
     def lock(self, name: str = "manager") -> FileLock:
         """The kernel frees this lock when its holder dies, so it cannot go stale."""
-        self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.folder.mkdir(mode=0o700, exist_ok=True)
+        try:
+            self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.folder.mkdir(mode=0o700, exist_ok=True)
+        except OSError as error:
+            raise InputError(
+                f"Cannot make the state folder {self.folder}: {error.strerror}. Set NICAN_HOME "
+                "to a folder that you can write."
+            ) from None
         return FileLock(self.folder / f"{name}.lock", mode=0o600)
 
     def has_manager(self) -> bool:

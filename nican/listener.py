@@ -51,6 +51,8 @@ class Listener:
     def _bind(self, listen: str) -> tuple[str, ...]:
         host, _, port = listen.removeprefix("tcp://").partition(":")
         try:
+            if port and not (port.isdecimal() and int(port) < 2**16):
+                raise OSError("a port is a number up to 65535")
             address = EVERY_INTERFACE if host == "*" else socket.gethostbyname(host or LOOPBACK)
             self._socket.bind(f"tcp://{address}:{port or '*'}")
         except (OSError, UnicodeError, zmq.ZMQError) as error:

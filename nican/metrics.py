@@ -41,6 +41,8 @@ class Metrics(Collector):
         registry.register(self)
         host, _, port = address.rpartition(":")
         try:
+            if not port.isdecimal():
+                raise OSError("a port is a number")
             start_http_server(int(port), host or LOOPBACK, registry)
         except (OSError, ValueError, OverflowError) as error:
             raise InputError(

@@ -15,6 +15,7 @@ from nican.protocol.replies import Assignment, PhaseOver, Refusal
 from nican.protocol.requests import TASKS_PER_MESSAGE, Finished, Next, in_messages
 from nican.protocol.work import Task
 from nican_clients.groups import pause_s
+from nican_clients.joining import ending_all_on_error
 from nican_clients.link import PATIENCE_S, Link
 from nican_clients.workers import ORDER, REPORT, Order, Report
 
@@ -37,7 +38,7 @@ class Dispatcher:
         self._workers = list(range(1, comm.size)) or [0]
         self._unsent: list[Call] = []
         self._placing: dict[int, Call] = {}
-        """Calls that the manager has and no rank has, by their number in the phase."""
+        """Calls that the manager has and that have not come back, by their number in the phase."""
         self._running: dict[int, tuple[Assignment, list[Call]]] = {}
         """By leading rank."""
         self._finished: dict[int, Finished | None] = {}
@@ -47,6 +48,19 @@ class Dispatcher:
         self._sends: list[pkl5.Request] = []
 
     def run(self) -> None:
+        with ending_all_on_error(self._comm):
+            try:
+                self._dispatch()
+            except Exception as error:  # No future may be left for someone to wait on.
+                self._fail_waiting(error)
+                while not self._closing and (call := self._incoming.get()):
+                    _fail(call.future, error)
+                raise
+            finally:
+                self._sends += [self._comm.isend(None, rank, ORDER) for rank in self._workers]
+            pkl5.Request.waitall(self._sends)
+
+    def _dispatch(self) -> None:
         idle_since = time.monotonic()
         while not self._closing or self._unsent or self._placing or self._running:
             resting = not (self._unsent or self._placing or self._running)
@@ -60,8 +74,6 @@ class Dispatcher:
                 idle_since = time.monotonic()
             elif self._phase is None and not resting:
                 time.sleep(pause_s(idle_since))
-        self._sends += [self._comm.isend(None, rank, ORDER) for rank in self._workers]
-        pkl5.Request.waitall(self._sends)
 
     def _take_calls(self, wait_s: float) -> bool:
         before = len(self._unsent)
@@ -73,7 +85,8 @@ class Dispatcher:
                 wait_s = 0
         if self.cancelling:
             for call in [*self._unsent, *self._placing.values()]:
-                call.future.cancel()
+                if call.future.cancel():
+                    _may_run(call.future)
             self._unsent, self._placing, self._phase = [], {}, None
         return len(self._unsent) > before
 
@@ -85,6 +98,8 @@ class Dispatcher:
             assignment, calls = self._running.pop(rank)
             if assignment.phase == self._phase:
                 self._finished[rank] = report.finished
+                for number in assignment.tasks:
+                    self._placing.pop(number, None)
                 self._ask_for(rank)
             for call, outcome in zip(calls, report.outcomes, strict=True):
                 _settle(call.future, outcome)
@@ -115,16 +130,21 @@ class Dispatcher:
         if now >= self._ask_at:
             self._ask_at = now + _ASK_AGAIN_S
             self._link.channel.follow_manager()
-            for rank in self._workers:
+            # Asking for a busy rank would vouch for it, though it may be frozen.
+            busy = {rank for assignment, _ in self._running.values() for rank in assignment.ranks}
+            for rank in set(self._workers) - busy:
                 self._ask_for(rank)
+            if busy.issuperset(self._workers):
+                self._heard_at = now
         reply = self._link.channel.receive(wait_s)
         if reply is None and wait_s < 0.001:
             time.sleep(wait_s)
         if getattr(reply, "phase", None) == phase:
             self._heard_at = now
         if isinstance(reply, Assignment) and reply.phase == phase:
-            if reply.tasks[0] in self._placing:  # Else it is a repeat.
-                self._start(reply, [self._placing.pop(number) for number in reply.tasks])
+            last = self._finished.get(reply.ranks[0])
+            if reply.ranks[0] not in self._running and reply.id > (last.assignment if last else 0):
+                self._start(reply, [self._placing[n] for n in reply.tasks if n in self._placing])
         elif isinstance(reply, Refusal) and reply.cause != "unknown_job":
             self._fail_waiting(NicanError(reply.text))
         elif isinstance(reply, PhaseOver) and reply.then == "stop":
@@ -162,7 +182,7 @@ class Dispatcher:
         self._link.channel.send(ask)
 
     def _start(self, assignment: Assignment, calls: list[Call]) -> None:
-        calls = [call for call in calls if call.future.set_running_or_notify_cancel()]
+        calls = [call for call in calls if _may_run(call.future)]
         names = [call.task.implementations[assignment.implementation].name for call in calls]
         packed = [(call.packed, name) for call, name in zip(calls, names, strict=True)]
         order = Order(assignment.id, assignment.ranks, packed)
@@ -170,16 +190,27 @@ class Dispatcher:
         self._running[assignment.ranks[0]] = assignment, calls
 
     def _drop_phase(self) -> None:
-        self._unsent[:0] = self._placing.values()
+        self._unsent[:0] = (c for c in self._placing.values() if not c.future.running())
         self._placing, self._phase = {}, None
 
-    def _fail_waiting(self, error: NicanError) -> None:
+    def _fail_waiting(self, error: Exception) -> None:
         self._drop_phase()
         while self._unsent:
             _fail(self._unsent.pop().future, error)
 
 
+def _may_run(future: Future[Any]) -> bool:
+    """A call that is already running runs again if its rank froze; the first answer counts."""
+    if future.running() or (future.done() and not future.cancelled()):
+        return future.running()
+    with suppress(RuntimeError):  # Raised if those who wait already know of its cancellation.
+        return future.set_running_or_notify_cancel()
+    return False
+
+
 def _settle(future: Future[Any], outcome: bytes) -> None:
+    if future.done():
+        return
     try:
         returned, value = pickle.loads(outcome)
     except Exception as error:
@@ -188,5 +219,5 @@ def _settle(future: Future[Any], outcome: bytes) -> None:
 
 
 def _fail(future: Future[Any], error: Exception) -> None:
-    if future.set_running_or_notify_cancel():
+    if _may_run(future):
         future.set_exception(error)

@@ -69,6 +69,8 @@ class Executor(concurrent.futures.Executor):
         self, task: Task, fn: Callable[..., Result], /, *args: Any, **kwargs: Any
     ) -> concurrent.futures.Future[Result]:
         """Run `fn(group, *args, **kwargs)` on the ranks, and with the memory, that `task` gets."""
+        if not isinstance(task, Task):
+            raise TypeError(f"submit_task takes a Task first, not {task!r}")
         return self._enqueue(task, True, fn, args, kwargs)
 
     def _enqueue(

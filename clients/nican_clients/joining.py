@@ -46,8 +46,16 @@ def connect(
     would otherwise wait for it for ever.
     """
     spec = new_spec(name, demand, policy)
+    leaving = None
     with ending_all_on_error(comm), join(comm, spec, policy=policy) as session:
-        yield session
+        try:
+            yield session
+        except SystemExit as exit_:
+            if exit_.code:
+                raise
+            leaving = exit_
+    if leaving:
+        raise leaving
 
 
 def new_spec(name: str | None, demand: Demand | None, policy: str | None) -> JobSpec:
@@ -105,7 +113,7 @@ def join(
         status = on_first(comm, lambda: _admission(services, spec, show))
         link = Link(home, spec, status, [rank.pid for rank in ranks])
         session = Session(comm, status.slots, out, link)
-        with _watching(services, spec, show, link, active=comm.rank == 0):
+        with _watching(services, spec, show, session, link):
             yield session
             wait(comm.Ibarrier())
         session.close()
@@ -149,8 +157,7 @@ def _monitored_nodes(
 
     def known() -> list[str | None]:
         alive = [node for node in services.wait_for_manager().nodes if node.alive]
-        by_host = {} if "SLURM_JOB_ID" in os.environ else {n.host: n.name for n in alive}
-        names = by_host | {node.name: node.name for node in alive}
+        names = {node.machine: node.name for node in alive} | {n.name: n.name for n in alive}
         return [names.get(rank.node) for rank in ranks]
 
     def all_known() -> tuple[str, ...]:
@@ -182,15 +189,17 @@ def _admission(services: Services, spec: JobSpec, show: Show) -> JobStatus:
 
 @contextmanager
 def _watching(
-    services: Services, spec: JobSpec, show: Show, link: Link, active: bool
+    services: Services, spec: JobSpec, show: Show, session: Session, link: Link
 ) -> Iterator[None]:
     """Do on rank 0 what a launcher would: show progress, and replace a manager that died."""
-    done = threading.Event()
+    done, active = threading.Event(), session.comm.rank == 0
 
     def watch() -> None:
         while not done.wait(_WATCH_S):
             try:
-                show(services.channel.request(Submit(jobs=(spec,)), Jobs, _WATCH_S).jobs)
+                [status] = services.channel.request(Submit(jobs=(spec,)), Jobs, _WATCH_S).jobs
+                session.cancelled |= status.order == "stop"
+                show([status])
             except ManagerAway:
                 services.start_manager()
 

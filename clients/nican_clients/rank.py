@@ -30,6 +30,8 @@ from nican_clients.link import Link
 from nican_clients.session import Session
 
 comm = MPI.COMM_WORLD
+Say = Callable[[str, int], None]
+"""Tells the user of an error, given its text and exit code."""
 
 
 def run_launched(out: Path) -> None:
@@ -51,10 +53,10 @@ def run_launched(out: Path) -> None:
         job = JobFile(orders.solver, Source(orders.path, orders.table))
         _solve(job, Session(comm, orders.status.slots, folder.path, link), folder)
 
-    _guarded(run, folder, say=False)
+    _guarded(run, folder)
 
 
-def run_joined(request: Request, show: Show) -> list[tuple[Run, Outcome]] | None:
+def run_joined(request: Request, show: Show, say: Say) -> list[tuple[Run, Outcome]] | None:
     """On ranks that the user started. The jobs take turns; rank 0 returns how they ended."""
     refuse_split_world()
     signals.catch_stop_requests(signal.SIGINT)
@@ -68,8 +70,7 @@ def run_joined(request: Request, show: Show) -> list[tuple[Run, Outcome]] | None
                 session = stack.enter_context(
                     join(comm, run.spec, run.folder.path.absolute(), request.policy, show)
                 )
-                with _stdout_to_stderr():
-                    outcome = _guarded(partial(_solve, run.job, session, run.folder), run.folder)
+                outcome = _guarded(partial(_solve, run.job, session, run.folder), run.folder, say)
             ended.append((run, outcome))
             if outcome.kind == "interrupted":
                 break
@@ -85,7 +86,8 @@ def _solve(job: JobFile, session: Session, folder: RunFolder) -> None:
     session.trace(trace.Started(slots=session.slots, reason=session.placement()["reason"]))
     cpu_before = time.process_time()
     try:
-        result = job.solver.run(job.source, session)
+        with _stdout_to_stderr():
+            result = job.solver.run(job.source, session)
     except (Interrupted, Relayout):
         _trace_end(session)
         raise
@@ -113,7 +115,7 @@ def _trace_end(session: Session) -> None:
         session.trace(trace.Ended(at_s=now, free_bytes=free))
 
 
-def _guarded(work: Callable[[], None], folder: RunFolder, say: bool = True) -> Outcome:
+def _guarded(work: Callable[[], None], folder: RunFolder, say: Say | None = None) -> Outcome:
     """Run `work`. An error on this rank ends every rank, and only the first is told."""
     try:
         work()
@@ -129,7 +131,7 @@ def _guarded(work: Callable[[], None], folder: RunFolder, say: bool = True) -> O
         first = (say or not isinstance(error, MPI.Exception)) and folder.leave_outcome(outcome)
         if comm.size > 1:
             if first and say:
-                print(outcome.text, file=sys.stderr, flush=True)
+                say(outcome.text, outcome.exit_code)
             time.sleep(0.05 if first else 1)  # Lets the first rank's words get out.
             comm.Abort(outcome.exit_code)
         return outcome

@@ -42,7 +42,8 @@ class Tuner:
         session = self._session
         answer = self._ask(step_s, busy_s) if session.comm.rank == 0 else None
         answer = session.comm.bcast(answer)
-        self.advice, session.cancelled = answer.advice, answer.stop
+        self.advice = answer.advice
+        session.cancelled |= answer.stop
         session.slots, session.choice = self.advice.slots, dict(self.advice.choice)
         if session.link and (not self.advice.trial or not session.adaptations):
             session.adapted(self.advice.reason)

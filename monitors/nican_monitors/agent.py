@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from nican.channel import Channel
 from nican.errors import ManagerAway
+from nican.home import node_name
 from nican.protocol.replies import Watch
 from nican.protocol.requests import Sample
 from nican_monitors.probes import processes
@@ -36,6 +37,7 @@ def sample(options: Options, cgroups: Cgroups, pids: tuple[int, ...] = ()) -> Sa
     return Sample(
         node=options.name,
         host=options.host,
+        machine=node_name(),
         cores=min(cores, options.cores or cores),
         free_memory_bytes=memory.free_bytes,
         total_memory_bytes=memory.total_bytes,

@@ -13,9 +13,10 @@ def monitor(
     name: str | None, host: str | None, cores: int | None, memory_mib: int | None, private: bool
 ) -> None:
     """Report this node's cores and free memory to the manager."""
+    import logging
     import signal
     import socket
-    from contextlib import suppress
+    from contextlib import ExitStack, suppress
     from urllib.parse import quote
 
     from filelock import Timeout
@@ -34,12 +35,20 @@ def monitor(
     home = Home.find()
     log_to_stderr()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        with (
-            home.lock(f"monitor-{quote(name, safe='')}").acquire(timeout=1),
-            Channel(home) as channel,
-            suppress(KeyboardInterrupt),
-        ):
-            agent.report(channel, options)
-    except Timeout:
-        raise InputError(f"A monitor named {name} is running. Give this one a --name.") from None
+    with ExitStack() as stack, suppress(KeyboardInterrupt):
+        try:
+            stack.enter_context(home.lock(f"monitor-{quote(name, safe='')}").acquire(timeout=1))
+        except Timeout:
+            raise InputError(f"A monitor named {name} is already running. Use that one.") from None
+        # A user may divide a machine among monitors, but a private one must never double it.
+        try:
+            stack.enter_context(home.lock(f"machine-{node_name()}").acquire(timeout=1 * private))
+        except Timeout:
+            if private:
+                raise InputError(f"Another monitor is running on {node_name()}.") from None
+            if not (cores and memory_mib):
+                logging.warning(
+                    "Another monitor runs on this machine. Unless --cores and --memory-mib divide "
+                    "it between them, its cores and memory are offered twice."
+                )
+        agent.report(stack.enter_context(Channel(home)), options)

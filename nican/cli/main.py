@@ -1,6 +1,5 @@
 """The command group: finds commands, and turns errors into messages and exit codes."""
 
-import json
 import sys
 from importlib import import_module
 from typing import NoReturn
@@ -60,10 +59,7 @@ def main() -> None:
 
 
 def _leave(text: str, exit_code: int, said: bool = False) -> NoReturn:
-    from nican.cli.render import plain
+    from nican.cli.render import print_error
 
-    if not said:
-        click.echo(plain(text), err=True)
-    if "--json" in sys.argv:
-        click.echo(json.dumps({"error": text, "exit_code": exit_code}))
+    print_error(text, exit_code, said)
     sys.exit(exit_code)

@@ -36,9 +36,11 @@ def start(
     home = Home.find()
     if detach:
         from nican.launch.services import start_detached
+        from nican.policy_file import load_policy
+        from nican.standing import Standing
 
-        given = {"--policy": policy, "--listen": listen, "--metrics": metrics}
-        pid = start_detached(home, [f"{key}={value}" for key, value in given.items() if value])
+        load_policy(policy)  # Here its faults are shown in full.
+        pid = start_detached(home, Standing.here(policy, listen, metrics).options)
         return _say(f"The manager is running as process {pid}.", as_json, pid=pid)
     from nican import daemon
     from nican.logs import log_to_stderr
@@ -54,6 +56,8 @@ def stop(as_json: bool) -> None:
     from nican.home import Home
     from nican.protocol.requests import Stop
 
+    if not Home.find().has_manager():
+        Home.find().standing.unlink(missing_ok=True)  # One that died is not to come back.
     _tell(Stop())
     deadline = time.monotonic() + 10
     while Home.find().has_manager() and time.monotonic() < deadline:

@@ -50,7 +50,7 @@ class Display:
             news += [*job.notes, *(text for text in job.adaptations if "restarts" in text)]
             for text in news:
                 if text not in self._said.get(job.id, ()):
-                    self._say(f"{job.name}: {text}")
+                    self.say(f"{job.name}: {text}")
             self._said[job.id] = set(news)
             if self._bars:
                 if job.id not in self._bar_of:
@@ -60,13 +60,13 @@ class Display:
             elif job.label and now >= self._line_at.setdefault(job.id, now):
                 pause_s = min(_LAST_LINE_S, max(_FIRST_LINE_S, (now - self._start) / 4))
                 self._line_at[job.id] = now + pause_s
-                self._say(f"{job.name}: {position(job)}")
+                self.say(f"{job.name}: {position(job)}")
         if self._bars:
             for job_id in self._bar_of.keys() - {job.id for job in jobs}:
                 self._bars.remove_task(self._bar_of.pop(job_id))
             self._bars.refresh()
 
-    def _say(self, text: str) -> None:
+    def say(self, text: str) -> None:
         if self._bars:
             self._bars.console.print(plain(text))
         else:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +26,14 @@ def console(stderr: bool = False) -> "Console":
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(value))
+    print(json.dumps(value), flush=True)
+
+
+def print_error(text: str, exit_code: int, said: bool = False) -> None:
+    if not said:
+        print(plain(text), file=sys.stderr, flush=True)
+    if "--json" in sys.argv:
+        print_json({"error": text, "exit_code": exit_code})
 
 
 def print_views(views: Iterable[View]) -> None:

@@ -52,16 +52,19 @@ def _launch(jobs: tuple[Path, ...], asked: dict[str, Any]) -> list[tuple[Run, Ou
         nodes = services.wait_for_monitors()
         runs = [replace(run, spec=run.spec.model_copy(update={"nodes": nodes})) for run in runs]
         with Display() as display:
-            return list(zip(runs, Supervisor(runs, services, display.show).run(), strict=True))
+            return list(
+                zip(runs, Supervisor(runs, services, display.show, display.say).run(), strict=True)
+            )
 
 
 def _join(jobs: tuple[Path, ...], asked: dict[str, Any]) -> list[tuple[Run, Outcome]] | None:
     from nican.cli.progress import Display
+    from nican.cli.render import print_error
     from nican.launch.runs import Request
     from nican.plugins import offered
 
     request = Request(jobs, **asked)
-    return offered("ranks")["main"].load().run_joined(request, Display().show)
+    return offered("ranks")["main"].load().run_joined(request, Display().show, print_error)
 
 
 def _conclude(ended: list[tuple[Run, Outcome]], as_json: bool, several: bool) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, deque
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 from nican.core.layouts import Layout
@@ -27,6 +28,7 @@ _MOVES: dict[JobState, frozenset[JobState]] = {
 }
 _MEMORY_POINTS = 200
 _MEMORY_NODES = 32
+_MAX_NOTES = 50
 
 
 @dataclass
@@ -60,6 +62,9 @@ class Job:
     """It ended for silence alone, so it may be submitted again."""
     resident_bytes: dict[int, int] = field(default_factory=dict)
     waits_for_cores: bool = False
+    look_again_at: float = 0
+    looked_at: tuple[int, int] = (0, 0)
+    """The free cores and the running jobs when its admission was last tried."""
     could_grow: bool = False
 
     phase: Phase | None = None
@@ -94,12 +99,24 @@ class Job:
     def restartable(self) -> bool:
         return self.spec.rank_nodes is None
 
+    @property
+    def cores(self) -> int:
+        return sum(self.promise(name).cores for name in self.nodes)
+
+    @cached_property
+    def _allowed(self) -> frozenset[str]:
+        return frozenset(self.spec.rank_nodes or self.spec.nodes or ())
+
+    def may_use(self, node: Node) -> bool:
+        return node.takes_work and (not self._allowed or node.name in self._allowed)
+
     def promise(self, node: str) -> Promise:
         return self.nodes[node].promises[self.id]
 
     def move(self, state: JobState, reason: str, now: float) -> None:
         assert state in _MOVES[self.state], (self.state, state)
         self.state, self.reason, self.state_since, self.changed = state, reason, now, True
+        self.look_again_at, self.waits_for_cores = now, False
         if state != "running":
             for node in self.nodes.values():
                 node.release(self.id)
@@ -151,6 +168,10 @@ class Job:
         if label != self.progress[0] or done < self.progress[1]:
             self.progress_from = (now, done)
         self.progress, self.progress_at = (label, done, total), now
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes = [*self.notes, text][-_MAX_NOTES:]
 
     def adapted(self, reason: str) -> None:
         if reason and reason not in list(self.adaptations)[-1:]:

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 from nican.protocol.requests import Gpu, JobSpec
 from nican.protocol.work import Slot
@@ -53,14 +54,15 @@ def lay_out(spec: JobSpec, rooms: Sequence[Room], cores: int, max_threads: int) 
     if layout:
         return layout
     # Memory is short: one rank a node holds the least, and more nodes hold more.
-    rooms.sort(key=lambda room: -room.bytes)
-    needed = demand.shared_bytes
-    parts = []
-    for room in rooms[: spec.ranks]:
-        parts.append(_Part(room, min(room.cores, math.ceil(cores / len(rooms))), 1))
-        needed -= room.bytes - demand.rank_bytes
-        if needed <= 0 and len(parts) >= (spec.ranks or 1):
-            break
+    rooms = sorted(rooms, key=lambda room: -room.bytes)[: spec.ranks]
+    if spec.ranks and rooms:
+        extra = deal(spec.ranks - len(rooms), [1.0 + room.bytes for room in rooms])
+        counts = [1 + more for more in extra]
+    else:
+        held = accumulate(room.bytes - demand.rank_bytes for room in rooms)
+        counts = [1] * (1 + sum(total < demand.shared_bytes for total in held))
+    each = math.ceil(cores / sum(counts))
+    parts = [_Part(r, min(r.cores, each * n), n) for r, n in zip(rooms, counts, strict=False)]
     return _fill(spec, parts, max_threads)
 
 

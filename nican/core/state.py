@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Literal
 
 from nican.config import suggest
-from nican.core import recovery, sharing
+from nican.core import admission, recovery, sharing
 from nican.core.board import Policy, Running
 from nican.core.history import History
 from nican.core.job import Job
@@ -26,7 +26,6 @@ MAX_JOBS = 1024
 _KEPT_ENDED_JOBS = 256
 _SHOWN_JOBS = 200
 _NODES_PER_PAGE = 200
-_MAX_NOTES = 50
 _WORTH_A_RESTART_S = 60.0
 _FORGET_NODE_S = 3600.0
 
@@ -132,7 +131,7 @@ class Core:
                 return self._submit(request)
             case requests.Preview(spec=spec):
                 job = Job(spec, spec.policy or self.policy, self._now, self._now)
-                sharing.preview(job, self.nodes, self.history)
+                admission.preview(job, self.nodes, self.history)
                 return replies.Jobs(jobs=(job_status(job, self._now, with_slots=True),))
             case requests.AskStatus():
                 return self._status(request.nodes_from)
@@ -167,8 +166,8 @@ class Core:
                 return self._add_tasks(job, request)
             case requests.Progress():
                 job.advance(request.label, request.done, request.total, now)
-            case requests.Note() if request.text not in job.notes:
-                job.notes = [*job.notes, request.text][-_MAX_NOTES:]
+            case requests.Note():
+                job.note(request.text)
             case requests.Attach():
                 job.pids, job.gone, job.changed = request.pids, set(), True
             case requests.AskMemory():
@@ -292,6 +291,8 @@ class Core:
     def _next_move(self, job: Job, phase: Phase) -> Literal["go_on", "stop", "relayout"]:
         if job.cancelled:
             return "stop"
+        if job.restartable and phase.board.waiting and all(n.drained for n in job.nodes.values()):
+            return "relayout"
         if job.could_grow and len(phase.board.waiting) > 2 * len(job.slots):
             settled = self._now - job.state_since > _WORTH_A_RESTART_S / 2
             if settled and time_left_s(job, self._now) > _WORTH_A_RESTART_S:

@@ -41,7 +41,7 @@ def job_status(job: Job, now: float, with_slots: bool = False) -> JobStatus:
         policy=job.policy.policy,
         attempt=job.attempt,
         reason=job.reason,
-        cores=sum(job.promise(name).cores for name in job.nodes),
+        cores=job.cores,
         ranks=len(job.slots),
         slots=job.slots if with_slots else (),
         order=job.order,
@@ -70,6 +70,7 @@ def node_status(node: Node, history: History) -> NodeStatus:
     return NodeStatus(
         name=node.name,
         host=node.host,
+        machine=node.sample.machine if node.sample else "",
         alive=node.alive and node.sample is not None,
         drained=node.drained,
         cores=node.cores,

@@ -23,7 +23,10 @@ _CONFIRMATIONS = 2
 class Tuning:
     def __init__(self, message: Tune, job: Job, history: History) -> None:
         self.job, self.history, self.request = job, history, message
-        bounds = job.policy.tuner.bounds
+        bounds = {name.lower(): ends for name, ends in job.policy.tuner.bounds.items()}
+        tuned = {name.lower() for candidate in message.candidates for name in candidate.choice}
+        for name in bounds.keys() - tuned:
+            job.note(f"tuner.bounds.{name} bounds nothing here: this job tunes {', '.join(tuned)}")
         self.candidates = [c for c in message.candidates if _within(c.choice, bounds)]
         if not self.candidates:
             raise InputError(
@@ -193,9 +196,9 @@ def _scaled(slot: Slot, scale: float) -> Slot:
 
 def _within(choice: Choice, bounds: dict[str, tuple[int, int]]) -> bool:
     return all(
-        bounds[name][0] <= value <= bounds[name][1]
+        bounds[name.lower()][0] <= value <= bounds[name.lower()][1]
         for name, value in choice.items()
-        if name in bounds and isinstance(value, int)
+        if name.lower() in bounds and isinstance(value, int)
     )
 
 

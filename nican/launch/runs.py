@@ -51,9 +51,11 @@ def prepare(request: Request, detailed: bool = False) -> list[Run]:
     stems = Counter(path.stem for path in request.paths)
     runs: list[Run] = []
     for path in request.paths:
+        if re.search("[\ud800-\udfff]", f"{path.absolute()}{request.out}{request.settings}"):
+            raise InputError(f"A name in the command for {path} is not UTF-8 text. Rename it.")
         job = open_job(path, request.settings)
         plan = job.solver.plan(job.source, detailed)
-        name = path.stem.encode(errors="replace").decode()[:100] or "job"
+        name = path.stem[:100] or "job"
         spec = JobSpec(
             id=new_job_id(),
             name=name,

@@ -15,6 +15,7 @@ from nican.launch.site import NICAN, Site
 from nican.listener import EVERY_INTERFACE
 from nican.protocol.replies import Ok, Status
 from nican.protocol.requests import Stop
+from nican.standing import Standing
 
 _START_S = 60.0
 _RETRY_S = 5.0
@@ -27,18 +28,27 @@ class Services:
         self.channel = Channel(home)
         self.listen_widely = site.spans_nodes
         self._manager: subprocess.Popen[bytes] | None = None
+        self._under_standing = False
         self._monitors: list[subprocess.Popen[bytes]] = []
         self._starting: dict[str, tuple[subprocess.Popen[bytes], float]] = {}
         """For each node that has yet to report, what starts its monitor, and since when."""
 
     def start_manager(self) -> None:
         """Returns at once, so that the caller can work while a new manager starts."""
+        standing = Standing.of(self.home)
         if (self._manager and self._manager.poll() is None) or self.home.has_manager():
+            self._under_standing |= standing is not None
             return
-        command = [*NICAN, "manager", "start", "--private"]
-        command += ["--policy", self.policy] if self.policy else []
-        command += ["--listen", EVERY_INTERFACE] if self.listen_widely else []
-        self._manager = spawn(command, self.home)
+        command = [*NICAN, "manager", "start"]
+        if standing and standing.machine == socket.gethostname():
+            self._manager, self._under_standing = (
+                spawn([*command, *standing.options], self.home),
+                True,
+            )
+        elif not self._under_standing:  # Else its owner stopped it, or runs it elsewhere.
+            command += ["--private", *(["--policy", self.policy] if self.policy else [])]
+            command += ["--listen", EVERY_INTERFACE] if self.listen_widely else []
+            self._manager = spawn(command, self.home)
 
     def start_monitors(self, nodes: Sequence[str]) -> None:
         """On `nodes`, or if there are none, here."""
@@ -82,7 +92,7 @@ class Services:
                 raise self.no_monitor(missing)
             time.sleep(0.01)
         listed = set(self.site.nodes)
-        return tuple(n.name for n in status.nodes if {n.name, n.host} & listed) or None
+        return tuple(n.name for n in status.nodes if {n.name, n.host, n.machine} & listed) or None
 
     def no_monitor(self, nodes: Sequence[str]) -> NicanError:
         return NicanError(
@@ -97,13 +107,8 @@ class Services:
             self._mend_monitors(self.channel.status(timeout_s=0.5))
 
     def _mend_monitors(self, status: Status) -> list[str]:
-        alive = [node for node in status.nodes if node.alive]
-        if self.site.nodes:
-            known = {node.name for node in alive} | {node.host for node in alive}
-            missing = [node for node in self.site.nodes if node not in known]
-        else:
-            here = any(node.host == socket.gethostname() for node in alive)
-            missing = [] if here else [node_name()]
+        known = {word for n in status.nodes if n.alive for word in (n.name, n.host, n.machine)}
+        missing = [node for node in self.site.nodes or [node_name()] if node not in known]
         self._starting = {node: start for node, start in self._starting.items() if node in missing}
         due = [n for n in missing if n not in self._starting or self._gave_up(n, _RETRY_S)]
         if due:
@@ -129,12 +134,12 @@ class Services:
                 if self.home.connection.exists():
                     stop = Stop(only_private_and_idle=True)
                     needed = not self.channel.request(stop, Ok, timeout_s=0.5).text
-            if self._manager and not needed:
+            if self._manager and not (needed or self._under_standing):
                 _end([self._manager])
         self.channel.close()
 
 
-def start_detached(home: Home, options: list[str]) -> int:
+def start_detached(home: Home, options: Sequence[str]) -> int:
     """Start a manager that stays, and return its process id once it answers."""
     if home.has_manager():
         raise already_running(home)

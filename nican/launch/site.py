@@ -35,7 +35,8 @@ class Site:
             return Slurm()
         if hostfile is None and "PBS_NODEFILE" in os.environ:
             hostfile = Path(os.environ["PBS_NODEFILE"])
-        return Site(read_hostfile(hostfile) if hostfile else ())
+        hosts = read_hostfile(hostfile) if hostfile else []
+        return Site(list({socket.gethostname() if Site().is_here(h) else h: None for h in hosts}))
 
     @property
     def spans_nodes(self) -> bool:

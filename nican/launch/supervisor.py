@@ -14,7 +14,7 @@ from nican.launch.services import Services, last_line
 from nican.protocol.replies import Jobs, JobStatus, Ok
 from nican.protocol.requests import End, Restart, Submit
 
-_LOOK_S, _ASK_S, _MEND_S = 0.01, 0.25, 2.0
+_LOOK_S, _ASK_S, _MEND_S, _TELL_S = 0.01, 0.25, 2.0, 8.0
 _INTERRUPT_GRACE_S = 3.0
 _CHECKPOINT_GRACE_S = 600.0
 _RESUME = "Run the same command to resume."
@@ -33,10 +33,14 @@ class _Watched:
 
 class Supervisor:
     def __init__(
-        self, runs: Sequence[Run], services: Services, show: Callable[[Sequence[JobStatus]], None]
+        self,
+        runs: Sequence[Run],
+        services: Services,
+        show: Callable[[Sequence[JobStatus]], None],
+        say: Callable[[str], None],
     ) -> None:
         self._jobs = [_Watched(run) for run in runs]
-        self._services, self._show = services, show
+        self._services, self._show, self._say = services, show, say
         self._unreported: list[End] = []
         self._signals: list[int] = []
 
@@ -57,7 +61,7 @@ class Supervisor:
         left_s = self._services.site.seconds_left()
         now = time.monotonic()
         stop_at = now + left_s - min(300, max(10, 0.05 * left_s)) if left_s else math.inf
-        ask_at, mend_at = now, now + _MEND_S
+        ask_at, mend_at, tell_at = now, now + _MEND_S, now + _TELL_S
         while live := [job for job in self._jobs if job.outcome is None]:
             now = time.monotonic()
             if now >= stop_at:
@@ -72,8 +76,11 @@ class Supervisor:
             if now >= ask_at:
                 try:
                     self._ask()
-                except ManagerAway:
-                    mend_at = now
+                    tell_at = now + _TELL_S
+                except ManagerAway as away:
+                    if now >= tell_at:
+                        self._say(f"{away} Running jobs go on; others wait for it.")
+                        tell_at = math.inf
                 ask_at = time.monotonic() + _ASK_S
             if now >= mend_at:
                 self._services.mend()

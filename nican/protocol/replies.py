@@ -107,6 +107,7 @@ class MemorySeries(Value):
 class NodeStatus(Value):
     name: str
     host: str
+    machine: str
     alive: bool
     drained: bool
     cores: int

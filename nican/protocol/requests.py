@@ -44,6 +44,9 @@ class Sample(Value):
     type: Literal["sample"] = "sample"
     node: Name
     host: Name
+    """How MPI reaches it."""
+    machine: Text = ""
+    """What it calls itself, whatever its monitor was named."""
     cores: Cores
     free_memory_bytes: Bytes
     total_memory_bytes: Bytes

@@ -95,3 +95,37 @@ print("ok")
 """
     done = python(bench, program, 3)
     assert done.stdout == "ok\n", done.stderr
+
+
+def test_a_frozen_workers_call_runs_on_another(bench):
+    program = """
+import os, pathlib, signal
+from nican_clients import Executor
+def freeze_once():
+    marker = pathlib.Path(os.environ["NICAN_HOME"], "frozen")
+    if not marker.exists():
+        marker.write_text(str(os.getpid()))
+        os.kill(os.getpid(), signal.SIGSTOP)
+    return int(marker.read_text())
+with Executor() as executor:
+    os.kill(executor.submit(freeze_once).result(timeout=30), signal.SIGCONT)
+    print(sum(executor.map(abs, range(10))))
+"""
+    bench.manager()
+    done = python(bench, program, 3)
+    assert (done.returncode, done.stdout) == (0, "45\n"), done.stderr
+
+
+def test_a_program_hears_of_its_cancellation_and_may_exit_in_the_block(bench):
+    program = """
+import subprocess, sys, time
+from nican_clients import connect
+with connect("mine") as session:
+    if session.comm.rank == 0:
+        subprocess.run([sys.executable, "-m", "nican", "cancel", "mine"], check=True)
+    while not session.stop_requested():
+        time.sleep(0.05)
+    sys.exit(0)
+"""
+    done = python(bench, program, 2)
+    assert (done.returncode, done.stderr) == (0, "")

@@ -58,8 +58,9 @@ def test_a_second_command_shares_the_first_ones_private_manager(bench):
 def test_a_rank_that_raises_ends_the_job_with_one_error(bench, key, words, prefix):
     run = bench.toy("--ranks", 2, prefix=prefix, tasks=1000, seconds=0.3, **{key: 3})
     until(lambda: "3" in [line[0] for line in bench.log("started")])
-    _, errors = run.communicate(timeout=5)
+    output, errors = run.communicate(timeout=5)
     assert run.returncode == 1
+    assert words in json.loads(output)["error"]
     assert errors.count(words) == 1 and "Traceback" not in errors
     until(lambda: not bench.processes(), timeout_s=8 if prefix else 0.5)
 
@@ -69,7 +70,7 @@ def test_ctrl_c_ends_the_job_and_leaves_no_process(bench, seconds):
     run = bench.toy("--ranks", 2, tasks=1000, seconds=seconds)
     until(lambda: len(bench.log("started")) >= 2)
     run.send_signal(signal.SIGINT)
-    _, errors = run.communicate(timeout=5)
+    output, errors = run.communicate(timeout=5)
     assert run.returncode == 130
     assert errors.count("Interrupted") == 1 and "Traceback" not in errors
     until(lambda: not bench.processes(), timeout_s=0.5)
@@ -149,7 +150,36 @@ def test_a_drained_node_takes_no_more_tasks(bench, nican):
     assert {line[2] for line in bench.log("started")[seen:]} == {"a"}
 
 
+def test_one_machine_is_not_offered_twice(bench):
+    bench.manager()
+    bench.monitor("named", "--cores", 1, "--host", "127.0.0.9")
+    second = bench.start("monitor", "--private")
+    assert "Another monitor" in second.communicate(timeout=30)[1]
+    (bench.folder / "hosts").write_text("localhost\n")
+    plan = bench.start("plan", bench.toml("toy.toml", toy={}), "--hostfile", "hosts", "--json")
+    assert [slot["node"] for slot in bench.result(plan)["placement"]["slots"]] == ["named"]
+
+
+def test_a_drain_ends_with_a_private_manager(bench, nican):
+    run = bench.toy(tasks=60, seconds=0.1)
+    until(lambda: bench.log("finished"))
+    assert nican("drain", bench.status().nodes[0].name).returncode == 0
+    until(lambda: "drained" in bench.status().jobs[0].reason)
+    run.send_signal(signal.SIGINT)
+    run.wait(10)
+    assert bench.result(bench.toy(tasks=60))["value"] == squares(60)
+
+
 class TestFaults:
+    def test_a_standing_manager_comes_back_with_its_options(self, bench):
+        manager = bench.manager(policy="dsqf")
+        bench.monitor("n")
+        run = bench.toy("--ranks", 1, tasks=60, seconds=0.1)
+        until(lambda: bench.log("finished"))
+        manager.kill()
+        assert bench.result(run)["value"] == squares(60)
+        assert bench.status().policy == "dsqf"
+
     def test_a_manager_killed_with_its_jobs_running_is_replaced(self, bench):
         run = bench.toy("--ranks", 2, tasks=150, seconds=0.08)
         for progress in (10, 70):

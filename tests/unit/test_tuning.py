@@ -95,5 +95,6 @@ def test_a_node_short_of_memory_gets_a_smaller_share():
 
 
 def test_the_policy_bounds_the_candidates():
-    assert start(tuner={"bounds": {"kcol": [4, 20]}}).advice.choice == {"kcol": 16}
+    assert start(tuner={"bounds": {"KCOL": [4, 20]}}).advice.choice == {"kcol": 16}
+    assert "kcl bounds nothing" in start(tuner={"bounds": {"kcl": [4, 20]}}).job().notes[0]
     assert steps(start(tuner={"max_trials": 0}), 9).choice == {"kcol": 256}
