@@ -36,7 +36,7 @@ class Targets:
 TARGETS: dict[Accuracy, Targets] = {
     "draft": Targets(
         headroom=0.2 * EV,
-        R_headroom=0.8 * EV,
+        R_headroom=1.2 * EV,
         reflection=1e-2,
         product_reflection=5e-2,
         tail=2e-2,

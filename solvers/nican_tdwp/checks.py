@@ -141,3 +141,9 @@ def _check_places(job: Job, reactant: Reactant) -> None:
         f"A packet at {centre:g} bohr with a width of {width:g} does not fit in the range of R, "
         f"{low:g} to {high:g}. Move it, narrow it, or widen the range.",
     )
+    spacing = (high - low) / (job.value("grid.R.points") + 1)
+    _require(
+        width > 0.4 * spacing,
+        f"A packet with a width of {width:g} bohr falls between the points of R, which are "
+        f"{spacing:.2g} apart. Widen it, or raise grid.R.points.",
+    )

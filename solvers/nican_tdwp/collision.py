@@ -194,7 +194,11 @@ class Collision:
         flux_R = min(gaussian.centre - PACKET_REACH * gaussian.width, absorber.start)
         k = np.sqrt(2 * mass * self.energies)
         settled = TARGETS[self.job.accuracy].settled
-        gauge = Gauge(packet, gaussian, R, absorber, flux_R, mass, k, self.round_trip, settled)
+        # A polyatomic reactant has a threshold near any energy, and what barely passes it is slow.
+        leeway = 10 if system.angles else 1
+        gauge = Gauge(
+            packet, gaussian, R, absorber, flux_R, mass, k, self.round_trip, settled, leeway
+        )
         step, steps = value("propagation.step_au"), self.expected_steps
         finished: Callable[..., bool] | None = None
         if self.job.propagation.time_au is None:

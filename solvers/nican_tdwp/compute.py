@@ -37,7 +37,10 @@ def compute(study: Study, session: Session) -> dict[str, Any] | None:
     if len(states) > 1:
         result |= {"states": states, "job": study.job.table()}
     if session.out:
-        result["files"] = write_outputs(result, session.out)
+        try:
+            result["files"] = write_outputs(result, session.out)
+        except OSError as error:
+            session.note(f"The tables and plots could not be written: {error}")
     return result
 
 
@@ -90,9 +93,7 @@ def _collisions(study: Study, jobs: list[Job], session: Session) -> list[dict[st
     for number, (job, enlargements) in enumerate(zip(jobs, changes, strict=True), 1):
         level = start(f"state {number}", job)
         for name, new in enlargements.items():
-            # A larger basis may put the levels in another order.
-            same_level = {"initial.level": level.label} if level.index else {}
-            start(f"state {number}, {name}", job.changed(new | same_level))
+            start(f"state {number}, {name}", job.changed(new | {"initial.level": level.name}))
     if study.job.sums_over_J:
         found = scattering.cross_sections(session, starts, max(map(study.likely_J, jobs)))
     else:

@@ -173,6 +173,9 @@ class _Choice:
             if job.flux.R3_bohr is not None:
                 return job.flux.R3_bohr + 0.2
             free = self.survey.exit(self.targets.exit_slope, self.total) + 0.2
+            R3 = self.survey.R3[self.survey.bond + 5 > self.survey.R3]
+            vibrating = R3[self.reactant.explored("R3", R3) < self.total]
+            free = max(free, float(vibrating.max(initial=0)) + 0.8)
             if stated := job.value("grid.R3.range_bohr"):
                 free = min(free, stated[1] - min(length(), 0.3 * (stated[1] - stated[0])))
             return round(free, 2)

@@ -44,6 +44,8 @@ class Gauge:
     k: Array
     round_trip: float
     settled: float
+    leeway: float
+    """How many times less closely the fluxes must sum to one where next to nothing reacts."""
 
     def _both(self, history: History) -> tuple[Array, Array]:
         """The two probabilities on (time, energy).
@@ -63,6 +65,7 @@ class Gauge:
         total = reactive + nonreactive
         # A coarse grid never sums to one; it is enough that its sum has stopped changing.
         complete = np.minimum(np.abs(total[-1] - 1), _drift(total, history.times, _LATE**2))
+        complete *= np.minimum(1, 1 / self.leeway + 2 * np.abs(reactive[-1]))
         steady = _drift(reactive, history.times, _LATE) <= allowed
         return bool(np.all(steady & (complete < 3 * self.settled)))
 

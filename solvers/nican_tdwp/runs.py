@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -75,7 +76,9 @@ def run_as_tasks(session: Session, runs: Sequence[Run]) -> list[Record]:
             path.unlink(missing_ok=True)
         return record
 
-    done = session.map([_task(run) for run in waiting.values()], work, label="propagations")
+    # Sizes rest on a timing of the surface, so one rank's must serve for all.
+    tasks = [_task(run) for run in waiting.values()] if session.comm.rank == 0 else None
+    done = session.map(session.comm.bcast(tasks), work, label="propagations")
     records |= dict(zip(waiting, done, strict=True))
     return [record for record in records.values() if record]
 
@@ -146,7 +149,8 @@ def _path(out: Path, run: Run) -> Path:
 def _store(session: Session, run: Run, record: Record) -> None:
     if session.out and session.comm.rank == 0:
         stored = {"format": STORE_FORMAT, "name": run.name, "record": record}
-        write_text(_path(session.out, run), json.dumps(stored))
+        with suppress(OSError):  # A full disk must not cost the result that is in hand.
+            write_text(_path(session.out, run), json.dumps(stored))
 
 
 def _stored(session: Session, runs: Sequence[Run]) -> list[Record | None]:

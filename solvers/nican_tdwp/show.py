@@ -65,11 +65,11 @@ def show_plan(summary: Result) -> list[View]:
 def _grid_row(name: str, axis: Result | int) -> list[str]:
     if isinstance(axis, int):
         return [name, "", str(axis)]
-    low, high = axis.get("range_bohr") or axis["range_rad"]
+    span = " to ".join(f"{end:g}" for end in axis.get("range_bohr") or axis.get("range_rad", ()))
     counts = [
         f"{n} {k.removesuffix('points')}".strip(" _") for k, n in axis.items() if "points" in k
     ]
-    return [name, f"{low:g} to {high:g}", ", ".join(counts)]
+    return [name, span, ", ".join(counts)]
 
 
 def show_result(result: Result) -> list[View]:

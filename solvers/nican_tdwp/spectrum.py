@@ -29,6 +29,8 @@ class Level:
     energy: float
     reflection: int
     state: Array
+    name: int | str
+    """What picks it on another basis too: its label, unless a lower level shares that."""
 
 
 def points_of(job: Job, name: str, asymptotic: bool = True) -> int:
@@ -87,7 +89,8 @@ def initial_level(job: Job, reactant: Reactant, modes: Modes, progress: Progress
             )
         wanted = found[0]
     energy, reflection = float(levels.energies[wanted]), int(levels.reflections[wanted])
-    return Level(wanted, labels[wanted], energy, reflection, levels.state(wanted))
+    name = labels[wanted] if 0 < wanted == labels.index(labels[wanted]) else wanted
+    return Level(wanted, labels[wanted], energy, reflection, levels.state(wanted), name)
 
 
 def level_energies_cm1(job: Job, reactant: Reactant, progress: Progress) -> Array:

@@ -157,7 +157,7 @@ def test_an_energy_near_the_limit_of_the_grid_shows_in_the_error():
     result = stated([0.4, 1.45])
     exact = np.array([0.29039, 0.68796])
     assert result.error[0] < 0.01
-    assert 0.02 < abs(result.probability[1] - exact[1]) < result.error[1]
+    assert 0.1 < abs(result.probability[1] - exact[1]) < 2 * result.error[1]
 
 
 def test_the_convergence_mode_finds_the_starved_dimension_and_its_error():

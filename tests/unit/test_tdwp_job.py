@@ -11,6 +11,7 @@ from nican_tdwp import planning
 from tdwp_jobs import atoms, h3, study
 
 NH4 = {"surface": "model-nh4", "atoms": atoms(*"HHNHH")}
+COARSE = {"grid": {"R": {"range_bohr": [0, 16], "points": 60}}}
 PLACED = {"element": "H", "position_bohr": [0, 0, 0]}
 
 
@@ -46,6 +47,7 @@ PLACED = {"element": "H", "position_bohr": [0, 0, 0]}
         ({"flux": {"R3_bohr": 1.5}}, "cuts the reactant"),
         ({"flux": {"R3_bohr": 5}, "absorber": {"R3": {"start_bohr": 4}}}, "exceeds absorber"),
         ({"packet": {"centre_bohr": 1}}, "does not fit"),
+        (COARSE | {"packet": {"width_bohr": 0.05}}, "falls between the points"),
         ({"packet": {"energy_ev": 2.5, "width_bohr": 2}}, "covers none"),
         ({"potential_cap_ev": 0.5}, "potential_cap_ev"),
         ({"propagation": {"step_au": 200}}, "cannot resolve"),

@@ -53,6 +53,14 @@ def compiled(sources: Sequence[Path], flags: Sequence[str] = ()) -> Path:
             f"Compiling the surface {sources[-1].name} needs gfortran, which is not on the PATH. "
             "Install it, as with `apt install gfortran` or `conda install gfortran`."
         )
+    try:
+        library.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=library.parent).close()
+    except OSError as error:
+        raise InputError(
+            f"The compiled surface cannot be kept in {library.parent}: {error.strerror}. Set "
+            "XDG_CACHE_HOME to a folder that you can write in."
+        ) from None
     print(f"Compiling {sources[-1].name} with gfortran (first use only).", file=sys.stderr)
     with replacing(library) as scratch, tempfile.TemporaryDirectory() as modules:
         command = [compiler, *options, *map(str, sources), *flags, "-o", str(scratch)]
