@@ -70,8 +70,9 @@ CROSS_SECTION = Case("cross section", "cross_section", None, SUMMED, 0.005, 0.04
 def abc_probabilities(program: str, J: int, count: int, settings: tuple) -> np.ndarray:
     emax, jmax, kmax, rmax, mtr = settings
     deck = (
-        f" &input mass=1,1,1 jtot={J} ipar={(-1) ** J} jpar=1 jmax={jmax} kmax={kmax} rmax={rmax} "
-        f"mtr={mtr} emax={emax} enrg={GROUND_STATE_EV + 0.2} dnrg=0.1 nnrg={count} nout=0 jout=0 /\n"
+        f" &input mass=1,1,1 jtot={J} ipar={(-1) ** J} jpar=1 jmax={jmax} kmax={kmax} rmax={rmax}\n"
+        f" mtr={mtr} emax={emax} enrg={GROUND_STATE_EV + 0.2} dnrg=0.1 nnrg={count}\n"
+        " nout=0 jout=0 /\n"
     )
     one_thread = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     done = subprocess.run([program], input=deck, capture_output=True, text=True, env=one_thread)
