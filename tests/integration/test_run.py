@@ -70,7 +70,7 @@ def test_ctrl_c_ends_the_job_and_leaves_no_process(bench, seconds):
     run = bench.toy("--ranks", 2, tasks=1000, seconds=seconds)
     until(lambda: len(bench.log("started")) >= 2)
     run.send_signal(signal.SIGINT)
-    output, errors = run.communicate(timeout=5)
+    _, errors = run.communicate(timeout=5)
     assert run.returncode == 130
     assert errors.count("Interrupted") == 1 and "Traceback" not in errors
     until(lambda: not bench.processes(), timeout_s=0.5)
