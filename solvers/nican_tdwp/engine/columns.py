@@ -144,11 +144,16 @@ class Columns:
     def profiles(self, densities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The density in R and in R3, from each column's.
 
-        A point of the asymptotic region's coarse grid is spread as its own DVR function is.
+        A point of the asymptotic region's coarse grid is spread over the fine points around it.
         """
         full, low = self.regions
         inner, outer = densities[self.inner].sum(axis=0), densities[self.outer].sum(axis=0)
-        spread = (full.states[:, : low.size] @ low.states.T) ** 2
+        if low.size == 1:
+            spread = full.states[:, :1] ** 2
+        else:
+            offsets = np.subtract.outer(full.points, low.points) / np.gradient(low.points)
+            spread = np.exp(-2 * offsets**2) * np.gradient(full.points)[:, None]
+            spread /= spread.sum(axis=0)
         in_R = np.concatenate([inner.sum(axis=0), outer.sum(axis=0)])
         return in_R, inner.sum(axis=1) + spread @ outer.sum(axis=1)
 
