@@ -132,8 +132,7 @@ def _small_basis(study: Study, job: Job) -> dict[str, dict[str, int]]:
     stated = [f"grid.{key}" for key in _BASIS_KEYS if study.job.value(f"grid.{key}") is not None]
     if not stated:
         return {}
-    draft = study.resolve(
-        job.changed({**dict.fromkeys(stated), "accuracy": "draft"}), job.initial[0]
-    )
+    unstated = job.changed(dict.fromkeys(stated)).changed({"accuracy": "draft"})
+    draft = study.resolve(unstated, job.initial[0])
     sizes = {key: {"stated": job.value(key), "draft": draft.value(key)} for key in stated}
     return {key: size for key, size in sizes.items() if size["stated"] < size["draft"]}

@@ -5,8 +5,9 @@ import pytest
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 import nican_tdwp
+from nican.errors import InputError
 from nican_tdwp.constants import CM1, DALTON, EV
-from tdwp_jobs import atoms, h3, python_surface, water
+from tdwp_jobs import atoms, cosine, h3, length, morse, python_surface, water
 
 H, OXYGEN = 1.00782503, 15.99491462
 
@@ -66,6 +67,27 @@ def test_rotating_semiheavy_water_does_not_care_which_atom_is_called_Y():
     rotations = [f"Ka={a} Kc={c}" for a, c in ((0, 2), (1, 2), (1, 1), (2, 1), (2, 0))]
     assert one.labels[:5] == [f"(0,0,0) L=2 {rotation}" for rotation in rotations]
     assert one.data["parities"][:5] == [1, 1, -1, -1, 1]
+
+
+def test_a_planar_reactant_has_no_doublets():
+    def methyl(p):
+        bonds = [p[:, n] - p[:, 2] for n in (1, 3, 4)]
+        bends = sum((cosine(bonds[n], bonds[n - 1]) + 0.5) ** 2 for n in range(3))
+        volume = (np.cross(bonds[0], bonds[1]) * bonds[2]).sum(axis=1)
+        return sum(morse(length(b), bond=2.04) for b in bonds) + 0.06 * bends + 3e-4 * volume**2
+
+    result = levels("HHCHH", 2, surface=python_surface(methyl), accuracy="draft")
+    assert result.labels == ["(0,0,0,0)", "(0,1,0,0)"]
+    assert result.data["parities"] == [1, -1]
+
+
+def test_a_linear_reactant_is_refused():
+    def linear(p):
+        bonds = p[:, 1] - p[:, 2], p[:, 3] - p[:, 2]
+        return sum(morse(length(bond)) for bond in bonds) + 0.1 * (1 + cosine(*bonds))
+
+    with pytest.raises(InputError, match="in a line"):
+        levels("HHOH", 2, surface=python_surface(linear))
 
 
 def test_rotating_ammonia_against_the_authors_program(shared):

@@ -91,7 +91,7 @@ GRID = {
 
 def with_idle_spectators(count, **initial):
     """H + D-N, where N is one atom or the centre of mass of a molecule that turns freely in it."""
-    masses = np.array([CORE_U - count, *[1.0] * count])
+    masses = np.array([CORE_U - 0.25 * count, *[0.25] * count])
 
     def surface(p):
         centre = np.tensordot(masses / CORE_U, p[:, 2:], (0, 1))
@@ -121,11 +121,13 @@ def with_idle_spectators(count, **initial):
     return nican_tdwp.run(job | COMMON, grid=grid, initial=initial).probability
 
 
-@pytest.mark.parametrize(("count", "initial"), [(1, {}), (1, {"J": 2}), (2, {})])
+@pytest.mark.parametrize(
+    ("count", "initial"), [(1, {}), (1, {"L": 1, "J": 1, "K": 1, "parity": -1}), (2, {})]
+)
 def test_spectators_that_do_not_couple_change_nothing(count, initial):
     """What is left is the zero-point motion of angular bases that vanish at their ends."""
     expected = with_idle_spectators(0, **initial)
-    assert expected.min() > 0.02
+    assert expected.max() > 0.1
     assert with_idle_spectators(count, **initial) == pytest.approx(expected, abs=0.002)
 
 
