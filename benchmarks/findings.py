@@ -17,6 +17,8 @@ import psutil
 from common import run_nican
 
 from nican import trace
+from nican.channel import Channel
+from nican.home import Home
 from nican.policy_file import PolicyFile
 from nican.simulation.scenario import Cluster, Group, Scenario, Stage, Work, load_scenario
 from nican.simulation.simulator import simulate
@@ -89,7 +91,7 @@ def cores_and_overhead(folder: Path) -> None:
     show_simulated("1. The first group is the weakest, or not", stage, weak_first)
     largest, *rest = sorted(stage.work, key=lambda work: -work.work_s)
     serial = Work(largest.task.model_copy(update={"parallel_fraction": 0}), largest.work_s)
-    close = by_cores((3, 4, 4), (6, 7, 8), (2, 3, 3, 4))
+    close = by_cores((1, 1, 2), (1, 2, 2), (3, 4, 4))
     title = "2. Close core counts, with the largest dimer made serial"
     show_simulated(title, replace(stage, work=[serial, *rest]), close)
     waited_s = sum(
@@ -120,21 +122,27 @@ def memory(folder: Path) -> None:
     print("\n3. The same on two real one-core groups, in a cgroup with a competing process")
     for policy in POLICIES[1:]:
         print(
-            f"{policy:14}{squeezed(job, folder / policy, policy, 0.1 * total_s, energy)}",
+            f"{policy:14}{squeezed(job, folder / policy, policy, 0.85 * largest, 0.1 * total_s, energy)}",
             flush=True,
         )
 
 
-def squeezed(job: Path, out: Path, policy: str, hold_s: float, energy: float) -> str:
-    """A competitor leaves 230 MiB free, from the fifth sweep until the dimers are under way."""
-    settings = out.with_suffix(".toml")
+def squeezed(
+    job: Path, out: Path, policy: str, room_mib: float, hold_s: float, energy: float
+) -> str:
+    """From the fifth sweep until the dimers are under way, a competitor leaves `room_mib` free.
+
+    For a policy that checks memory, that is on top of what the ranks were promised and do not use.
+    """
+    settings, home = out.with_suffix(".toml"), out.with_suffix(".home")
     settings.write_text(
         f'policy = "{policy}"\n[groups]\ncores = 1\n[memory]\nheadroom_mib = 16\n'
         "[timeouts]\nsample_s = 0.1\n[retries]\njob = 0\n"
     )
     hog = (
         "import sys; from nican_monitors.probes.cgroups import Cgroups\n"
-        "held = b'x' * (min(free for _, free in Cgroups.find().memory_bytes()) - 230 * 2**20)\n"
+        "free = min(free for _, free in Cgroups.find().memory_bytes())\n"
+        "held = b'x' * (free - int(sys.argv[1]))\n"
         "sys.stdin.read()"
     )
 
@@ -143,16 +151,23 @@ def squeezed(job: Path, out: Path, policy: str, hold_s: float, energy: float) ->
         return run.poll() is not None or (path.exists() and f'"label":"{label}' in path.read_text())
 
     with child_cgroup("memory", limit_in_bytes=2000 * MIB) as limited:
-        command = [*limited, "env", f"NICAN_HOME={out}-home", sys.executable, "-m", "nican", "run"]
+        command = [*limited, "env", f"NICAN_HOME={home}", sys.executable, "-m", "nican", "run"]
         command += [job, "--ranks", "2", "--json", "--out", out, "--policy", settings]
         run = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
         while not ended("sweep 4"):
             time.sleep(0.02)
         # If memory runs out, the kernel is to pick a rank, not the larger competitor.
+        held = 0
         for rank in psutil.Process(run.pid).children(recursive=True):
             if "nican.launch.rank" in rank.cmdline():
                 Path(f"/proc/{rank.pid}/oom_score_adj").write_text("1000")
-        competitor = subprocess.Popen([*limited, sys.executable, "-c", hog], stdin=subprocess.PIPE)
+                held += rank.memory_full_info().pss
+        with Channel(Home(home, home)) as channel:
+            unused = channel.status().nodes[0].promised_memory_bytes - held
+        left = str(int(room_mib * MIB) + (max(0, unused) if policy != "ltbg-hn" else 0))
+        competitor = subprocess.Popen(
+            [*limited, sys.executable, "-c", hog, left], stdin=subprocess.PIPE
+        )
         while not ended("monomers"):
             time.sleep(0.02)
         time.sleep(hold_s)

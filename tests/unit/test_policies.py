@@ -196,3 +196,14 @@ def test_a_second_run_knows_which_node_is_slow():
     history = History()
     first, second = (run(case, "adaptive", history).makespan_s for _ in range(2))
     assert second < 0.5 * first
+
+
+@pytest.mark.parametrize("work_s", [1, 1000], ids=["greedy", "planned"])
+def test_pooling_memory_is_preferred_to_a_slow_implementation(work_s):
+    direct = [{"name": "direct", "slowdown": 5}]
+    large = {"work_s": work_s, "parallel_fraction": 0.9, "memory_mib": 100, "alternatives": direct}
+    small = [{"work_s": work_s / 10}] * 30
+    case = scenario([{"cores": 2, "memory_mib": 70}] * 3, [large, *small], regroup=True)
+    outcome = run(case, "adaptive")
+    assert {p.implementation for p in outcome.assignments} == {"default"}
+    assert outcome.makespan_s < 1.15 * lower_bound_s(case)

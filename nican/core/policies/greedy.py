@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, zip_longest
 
 from nican.core.board import Board, Queued, Ranks
 from nican.units import show_bytes
@@ -60,10 +60,11 @@ class Greedy:
         node = board.node_of[unit[0]]
         first = self._at_home(unit, at_least=0.5 * -head.order) or head
         for task in self._candidates(first):
-            for ranks in self._shapes(task, unit, idle, horizon_s, pooling=task is head):
-                fit = board.fastest_fit(task, ranks)
-                if fit is None or (task is not head and not self._leaves(task, ranks, fit, kept)):
-                    continue
+            choice = self._choose(
+                task, self._shapes(task, unit, idle, horizon_s, task is head), horizon_s
+            )
+            if choice and (task is head or self._leaves(task, *choice, kept)):
+                ranks, fit = choice
                 batch = self._batch(task, ranks, horizon_s) if fit == 0 and not kept else [task]
                 board.start(batch, ranks, fit, explain(board, task, ranks, fit))
                 return
@@ -82,6 +83,22 @@ class Greedy:
         if rest:
             yield queue[-1]
 
+    def _choose(
+        self, task: Queued, shapes: Iterator[Ranks], horizon_s: float
+    ) -> tuple[Ranks, int] | None:
+        """The first shape if the task fits it at full speed; else what delays the phase least."""
+        best, best_cost = None, (math.inf, math.inf)
+        for position, ranks in enumerate(shapes):
+            fit = self.board.fastest_fit(task, ranks)
+            if fit == 0 and position == 0:
+                return ranks, 0
+            if fit is not None:
+                seconds = self.board.seconds(task, ranks, fit)
+                cost = (max(seconds, horizon_s), seconds * len(ranks))
+                if cost < best_cost:
+                    best, best_cost = (ranks, fit), cost
+        return best
+
     def _shapes(
         self, task: Queued, unit: Ranks, idle: list[Ranks], horizon_s: float, pooling: bool
     ) -> Iterator[Ranks]:
@@ -97,10 +114,14 @@ class Greedy:
             others.sort(key=lambda rank: board.node_of[rank] != node)
             yield unit + tuple(others[: _width_for(alone_s, serial, horizon_s, len(idle)) - 1])
         yield unit
-        if pooling:
-            firsts = {board.node_of[u[0]]: u[0] for u in idle if u in board.idle}
-            roomiest = [firsts[n] for n in sorted(firsts, key=board.spare_bytes, reverse=True)]
-            yield from (tuple(roomiest[:count]) for count in range(1, len(roomiest) + 1))
+        if pooling:  # Ranks taken from the roomiest nodes in turn, so that each node holds least.
+            on_node = defaultdict(list)
+            for (rank,) in filter(board.idle.__contains__, idle):
+                on_node[board.node_of[rank]].append(rank)
+            roomiest = [on_node[n] for n in sorted(on_node, key=board.spare_bytes, reverse=True)]
+            in_turn = [rank for turn in zip_longest(*roomiest) for rank in turn if rank is not None]
+            widths = {math.ceil(1.3**step) for step in range(40)} | {len(roomiest), len(in_turn)}
+            yield from (tuple(in_turn[:width]) for width in sorted(widths) if width <= len(in_turn))
 
     def _keep_room(self, task: Queued, unit: Ranks, kept: dict[str, int]) -> None:
         """If only running tasks keep the largest one off this node, let no others take over."""
