@@ -15,6 +15,16 @@ def system_of(atoms: Atoms) -> System:
     return System(elements, tuple(mass * DALTON for mass in masses_u))
 
 
+def symbols(system: System) -> dict[str, str]:
+    """By role, with hydrogen's isotopes under their own."""
+    found = dict(zip(system.roles, system.elements, strict=True))
+    for role, mass in zip(system.roles, system.masses, strict=True):
+        for symbol, mass_u in _HYDROGENS_U.items():
+            if found[role] == "H" and abs(mass / DALTON - mass_u) < 0.005:
+                found[role] = symbol
+    return found
+
+
 def bond_length(first: str, second: str) -> float:
     """The sum of two elements' covalent radii."""
     return (gemmi.Element(first).covalent_r + gemmi.Element(second).covalent_r) * ANGSTROM

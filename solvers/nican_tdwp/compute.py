@@ -11,6 +11,7 @@ import numpy as np
 from nican_clients import Session
 from nican_clients.groups import wait
 from nican_tdwp import convergence, scattering
+from nican_tdwp.atoms import symbols
 from nican_tdwp.build import Study
 from nican_tdwp.collision import Collision
 from nican_tdwp.constants import CM1, EV
@@ -56,7 +57,7 @@ def _on_first_rank(session: Session, work: Callable[[], Value]) -> Value:
 def _reactant(study: Study) -> dict[str, Any]:
     system, numbers = study.reactant.system, study.modes.numbers
     return {
-        "elements": dict(zip(system.roles, system.elements, strict=True)),
+        "elements": symbols(system),
         "surface": study.reactant.potential.surface.name,
         "minimum_bohr_rad": study.reactant.minimum,
         "surface_zero_ev": study.reactant.potential.zero / EV,

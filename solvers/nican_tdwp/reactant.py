@@ -43,7 +43,7 @@ class Reactant:
     @property
     def has_two_wells(self) -> bool:
         """Whether it is a pyramid, which can turn inside out."""
-        return abs(np.sin(self.minimum.get("gamma", 0.0))) > 0.05
+        return bool(abs(np.sin(self.minimum.get("gamma", 0.0))) > 0.05)
 
     def along(self, name: str, values: Array) -> Array:
         """The potential in one coordinate, with the others at the reference geometry."""

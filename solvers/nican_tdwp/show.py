@@ -10,6 +10,8 @@ from nican.views import Table, View
 
 Result = dict[str, Any]
 
+_WRITTEN_LAST = {"O", "S", "Se", "F", "Cl", "Br", "I"}
+
 
 def states_of(result: Result) -> list[Result]:
     return result.get("states") or [result]
@@ -29,7 +31,7 @@ def state_name(state: Result) -> str:
 
 def reaction_name(result: Result) -> str:
     x, y, n, *spectators = result["reactant"]["elements"].values()
-    atoms = [n, y, *spectators]
+    atoms = [y, *spectators, n] if n in _WRITTEN_LAST else [n, y, *spectators]
     counts = {atom: atoms.count(atom) for atom in atoms}
     reactant = "".join(f"{atom}{count if count > 1 else ''}" for atom, count in counts.items())
     collides = "" if result["compute"] == "levels" else f"{x} + "
@@ -140,7 +142,7 @@ def _cautions(result: Result, state: Result) -> Iterator[str]:
     if len(result["reactant"]["elements"]) == 3:
         yield "Both products count: X may take either atom of the diatom."
     elif "probability" in state:
-        yield "P is for breaking the one bond N-Y."
+        yield "P is for breaking the one bond N-Y, whether X takes Y or its place."
     else:
         yield f"This is one bond's result times the {state['equivalent_atoms']} equivalent atoms."
     if not all(state["covered"]):

@@ -64,8 +64,8 @@ class Survey:
 
     @property
     def products(self) -> float:
-        """The lowest products' energy."""
-        return float(min(profile[-1] for profile, _ in self._valleys))
+        """The lowest products' energy, whether X takes Y or its place."""
+        return float(self.floor[:, -1].min())
 
     def barrier(self) -> float:
         """The highest of the lowest energies at each R3 on the way to the products."""

@@ -67,4 +67,4 @@ def test_a_cross_section_resumes_from_its_finished_tasks(nican, tmp_path):
     ],
 )
 def test_each_example_can_be_planned(path):
-    assert nican_tdwp.plan(path)["elements"] > 1000
+    assert json.loads(json.dumps(nican_tdwp.plan(path)))["elements"] > 1000

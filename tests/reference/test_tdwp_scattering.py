@@ -34,6 +34,7 @@ def test_deuterium_on_a_published_surface():
     job = h3(surface="chempotpy:H3_GEN_BKMP3_1996", atoms=atoms(*"DHH"))
     result = nican_tdwp.run(job, energies_ev=np.array([0.3, 0.4, 0.8]))
     assert result.probability == pytest.approx([0.031447, 0.37017, 0.61993], abs=0.002)
+    assert result.data["reactant"]["elements"] == {"X": "D", "Y": "H", "N": "H"}
 
 
 def test_a_cross_section_and_its_rate():
