@@ -121,10 +121,8 @@ def memory(folder: Path) -> None:
         return print("The real run with a competing process needs root and cgroups v1.")
     print("\n3. The same on two real one-core groups, in a cgroup with a competing process")
     for policy in POLICIES[1:]:
-        print(
-            f"{policy:14}{squeezed(job, folder / policy, policy, 0.85 * largest, 0.1 * total_s, energy)}",
-            flush=True,
-        )
+        found = squeezed(job, folder / policy, policy, 0.85 * largest, 0.1 * total_s, energy)
+        print(f"{policy:14}{found}", flush=True)
 
 
 def squeezed(
