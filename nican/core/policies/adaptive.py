@@ -6,12 +6,12 @@ from nican.core.policies.planner import search
 from nican.core.policies.schedule import Decoder, Step
 
 _MOST_PLANNED = 200
-_PLANNING_SHARE = 0.003
-"""Of the time that a schedule covers, or that has passed since the last search."""
+_PLANNING_SHARE = 0.005
+"""Of a phase's expected time, for all its searches together."""
 _MOST_PLANNING_S = 0.15
 _DECODINGS = range(8, 600)
-_STALE = 0.02
-"""A schedule is searched again once the surprises add up to this part of the time left."""
+_STALE, _USELESS = 0.05, 0.5
+"""A schedule is searched again once the surprises add up to the first part of the time left."""
 
 
 class Adaptive:
@@ -21,7 +21,8 @@ class Adaptive:
         self.board = board
         self._greedy = Greedy(board)
         self._steps: list[Step] = []
-        self._planned_at: float | None = None
+        self._began_at: float | None = None
+        self._ends_at = self._spent_s = 0.0
         self._planned_changes = -1
         self._planned_pools: dict[str, int] = {}
         """Each node's memory at the search, if memory limited it."""
@@ -40,29 +41,38 @@ class Adaptive:
         board = self.board
         if not self._steps or board.changes != self._planned_changes:
             return True
-        if board.surprise_s > _STALE * self._greedy.horizon_s():
+        if self._surprise() > _STALE:
             return True
         pools = self._planned_pools.items()
         return any(abs(board.job.nodes[n].pool_bytes - was) > 0.05 * was for n, was in pools)
 
+    def _left_s(self) -> float:
+        return max(self._ends_at - self.board.now, self._greedy.horizon_s(), 1e-9)
+
+    def _surprise(self) -> float:
+        return self.board.surprise_s / self._left_s()
+
     def _plan(self) -> None:
         board = self.board
-        covered_s = self._greedy.horizon_s()
-        if self._planned_at is not None:
-            covered_s = min(covered_s, board.now - self._planned_at) if self._steps else 0
-            covered_s = max(covered_s, (board.now - self._planned_at) / 2)
-        budget_s = min(_MOST_PLANNING_S, _PLANNING_SHARE * covered_s)
+        if self._began_at is None:
+            self._began_at = board.now
+        span_s = board.now - self._began_at + self._left_s()
+        unspent_s = _PLANNING_SHARE * span_s - self._spent_s
+        budget_s = min(_MOST_PLANNING_S, unspent_s / (4 if self._spent_s else 1.5))
         decodings = 0
         if budget_s > 5e-6 * len(board.waiting) * _DECODINGS.start:
             decoder = Decoder(board)
             decodings = min(int(budget_s / decoder.cost_s()), _DECODINGS.stop)
         if decodings < _DECODINGS.start:
-            if board.changes != self._planned_changes or board.surprise_s > 0.1 * covered_s:
+            # A stale schedule still beats the greedy rule, until it would leave ranks long idle.
+            if board.changes != self._planned_changes or self._surprise() > _USELESS:
                 self._steps = []
             return
         self._greedy.drop_claims()
         self._steps = search(decoder, self._steps, decodings)
-        self._planned_at, self._planned_changes, board.surprise_s = board.now, board.changes, 0
+        self._spent_s += decodings * decoder.cost_s()
+        self._ends_at = board.now + max((step.end for step in self._steps), default=0)
+        self._planned_changes, board.surprise_s = board.changes, 0
         pools = {name: node.pool_bytes for name, node in board.job.nodes.items()}
         self._planned_pools = pools if decoder.tight else {}
 
