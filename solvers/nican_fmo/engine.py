@@ -1,7 +1,8 @@
 """The tasks of an FMO run, as a group of ranks computes them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,10 @@ from nican_fmo.hermite import Floats
 from nican_fmo.integrals import Charge, Products, add_potential, share
 from nican_fmo.nmers import Members, Nmer, Structure
 
-_OPEN_D_OR_F = {*range(21, 30), *range(39, 48), *range(57, 80), *range(89, 112)}
+_D_OR_F_BLOCK = {*range(21, 31), *range(39, 49), *range(57, 81), *range(89, 113)}
 """The orbitals that such an ion fills on its own may be the wrong ones among its ligands."""
+_MOST_MOVED_ELECTRONS = 0.4
+"""If more leave the monomers' orbitals, these were a poor guide. A hydrogen bond moves far less."""
 
 
 @dataclass(frozen=True)
@@ -170,18 +173,26 @@ class Engine:
         problem = scf.Problem(overlap, core, hamiltonian.projected, nmer.occupied, repulsion)
         limits = tolerance, self.settings.max_cycles
         try:
-            solution = scf.solve(problem, guess, trusted, *limits)
-            if _OPEN_D_OR_F.intersection(self.structure.system.numbers[nmer.atoms].tolist()):
+            solution = _by_any_remedy(problem, guess, trusted, *limits)
+            if self._may_be_excited(nmer, solution.density @ overlap, guess @ overlap):
                 from nican_fmo import stability
 
                 solution = stability.lowest(solution, problem, self._atomic_guess(nmer), *limits)
         except scf.NotConverged as error:
             raise NicanError(
                 f"The SCF of {self.structure.describe(nmer.members)} did not converge: {error}. "
-                "Check the charge and the geometry there, or raise scf.max_cycles."
+                "Direct minimisation failed too. Check the charge and the geometry there, or raise "
+                "scf.max_cycles."
             ) from None
         comm.bcast(None)
         return solution
+
+    def _may_be_excited(self, nmer: Nmer, found: Floats, guess: Floats) -> bool:
+        """The solution and its guess are given as D S."""
+        if _D_OR_F_BLOCK.intersection(self.structure.system.numbers[nmer.atoms].tolist()):
+            return True
+        moved = 2 * nmer.occupied - float(np.vdot(found, guess.T)) / 2
+        return len(nmer.members) > 1 and moved > _MOST_MOVED_ELECTRONS
 
 
 class _Hamiltonian:
@@ -209,6 +220,17 @@ class _Hamiltonian:
         room_bytes = team.room_bytes(columns) - 8 * scf_doubles(products.size)
         self.repulsion = Repulsion(columns, room_bytes, comm.rank, comm.size)
         self.nbytes = self.repulsion.nbytes + self.core.nbytes + products.nbytes
+
+
+def _by_any_remedy(
+    problem: scf.Problem, guess: Floats, trusted: bool, tolerance: float, cycles: int
+) -> scf.Solution:
+    with suppress(scf.NotConverged):
+        return scf.solve(problem, guess, trusted, tolerance, cycles)
+    from nican_fmo import descent
+
+    found = descent.solve(problem, guess, tolerance, cycles)
+    return replace(found, guess_energy=problem.energy(guess))
 
 
 def _correlate(nmer: Nmer, products: Products, solution: scf.Solution | None, team: Team) -> float:

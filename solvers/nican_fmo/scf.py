@@ -69,6 +69,10 @@ class Problem:
     repulsion: Callable[[Floats], Floats]
     """Maps a density, or a change in it, to J - K/2."""
 
+    def energy(self, density: Floats) -> float:
+        """Electronic, in the field, less the projector."""
+        return float(np.vdot(density, self.core + self.repulsion(density) / 2))
+
 
 @dataclass(frozen=True, eq=False)
 class Solution:

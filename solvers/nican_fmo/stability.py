@@ -4,13 +4,15 @@ The test is Seeger and Pople's, J. Chem. Phys. 66, 3045 (1977), within real RHF.
 """
 
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.sparse.linalg import lobpcg
 
-from nican_fmo import scf
+from nican_fmo import descent, scf
 from nican_fmo.hermite import Floats
 
 _CLEARLY_LOWER = 1e-5
@@ -22,19 +24,19 @@ def lowest(
 ) -> scf.Solution:
     """Try another guess, then follow any rotation of the orbitals that lowers the energy."""
 
-    def attempt(guess: Floats) -> bool:
+    def attempt(solve: Callable[..., scf.Solution], guess: Floats) -> bool:
         nonlocal solution
         with suppress(scf.NotConverged):
-            found = scf.solve(problem, guess, False, tolerance, cycles)
+            found = solve(problem, guess, tolerance=tolerance, cycles=cycles)
             if found.energy < solution.energy - _CLEARLY_LOWER:
                 solution = replace(found, guess_energy=solution.guess_energy)
                 return True
         return False
 
-    attempt(other)
+    attempt(partial(scf.solve, trusted=False), other)
     for _ in range(_DESCENTS):
         downhill = _downhill(solution, problem)
-        if downhill is None or not attempt(downhill):
+        if downhill is None or not attempt(descent.solve, downhill):
             break
     return solution
 
@@ -73,8 +75,4 @@ def _downhill(solution: scf.Solution, problem: scf.Problem) -> Floats | None:
         new = filled + moved @ right
         return 2 * new @ new.T
 
-    def energy(angle: float) -> float:
-        density = turned(angle)
-        return float(np.vdot(density, problem.core + problem.repulsion(density) / 2))
-
-    return turned(min(np.linspace(0.2, np.pi / 2, 8), key=energy))
+    return min(map(turned, np.linspace(0.2, np.pi / 2, 8)), key=problem.energy)

@@ -135,6 +135,27 @@ def test_iron_finds_the_state_that_its_ligand_favours():
     assert nican_fmo.run(mole).energies["fmo2_rhf"] < mole.RHF().run().e_tot + 1e-4
 
 
+@pytest.mark.parametrize(
+    ("atoms", "basis", "charge"),
+    [
+        ("Al 0 0 0; H 2.11 0 0; O 3.09 0 0", "6-31g", 2),
+        ("Zn 0 0 0; Cl 2.1 0 0", "sto-3g", 1),
+        ("Cu 0 0 -2; N 0 0 0; H 0.95 0 0.36; H -0.48 0.82 0.36; H -0.48 -0.82 0.36", "sto-3g", 1),
+    ],
+    ids=["aluminium", "zinc", "copper"],
+)
+def test_an_ion_pair_does_not_stay_in_an_excited_state(atoms, basis, charge):
+    mole = gto.M(atom=atoms, basis=basis, charge=charge, verbose=0)
+    assert nican_fmo.run(mole).energies["fmo2_rhf"] < mole.RHF().run().e_tot + 1e-4
+
+
+def test_direct_minimisation_takes_over_and_changes_no_term():
+    usual = nican_fmo.run(*ETHANE_AND_WATER, basis="sto-3g", **CUT)
+    hurried = nican_fmo.run(*ETHANE_AND_WATER, basis="sto-3g", scf={"max_cycles": 3}, **CUT)
+    assert hurried.energies["fmo2_rhf"] == pytest.approx(usual.energies["fmo2_rhf"], abs=1e-7)
+    assert hurried.pairs.exchange == pytest.approx(usual.pairs.exchange, abs=1e-7)
+
+
 def test_mole_and_atoms_give_the_result_of_arrays():
     numbers, positions = waters(2)
     wanted = nican_fmo.run(numbers, positions, basis="6-31g*", cartesian=True).energies

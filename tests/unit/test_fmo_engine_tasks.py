@@ -98,8 +98,8 @@ def test_plan_lists_each_task_with_its_memory():
 
 
 def test_scf_that_fails_names_its_fragment():
-    with pytest.raises(NicanError, match=r"SCF of fragment 1 .* level shift.*scf\.max_cycles"):
-        nican_fmo.run(EXAMPLES / "water3.xyz", scf={"max_cycles": 2})
+    with pytest.raises(NicanError, match=r"SCF of .*fragment 1 .* shift.*minimis.*scf\.max_cycles"):
+        nican_fmo.run(EXAMPLES / "water3.xyz", scf={"max_cycles": 1, "density_tolerance": 1e-11})
 
 
 def test_field_that_does_not_settle_gives_no_energy():
