@@ -217,3 +217,20 @@ def test_loading_imports_nothing_heavy():
         "print(sorted({'scipy', 'pyscf', 'numba', 'matplotlib', 'mpi4py'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+def test_frames_that_each_close_with_end_are_models(load):
+    lines = [*RECORDS, "END", *(shifted(record, 5) for record in RECORDS), "END"]
+    first, second = load("pdb", lines), load("pdb", lines, model=2)
+    assert "2 models: using model 1" in first.notes[0]
+    assert np.allclose(second.positions_angstrom - first.positions_angstrom, [5, 0, 0])
+
+
+def test_segments_tell_apart_residues_of_equal_chain_and_number(load):
+    lines = [
+        f"{shifted(record, x)[:72]}{segment}{record[76:]}"
+        for x, segment in ((0, "PROA"), (30, "PROB"))
+        for record in RECORDS
+    ]
+    system = load("pdb", lines, ligand="PROB:MOH")
+    assert [system.fragments[index].name for index in system.ligand] == ["PROB:MOH-4"]

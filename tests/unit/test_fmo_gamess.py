@@ -92,8 +92,9 @@ def test_a_whole_input(load):
         DECK.replace("ICHARG(1)=1,-1", "ICHARG(2)=-1,ICHARG(1)=+1 RESDIM=2.0D0 MULT(1)=4*1"),
         f"Text outside groups, such as $PCM here, is a comment.\n!$PCM $END\n{DECK}",
         f"{DECK} $SCF DIRSCF=.T. CONV=1D-7 $END\n $FMOPRP IPIEDA=1 NAODIR=200 $END",
+        DECK.replace("NFRAG=4", "SCFTYP(1)=RHF MODGRD=10 MODMUL=0 MAXCAO=5 NLAYER=1 NFRAG=4"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_spellings_agree(load, text):
     assert load(text=text).fingerprint() == load().fingerprint()

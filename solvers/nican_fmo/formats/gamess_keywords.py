@@ -37,7 +37,8 @@ _ONLY: dict[str, dict[str, tuple[str, ...]]] = {
     "FMO": {"SCFTYP": _RHF, "SCFFRG": _RHF, "ORSHFT": ("1E6",), "NOPFRG": ("0", "1")}
     | dict.fromkeys(("NLAYER", "LAYER", "MULT"), ("1",))
     | dict.fromkeys(("DFTTYP", "CCTYP", "CITYP", "TDTYP"), _NONE)
-    | dict.fromkeys(("IEFMO", "MODFD", "NDUALB", "MODMOL", "MOLFRG", "RAFO", "SCREEN"), ("0",)),
+    | dict.fromkeys(("IEFMO", "MODFD", "NDUALB", "MODMOL", "MOLFRG"), ("0",))
+    | dict.fromkeys(("MODMUL", "RAFO", "SCREEN"), ("0",)),
     "FMOPRP": {"IPIEDA": ("0", "1"), "N0BDA": ("0",)},
     "MP2": {"CODE": ("SERIAL", "DDI", "IMS"), "SCSPT": _NONE, "LMOMP2": _OFF},
     "DFT": {"DFTTYP": _NONE, "DC": _OFF},

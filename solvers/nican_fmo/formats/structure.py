@@ -28,15 +28,32 @@ Site = tuple[Residue, Any]
 
 def read_pdb(path: Path, model: int | None, altloc: str | None) -> Geometry:
     lines = [_mended(path, *line) for line in enumerate(read_text(path).split("\n"), 1)]
-    records = [line[:4].strip().upper() for line in lines]
-    if "END" in records and (late := {"ATOM", "HETA"} & set(records[records.index("END") :])):
-        number = min(records.index(record, records.index("END")) for record in late) + 1
-        refuse(path, number, "atoms follow an END record. Remove the END, or these atoms.")
-    return _geometry(path, _parse(path, "\n".join(lines), gemmi.CoorFormat.Pdb), model, altloc)
+    text = "\n".join(_frames_as_models(path, lines))
+    return _geometry(path, _parse(path, text, gemmi.CoorFormat.Pdb), model, altloc)
 
 
 def read_mmcif(path: Path, model: int | None, altloc: str | None) -> Geometry:
     return _geometry(path, _parse(path, read_text(path), gemmi.CoorFormat.Mmcif), model, altloc)
+
+
+def _frames_as_models(path: Path, lines: list[str]) -> list[str]:
+    """VMD ends each frame of a trajectory with END, where gemmi would stop in silence."""
+    frames: list[dict[int, str]] = [{}]
+    for number, line in enumerate(lines, 1):
+        record = line[:4].strip().upper()
+        if record in ("ATOM", "HETA"):
+            frames[-1][number] = line
+        elif record == "END":
+            frames.append({})
+    if not any(frames[1:]):
+        return lines
+    atoms = [line[:27] for line in frames[0].values()]
+    models = []
+    for index, frame in enumerate(filter(None, frames), 1):
+        if [line[:27] for line in frame.values()] != atoms:
+            refuse(path, min(frame), "atoms follow an END record. Remove the END, or these atoms.")
+        models += [f"MODEL {index:8}", *frame.values(), "ENDMDL"]
+    return models
 
 
 def _parse(path: Path, text: str, kind: Any) -> Any:
@@ -122,12 +139,17 @@ def _geometry(path: Path, structure: Any, model: int | None, altloc: str | None)
 
 
 def _sites(model: Any) -> list[Site]:
-    several_chains = len({chain.name for chain in model}) > 1
+    entries = [(chain.name, entry) for chain in model for entry in chain]
+    places = [(chain, str(entry.seqid)) for chain, entry in entries]
+    # CHARMM and NAMD number each segment's residues from 1, and give several the same chain.
+    segments = [(entry.segment, str(entry.seqid)) for _, entry in entries]
+    if len(set(segments)) > len(set(places)):
+        places = segments
+    several_chains = len({chain for chain, _ in places}) > 1
     sites = []
-    for chain in model:
-        for entry in chain:
-            residue = Residue(chain.name if several_chains else "", entry.name, str(entry.seqid))
-            sites += [(residue, atom) for atom in entry]
+    for (chain, number), (_, entry) in zip(places, entries, strict=True):
+        residue = Residue(chain if several_chains else "", entry.name, number)
+        sites += [(residue, atom) for atom in entry]
     return sites
 
 
