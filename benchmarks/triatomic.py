@@ -5,6 +5,7 @@
 PATH is ABC (Skouteris, Castillo and Manolopoulos 2000) linked with the leps-h3 surface. Each
 program runs at its cheapest listed setting that meets the tolerance at every energy. Times are
 CPU seconds on one core. With --cores, the commands' wall times on that many cores are added.
+ABC's search for a setting takes over five minutes on the cross section.
 """
 
 import argparse
@@ -22,7 +23,7 @@ from threadpoolctl import threadpool_limits
 import nican_tdwp
 
 GROUND_STATE_EV = 0.268563
-# ABC's (emax, jmax, kmax, rmax, mtr), cheapest first. The first two trade against the last two.
+# ABC's (emax, jmax, kmax, rmax, mtr), about cheapest first.
 ABC_SETTINGS = [
     (emax, jmax, kmax, rmax, mtr)
     for emax, jmax, kmax in ((1.5, 10, 3), (1.7, 11, 4), (1.9, 12, 4), (2.1, 12, 5), (2.3, 14, 5))
@@ -84,12 +85,13 @@ def abc_values(program: str, case: Case, settings: tuple) -> np.ndarray:
     count = len(case.expected)
     if case.J is not None:
         return abc_probabilities(program, case.J, count, settings)
-    total, J = np.zeros(count), 0
-    while True:
+    total = np.zeros(count)
+    for J in range(30):
         term = (2 * J + 1) * abc_probabilities(program, J, count, settings)
-        total, J = total + term, J + 1
+        total += term
         if (term <= 0.01 * total).all():
-            return np.pi * total / (2 * 1224.77 * np.array(list(case.expected)) / 27.211386)
+            break
+    return np.pi * total / (2 * 1224.77 * np.array(list(case.expected)) / 27.211386)
 
 
 def time_abc(program: str, case: Case) -> float | None:

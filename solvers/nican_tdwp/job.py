@@ -109,7 +109,9 @@ class Initial(Settings):
     @classmethod
     def _in_range(cls, level: Any) -> Any:
         if isinstance(level, str):
-            return level
+            if len(level) > 9 or not level.strip().isdecimal():
+                return level
+            level = int(level)
         if isinstance(level, bool) or not isinstance(level, int | float) or level % 1:
             raise ValueError('give an index from 0, or a label such as "(1,0,0)".')
         if not 0 <= level < MAX_LEVELS:

@@ -67,6 +67,7 @@ def test_spellings_give_the_same_job():
     typed = {
         "SURFACE": "LEPS-H3",
         "Compute": "Probability",
+        "initial": {"level": "0"},
         "Atoms": {"x": {"Element": "d"}, "y": {"element": "h"}, "n": {"element": "H"}},
         "energies_eV": {"first": 0.4, "last": 0.6, "count": 2},
     }

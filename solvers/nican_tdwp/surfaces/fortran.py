@@ -81,7 +81,7 @@ class _Worker:
             shared = np.frombuffer(mmap.mmap(file.fileno(), 0), real)
             spec = settings.model_dump(mode="json") | {"library": str(library), "width": width}
             spec |= {"capacity": _BATCH, "memory": file.fileno()}
-            spec |= {"requests": requests, "answers": answers}
+            spec |= {"requests": requests, "answers": answers, "home": str(home)}
             script = Path(__file__).with_name("worker.py")
             self._process = subprocess.Popen(
                 [sys.executable, "-I", "-S", str(script), json.dumps(spec)],

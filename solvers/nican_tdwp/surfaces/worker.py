@@ -84,6 +84,11 @@ def _argument_lists(kinds: list[Any], pointers: list[Any], result: Any) -> list[
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The caller decides what Ctrl-C means.
+    for request_to_stop in (signal.SIGINT, signal.SIGTERM):  # The caller decides when to.
+        signal.signal(request_to_stop, signal.SIG_IGN)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    serve(json.loads(sys.argv[1]))
+    settings = json.loads(sys.argv[1])
+    serve(settings)
+    import shutil  # Only a caller that died without tidying up lets this process get here.
+
+    shutil.rmtree(settings["home"], ignore_errors=True)
