@@ -116,8 +116,13 @@ def _described(
     study: Study, collision: Collision, level: Level, found: dict[str, Any]
 ) -> dict[str, Any]:
     job = collision.job
-    channel = {key: found.pop(key) for key in ("J", "K", "parity") if key in found}
-    initial = {"level": level.index, "label": level.label, "L": collision.L, **channel}
+    channel: dict[str, int] = {key: found.pop(key) for key in ("J", "K", "parity") if key in found}
+    initial: dict[str, Any] = {
+        "level": level.index,
+        "label": level.label,
+        "L": collision.L,
+        **channel,
+    }
     return {
         "initial": initial | {"energy_cm1": level.energy / CM1},
         "collision_energy_ev": list(job.value("energies_ev")),
