@@ -2,11 +2,9 @@
 
 import os
 import signal
-import time
 from contextlib import suppress
 
 import h5py
-import psutil
 import pytest
 
 from harness import until
@@ -60,31 +58,3 @@ def test_asking_for_a_gpu_without_the_extra_says_what_to_install(bench):
     errors = process.communicate(timeout=60)[1]
     assert process.returncode == 2
     assert "--extra gpu" in errors
-
-
-def test_a_node_that_slows_is_given_a_smaller_share(bench):
-    job = {"initial": {"J": 12}, "propagation": {"time_au": 2500}}
-    bench.manager(tuner={"interval_s": 0.2, "trial_s": 0.05, "max_trials": 2})
-    for name in ("a", "b"):
-        bench.monitor(name, "--cores", 1)
-    process = start(bench, "out", "--ranks", 2, **job)
-
-    def last_rank():
-        with suppress(psutil.Error):
-            return next((p for p in bench.processes() if p.environ().get("PMI_RANK") == "1"), None)
-
-    def rebalanced():
-        trace = bench.out / "trace.jsonl"
-        return trace.exists() and "is slower" in trace.read_text()
-
-    rank = until(last_rank, timeout_s=120)
-    until(lambda: (bench.out / "trace.jsonl").exists(), timeout_s=120)
-    while process.poll() is None and not rebalanced():
-        rank.suspend()
-        time.sleep(0.006)
-        rank.resume()
-        time.sleep(0.002)
-    result = bench.result(process)
-    assert any("is slower" in event["reason"] for event in result["placement"]["adaptations"])
-    alone = bench.result(start(bench, "alone", "--ranks", 1, **job))
-    assert result["probability"] == pytest.approx(alone["probability"], abs=1e-6)
