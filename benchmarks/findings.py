@@ -91,8 +91,9 @@ def cores_and_overhead(folder: Path) -> None:
     show_simulated("1. The first group is the weakest, or not", stage, weak_first)
     largest, *rest = sorted(stage.work, key=lambda work: -work.work_s)
     serial = Work(largest.task.model_copy(update={"parallel_fraction": 0}), largest.work_s)
+    rest *= 4  # Else the largest alone is the whole time, wherever it runs.
     close = by_cores((1, 1, 2), (1, 2, 2), (3, 4, 4))
-    title = "2. Close core counts, with the largest dimer made serial"
+    title = "2. Close core counts, the largest dimer made serial and the others fourfold"
     show_simulated(title, replace(stage, work=[serial, *rest]), close)
     waited_s = sum(
         phase.end_s - phase.start_s - sum(span.end_s - span.start_s for span in phase.spans)
@@ -130,7 +131,8 @@ def squeezed(
 ) -> str:
     """From the fifth sweep until the dimers are under way, a competitor leaves `room_mib` free.
 
-    For a policy that checks memory, that is on top of what the ranks were promised and do not use.
+    That is on top of what the ranks were promised and do not use. As that would be room enough
+    for the policy with no check, it gets half of `room_mib` and no more.
     """
     settings, home = out.with_suffix(".toml"), out.with_suffix(".home")
     settings.write_text(
@@ -162,7 +164,7 @@ def squeezed(
                 held += rank.memory_full_info().pss
         with Channel(Home(home, home)) as channel:
             unused = channel.status().nodes[0].promised_memory_bytes - held
-        left = str(int(room_mib * MIB) + (max(0, unused) if policy != "ltbg-hn" else 0))
+        left = str(int(room_mib * MIB + unused if policy != "ltbg-hn" else room_mib * MIB / 2))
         competitor = subprocess.Popen(
             [*limited, sys.executable, "-c", hog, left], stdin=subprocess.PIPE
         )

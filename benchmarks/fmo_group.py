@@ -44,6 +44,7 @@ def main():
         implementation, best = costs.task(members).implementations[choice], {}
         for comm in (MPI.COMM_SELF, WORLD) * repeats:
             wait(WORLD.Ibarrier())
+            WORLD.Barrier()  # A rank that slept through the wait wakes up to 20 ms late.
             if comm is WORLD or WORLD.rank == 0:
                 team, start = (
                     Team(comm, implementation.bytes_per_rank(comm.size)),

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import deque
 from typing import Self, TypeVar
 
 import zmq
@@ -14,6 +15,7 @@ from nican.home import Home
 from nican.protocol import codec
 from nican.protocol.replies import Refusal, Reply, Status
 from nican.protocol.requests import AskStatus
+from nican.protocol.work import MAX_RANKS
 from nican.units import show_bytes
 
 Expected = TypeVar("Expected", bound=BaseModel)
@@ -33,6 +35,8 @@ class Channel:
         self._sockets: list[zmq.Socket[bytes]] = []
         """One for each address while connecting, then only the one that answered."""
         self._serial = 0
+        self._set_aside: deque[Reply] = deque(maxlen=MAX_RANKS)
+        """Answers to `send` that came while `request` waited for its own."""
 
     @classmethod
     def to_running(cls, home: Home) -> Self:
@@ -60,6 +64,8 @@ class Channel:
             resend_at = min(deadline, time.monotonic() + _RESEND_S)
             while answer := self._receive(resend_at - time.monotonic()):
                 serial, reply = answer
+                if serial == 0:
+                    self._set_aside.append(reply)
                 if serial != self._serial:
                     continue
                 if isinstance(reply, Refusal):
@@ -89,6 +95,8 @@ class Channel:
         return self._try_send(frame) or (self._connect(wait_s) and self._try_send(frame))
 
     def receive(self, timeout_s: float) -> Reply | None:
+        if self._set_aside:
+            return self._set_aside.popleft()
         answer = self._receive(timeout_s)
         return answer[1] if answer else None
 
