@@ -3,9 +3,10 @@
 import sys
 from pathlib import Path
 
-from nican.plugins import offered
 from nican.startup import hurry
 
 if __name__ == "__main__":
     hurry()
+    from nican.plugins import offered
+
     offered("ranks")["main"].load().run_launched(Path(sys.argv[1]))
