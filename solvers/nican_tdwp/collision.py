@@ -196,8 +196,19 @@ class Collision:
         settled = TARGETS[self.job.accuracy].settled
         # A polyatomic reactant has a threshold near any energy, and what barely passes it is slow.
         leeway = 10 if system.angles else 1
+        absorbs = bool(self._axes["R3"].points.max() > value("absorber.R3.start_bohr"))
         gauge = Gauge(
-            packet, gaussian, R, absorber, flux_R, mass, k, self.round_trip, settled, leeway
+            packet,
+            gaussian,
+            R,
+            absorber,
+            flux_R,
+            mass,
+            k,
+            self.round_trip,
+            settled,
+            leeway,
+            absorbs,
         )
         step, steps = value("propagation.step_au"), self.expected_steps
         finished: Callable[..., bool] | None = None

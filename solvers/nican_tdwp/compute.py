@@ -22,7 +22,7 @@ from nican_tdwp.spectrum import Level, initial_level, level_energies_cm1, level_
 
 Value = TypeVar("Value")
 
-_BASIS_KEYS = ("L_max", "k_max", "theta.points", "beta.points", "gamma.points")
+_BASIS_KEYS = ("L_max", "k_max", *(f"{x}.points" for x in ("theta", "beta", "gamma", "R", "R3")))
 
 
 def compute(study: Study, session: Session) -> dict[str, Any] | None:

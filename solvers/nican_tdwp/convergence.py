@@ -45,7 +45,7 @@ def enlargements(job: Job, system: System) -> dict[str, dict[str, Any]]:
         elif low["grid.R3.asymptotic_points"] > value("grid.R3.points"):
             low["grid.R3.points"] = low["grid.R3.asymptotic_points"]
     if job.compute == "levels":
-        return found
+        return found | {"ranges": wider_ranges(job, system)}
     found |= _of_ranges(job) | {"L_max": more("grid.L_max", 2)}
     if system.angles:
         found["k_max"] = more("grid.k_max")
@@ -57,6 +57,18 @@ def enlargements(job: Job, system: System) -> dict[str, dict[str, Any]]:
         found["time"] = {"propagation.time_au": 1.5 * job.propagation.time_au}
     found["potential cap"] = {"potential_cap_ev": _GROWTH * value("potential_cap_ev")}
     return found
+
+
+def wider_ranges(job: Job, system: System) -> dict[str, Any]:
+    """The keys of the reactant's ranges, each a little further into its walls."""
+    wider = {}
+    for name in system.internal:
+        unit, most = ("rad", 3.14) if name in system.angles else ("bohr", 1000)
+        key = f"grid.{name}.range_{unit}"
+        low, high = job.value(key)
+        high = max(high, min(1.1 * high, most))
+        wider[key] = (-high if name == "gamma" else 0.9 * low, high)
+    return wider
 
 
 def _of_ranges(job: Job) -> dict[str, dict[str, Any]]:

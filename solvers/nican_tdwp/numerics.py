@@ -27,6 +27,7 @@ PACKET_REACH = 4.5
 """Widths from its centre, at which a packet's amplitude has fallen to 4e-5."""
 
 _SLOW_PRODUCTS = 0.08 * EV
+_LONGEST_STRETCH = 6
 _DECAY = 9.0
 """A range ends where the highest wanted state has fallen by e to this power."""
 
@@ -78,10 +79,18 @@ class _Choice:
         v, bond = round(self.vibration / self.modes.frequencies[0]), self.survey.bond
         cut = self.reactant.cut("R3", self._range("R3", self.vibration), v + 1)
         if cut.energies[v] > self.reactant.explored("R3", np.array([bond + 10]))[0]:
-            raise InputError(f"The reactant has no bound level v = {v}. Ask for a lower one.")
+            raise InputError(
+                f"The reactant has no bound level v = {v} within {_LONGEST_STRETCH} bohr of its "
+                "bond length. Ask for a lower one."
+            )
         return float(cut.energies[v] - cut.energies[0])
 
+    @property
+    def _rotation(self) -> float:
+        return self.modes.rotation_constants[0] * self.state.L * (self.state.L + 1)
+
     def for_levels(self) -> None:
+        self.vibration += self._rotation  # Spinning stretches the bonds.
         extra = self.targets.extra_level_points
         small = {3: 6, 4: 2, 5: 1}[len(self.system.masses)]  # Few atoms can afford more.
         for name in self.system.internal:
@@ -114,7 +123,7 @@ class _Choice:
         middle, is_angle = self.reactant.reference[name], name in self.system.angles
         energy = excitation + self.modes.frequencies.max()
         ends = []
-        for limit in (0.05, 3.14) if is_angle else (0.3 * middle, middle + 6):
+        for limit in (0.05, 3.14) if is_angle else (0.3 * middle, middle + _LONGEST_STRETCH):
             x, spacing = np.linspace(middle, limit, 120, retstep=True)
             height = (self.reactant.explored(name, x) - energy).clip(min=0)
             decay = np.cumsum(np.sqrt(2 * self.reactant.mass(name) * height)) * abs(spacing)
@@ -125,9 +134,9 @@ class _Choice:
         targets, L = self.targets, self.state.L
         energies = EV * np.array(self.pick("energies_ev", self._rate_energies))
         self.slowest, self.fastest = float(energies.min()), float(energies.max())
-        rotation = self.modes.rotation_constants[0] * L * (L + 1)
         # The spectators keep their zero-point energy, so it counts for nothing here.
-        self.total = self.fastest + self.vibration + rotation + self.modes.frequencies.max() / 2
+        zero_point = self.modes.frequencies.max() / 2
+        self.total = self.fastest + self.vibration + self._rotation + zero_point
         self.ceiling = self.total + targets.headroom
         self.pick("potential_cap_ev", lambda: max(5.0, _tidy((self.ceiling + 3 * EV) / EV)))
         for name in (*self.system.spectators, *self.system.angles):

@@ -15,6 +15,8 @@ from nican_tdwp.problem import Absorber
 
 _LATE = 0.8
 """A probability has settled if it has hardly changed since this share of the time."""
+_FOLDING_POWER = 20
+"""Empirical: the amplitude that a grid turns back grows as this power of k over its highest."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ class Gauge:
     settled: float
     leeway: float
     """How many times less closely the fluxes must sum to one where next to nothing reacts."""
+    absorbs_products: bool
+    """False if R3's points end before its absorber. Then nothing can react, whatever P is."""
 
     def _both(self, history: History) -> tuple[Array, Array]:
         """The two probabilities on (time, energy).
@@ -78,6 +82,8 @@ class Gauge:
         part = np.where(missing < 0.5, np.minimum(1, 2 * size), 1)
         scaling = np.maximum(1 - self._amplitude_error(), 0.01) ** -2 - 1
         error = np.minimum(drift + missing * part + size * scaling, np.maximum(size, 1))
+        if not self.absorbs_products:
+            error = np.maximum(error, 1)
         values = (reactive[-1], nonreactive[-1], missing, drift, error)
         return Probabilities(*(np.where(self.packet.covered, v, np.nan) for v in values))
 
@@ -91,7 +97,9 @@ class Gauge:
         crossed = absorber.rate(places) * (places - absorber.start) / (absorber.power + 1)
         share = np.abs(gaussian.on(self.R))
         loss = -np.expm1(-crossed * (self.mass / k)[:, None]) @ (share / share.sum())
-        return echo + loss + self.packet.mismatch
+        # At π over the spacing, in and out are the same wave, so any slope reflects it whole.
+        folded = (k * self.R.spacing / np.pi) ** _FOLDING_POWER
+        return echo + loss + folded + self.packet.mismatch
 
 
 def _drift(values: Array, times: Array, since: float) -> Array:

@@ -12,6 +12,7 @@ import numpy as np
 from nican.errors import InputError
 from nican_tdwp.basis import Axis
 from nican_tdwp.constants import CM1, EV, Array
+from nican_tdwp.convergence import wider_ranges
 from nican_tdwp.job import MAX_LEVELS, Job
 from nican_tdwp.labels import harmonic_place, label_levels, matches
 from nican_tdwp.levels import Levels, bound_levels
@@ -76,6 +77,19 @@ def _solve(job: Job, reactant: Reactant, count: int, progress: Progress) -> Leve
     )
 
 
+def _check_bound(reactant: Reactant, levels: Levels, index: int) -> None:
+    """Above a diatom's dissociation, a basis has states of its box, which are not levels."""
+    if reactant.system.angles:
+        return
+    apart = reactant.explored("R3", np.array([reactant.minimum["R3"] + 10]))[0]
+    if levels.energies[index] > apart:
+        bound = np.count_nonzero(levels.energies <= apart)
+        raise InputError(
+            f"On this grid the reactant has no bound level v = {index} with j = {levels.L}: only "
+            f"{bound} lie below its dissociation. Ask for a lower v or j."
+        )
+
+
 def initial_level(job: Job, reactant: Reactant, modes: Modes, progress: Progress) -> Level:
     wanted = job.initial[0].level
     levels = _solve(job, reactant, levels_needed(job, reactant, modes), progress)
@@ -88,6 +102,7 @@ def initial_level(job: Job, reactant: Reactant, modes: Modes, progress: Progress
                 "Give it more points, or give the level's index."
             )
         wanted = found[0]
+    _check_bound(reactant, levels, wanted)
     energy, reflection = float(levels.energies[wanted]), int(levels.reflections[wanted])
     name = labels[wanted] if 0 < wanted == labels.index(labels[wanted]) else wanted
     return Level(wanted, labels[wanted], energy, reflection, levels.state(wanted), name)
@@ -101,6 +116,7 @@ def level_list(job: Job, reactant: Reactant, modes: Modes, progress: Progress) -
     """The levels, each with its shift on a basis that has a point less in every coordinate."""
     count = job.value("levels")
     levels = _solve(job, reactant, count, progress)
+    _check_bound(reactant, levels, count - 1)
     labels = label_levels(reactant, modes, levels)
     smaller = {}
     for name in reactant.system.internal:
@@ -110,6 +126,8 @@ def level_list(job: Job, reactant: Reactant, modes: Modes, progress: Progress) -
     other = job.changed(smaller)
     if basis_size(other, reactant) < count:
         other = job.changed({key: job.value(key) + 2 for key in smaller})
+    if not reactant.system.angles:  # A diatom has points to spare, so its range is what limits.
+        other = other.changed(wider_ranges(job, reactant.system))
     energies_cm1 = levels.energies / CM1
     return {
         "L": levels.L,

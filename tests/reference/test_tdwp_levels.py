@@ -115,3 +115,29 @@ def test_stored_levels_follow_the_surface_and_survive_damage(tmp_path, monkeypat
     for path in stored:
         path.write_bytes(path.read_bytes()[:500])
     assert levels("HHOH", 2).levels_cm1 == pytest.approx(first, abs=1e-4)
+
+
+def test_a_fast_rotor_gets_room_for_its_stretched_bond():
+    job = h3(compute="levels", levels=2, initial={"L": 30})
+    ample = nican_tdwp.run(job, grid={"R3": {"range_bohr": [0.4, 9], "points": 150}})
+    assert nican_tdwp.run(job).levels_cm1 == pytest.approx(ample.levels_cm1, abs=0.01)
+
+
+def test_a_range_that_squeezes_a_diatom_shows_in_the_error():
+    job = h3(compute="levels", levels=3)
+    squeezed = nican_tdwp.run(job, grid={"R3": {"range_bohr": [1, 2]}})
+    wrong_by = squeezed.levels_cm1 - nican_tdwp.run(job).levels_cm1
+    assert (wrong_by > 100).all()
+    assert squeezed.error == pytest.approx(wrong_by, rel=0.3)
+
+
+def test_the_convergence_mode_finds_a_range_that_squeezes_the_bend():
+    result = levels("HHOH", 2, grid={"beta": {"range_rad": [1.6, 2.1]}}, convergence=True)
+    assert result.data["convergence"]["limited_by"] == "ranges"
+
+
+@pytest.mark.parametrize("keys", [{"compute": "levels", "levels": 15}, {"initial": {"level": 14}}])
+def test_a_rotor_above_its_dissociation_is_refused(keys):
+    initial = {"L": 10, **keys.get("initial", {})}
+    with pytest.raises(InputError, match="no bound level v = 14 with j = 10"):
+        nican_tdwp.run(h3(**keys) | {"initial": initial})

@@ -168,3 +168,17 @@ def test_the_convergence_mode_finds_the_starved_dimension_and_its_error():
     assert result.data["convergence"]["limited_by"] == "L_max"
     assert result.data["small_basis"]["grid.L_max"]["stated"] == 8
     assert np.abs(result.probability - [0.29039, 0.42269]).max() < 3 * result.error.max()
+
+
+def test_an_energy_at_the_limit_of_the_grid_is_not_taken_for_a_small_probability():
+    """The grid reflects it on the way in, and the fluxes still sum to one."""
+    limit_ev = (61 * np.pi / 16) ** 2 / (2 * 1224.77) / EV
+    result = stated(limit_ev * np.array([0.25, 0.9, 0.998]))
+    ample = nican_tdwp.run(h3(energies_ev=result.collision_energy_ev, accuracy="draft"))
+    assert (np.abs(result.probability - ample.probability) < result.error + ample.error).all()
+
+
+def test_points_of_R3_that_never_reach_the_products_own_up_to_it():
+    result = nican_tdwp.run(h3(grid={"R3": {"points": 4}}, accuracy="draft"))
+    assert (np.abs(result.probability - [0.29039, 0.42269]) < result.error).all()
+    assert result.data["small_basis"]["grid.R3.points"]["stated"] == 4

@@ -294,3 +294,9 @@ def test_nans_and_holes_end_a_run_before_its_first_step(value, message):
 def test_holes_can_be_filled():
     potential = studied(spoilt(-0.05, holes="cap")).reactant.potential
     assert potential({"R": np.array([0.9]), "R3": 1.4, "beta_Y": 0.0}) == potential.cap
+
+
+def test_a_distance_listed_twice_is_refused():
+    surface = python_surface(np.sum, coordinates="distances", distances=["X-Y", "Y-N", "y-x"])
+    with pytest.raises(InputError, match="twice"):
+        studied(h3(surface=surface))

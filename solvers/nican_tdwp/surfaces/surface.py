@@ -84,7 +84,10 @@ def _pairs(settings: SurfaceSettings, system: System, order: list[int]) -> list[
     pairs = [re.split(r"\s*[-–]\s*", pair.strip()) for pair in settings.distances]
     if any(len(pair) != 2 or pair[0] == pair[1] for pair in pairs):
         raise InputError('Each of surface.distances must name two atoms, such as "X-Y".')
-    return [tuple(_index(role, system) for role in pair) for pair in pairs]
+    indices = [tuple(_index(role, system) for role in pair) for pair in pairs]
+    if len(set(map(frozenset, indices))) < len(indices):
+        raise InputError("surface.distances names a pair of atoms twice. List each pair once.")
+    return indices
 
 
 def _index(role: str, system: System) -> int:
