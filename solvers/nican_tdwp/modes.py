@@ -54,6 +54,8 @@ def normal_modes(reactant: Reactant) -> Modes:
     frequencies, motions = np.sqrt(squares), root @ vectors
     lower = [not _is_totally_symmetric(reactant, motion) for motion in motions.T]
     order = np.lexsort((-frequencies, lower))
+    if len(order) == 3 and not any(lower):
+        order = _triatomic_order(reactant, motions)
     frequencies, motions = frequencies[order], motions[:, order]
     distinct = np.abs(np.diff(frequencies)) > _ALIKE * frequencies[1:]
     distinct |= ~np.array(lower)[order][:-1]
@@ -63,6 +65,16 @@ def normal_modes(reactant: Reactant) -> Modes:
         (0, *np.cumsum(distinct).tolist()),
         *_rigid_rotor(reactant),
     )
+
+
+def _triatomic_order(reactant: Reactant, motions: Array) -> Array:
+    """By custom the bend is second, and HOD keeps water's order, with the higher stretch last."""
+    system = reactant.system
+    shares = (motions * np.linalg.inv(motions).T)[system.internal.index("beta")]
+    bend = int(shares.argmax())
+    low, high = (mode for mode in range(3) if mode != bend)
+    like_ends = system.elements[1] == system.elements[3]
+    return np.array([low, bend, high] if like_ends else [high, bend, low])
 
 
 def _is_totally_symmetric(reactant: Reactant, motion: Array) -> bool:

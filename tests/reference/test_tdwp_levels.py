@@ -141,3 +141,12 @@ def test_a_rotor_above_its_dissociation_is_refused(keys):
     initial = {"L": 10, **keys.get("initial", {})}
     with pytest.raises(InputError, match="no bound level v = 14 with j = 10"):
         nican_tdwp.run(h3(**keys) | {"initial": initial})
+
+
+@pytest.mark.parametrize("elements", ["HHOD", "HDOH"])
+def test_the_modes_of_HOD_have_their_customary_numbers(elements):
+    result = levels(elements, 6, accuracy="draft")
+    OD, bend, OH = result.data["reactant"]["harmonic_cm1"]
+    assert bend < OD < OH
+    assert result.labels[1] == "(0,1,0)"
+    assert result.labels.index("(1,0,0)") < result.labels.index("(0,0,1)")
