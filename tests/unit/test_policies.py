@@ -11,6 +11,7 @@ from corekit import Kit, assigned, task
 from nican.core.history import History
 from nican.policy_file import PolicyFile
 from nican.protocol.replies import Refusal
+from nican.protocol.requests import Attach, Process
 from nican.simulation.bound import lower_bound_s
 from nican.simulation.scenario import Cluster, from_cluster, load_scenario
 from nican.simulation.simulator import simulate
@@ -207,3 +208,18 @@ def test_pooling_memory_is_preferred_to_a_slow_implementation(work_s):
     outcome = run(case, "adaptive")
     assert {p.implementation for p in outcome.assignments} == {"default"}
     assert outcome.makespan_s < 1.15 * lower_bound_s(case)
+
+
+def test_what_was_planned_for_a_frozen_rank_runs_on_the_last_one_left():
+    kit = Kit()
+    kit.node("a", cores=2)
+    kit.submit("j")
+    kit.ask(Attach(job="j", pids=(7, 8)))
+    kit.add([task(str(n), size=100) for n in range(4)])
+    kit.node("a", cores=2, processes=[Process(pid=7, state="stopped"), Process(pid=8)])
+    kit.wait(11)
+    reply, ran = kit.next(1), set()
+    while assigned(reply):
+        ran.update(reply.tasks)
+        reply = kit.next(1, reply, seconds=100)
+    assert ran == {0, 1, 2, 3}

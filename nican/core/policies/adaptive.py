@@ -30,7 +30,9 @@ class Adaptive:
     def place(self) -> None:
         board = self.board
         self._steps = [step for step in self._steps if step.task.number in board.waiting]
-        if len(board.usable) > 1 and len(board.waiting) <= _MOST_PLANNED and self._stale():
+        if len(board.usable) < 2 or len(board.waiting) > _MOST_PLANNED:
+            self._steps = []
+        elif self._stale():
             self._plan()
         if not self._follow():
             self._steps = []
