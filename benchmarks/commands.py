@@ -42,11 +42,29 @@ def seconds(command: str, number: int, folder: str, **environment: str) -> float
     return time.perf_counter() - start
 
 
+def first_step_s(job: Path, folder: str) -> float:
+    """From the command's start to the tuner's first advice, which the first step follows."""
+    out = Path(tempfile.mkdtemp(dir=folder))
+    environment = {**os.environ, "NICAN_HOME": f"{folder}/home"}
+    start = time.perf_counter()
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([NICAN, "run", job, "--out", out], env=environment, **quiet) as run:
+        trace = out / "trace.jsonl"
+        while not (trace.exists() and '"adapted"' in trace.read_text()):
+            assert run.poll() is None, "the run ended before its first step"
+            time.sleep(0.01)
+        return time.perf_counter() - start
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cold", action="store_true", help="the main job with empty caches too")
+    parser.add_argument("--first-step", type=Path, metavar="JOB", help="time only this start")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
+        if args.first_step:
+            median = statistics.median(first_step_s(args.first_step, folder) for _ in range(5))
+            return print(f"{median:6.2f} s  before the first step")
         if args.cold:
             empty = {"NUMBA_CACHE_DIR": f"{folder}/numba", "XDG_CACHE_HOME": f"{folder}/cache"}
             print(f"{seconds(MAIN_JOB, 9, folder, **empty):6.2f} s  the main job, cold", flush=True)
