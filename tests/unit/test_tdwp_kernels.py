@@ -30,18 +30,17 @@ def run_products(part, work):
     """What a card does with a pass of products that have one variant."""
     for bundle, (start, stop) in enumerate(zip(part.bounds, part.bounds[1:], strict=False)):
         slots = work[part.loaded[start:stop]]
-        for _, first_item, _, firsts, _ in part.table:
+        for left, (_, first_item, _, firsts, _) in enumerate(part.table, 1 - len(part.table)):
             items = part.integers[first_item:]
-            before, slots = slots, np.full_like(slots, np.nan)
+            before, slots = slots, np.full_like(slots, np.nan) if left else work
             for item in range(*part.integers[firsts + bundle :][:2]):
                 slot, size, column, _, *targets = items[item * passes.ITEM :][: passes.ITEM]
                 height = -(-abs(size) * (1 + (size < 0)) // passes.PANEL) * passes.PANEL
-                panel = part.numbers[column:][: height * abs(size)].reshape(-1, height)
-                panel = panel[:, : passes.PANEL].copy().view("c8" if size < 0 else "f4")
+                places = np.add.outer(height * np.arange(abs(size)), np.arange(passes.PANEL))
+                panel = part.numbers[column + places].view("c8" if size < 0 else "f4")
                 for target, row in zip(targets, panel.T, strict=False):
                     if target >= 0:
                         slots[target] = row @ before[slot : slot + abs(size)]
-        work[part.stored[start:stop]] = slots
 
 
 @settings(max_examples=25)

@@ -39,8 +39,8 @@ class Pool:
             self.size += flat.size + self.parts[-1].size
         return start
 
-    def joined(self, spare: int = 0) -> np.ndarray:
-        return np.concatenate([*self.parts, np.zeros(spare, self.parts[0].dtype)])
+    def joined(self) -> np.ndarray:
+        return np.concatenate(self.parts)
 
 
 def encode(program: list[Stage], panel: int) -> Code:

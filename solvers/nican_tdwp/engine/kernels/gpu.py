@@ -15,17 +15,30 @@ from numba import cuda
 from nican.errors import InputError, NicanError
 from nican_tdwp.engine.kernels import cuda as kernels
 from nican_tdwp.engine.kernels.arrays import assign
-from nican_tdwp.engine.kernels.cuda import QUADS, SLOT, TILES
+from nican_tdwp.engine.kernels.cuda_stages import QUADS, SLOT, STAGED, TILES
 from nican_tdwp.engine.kernels.passes import Pass, in_passes
 from nican_tdwp.engine.layout import LANES, LINE_BYTES, aligned_zeros, runs, tiles
 from nican_tdwp.engine.sizes import GPU_BLOCK_BYTES, GPU_WORK_BYTES
 from nican_tdwp.engine.stages import Blocks, Probe, Stage
 
 _PIECE_BYTES = GPU_BLOCK_BYTES // 2
-_MOST_ITEMS = 32
+_FEWEST_ITEMS, _MOST_ITEMS = 8, 32
+_MOST_REPEATS, _FEWEST_BLOCKS = 4, 2000
+"""A block of threads that repeats finds its tables in cache, but the card must be kept full."""
 
 _run_pass = cuda.jit(kernels.run_pass, cache=True, max_registers=128)
+_transpose = cuda.jit(kernels.transpose, cache=True)
 _run_probe = cuda.jit(kernels.run_probe, cache=True)
+
+
+def _items_at_once(part: Pass) -> int:
+    """Whole warps, which share the items out evenly."""
+    rounds = -(-part.items // _MOST_ITEMS)
+    return max(_FEWEST_ITEMS, -(-part.items // (4 * rounds)) * 4)
+
+
+def _shared_bytes(part: Pass) -> int:
+    return 4 * (SLOT * part.slots * part.buffers + STAGED * _items_at_once(part))
 
 
 def _seen(arguments: tuple[Any, ...]) -> list[Any]:
@@ -84,10 +97,11 @@ class GpuKernels:
                 block = Blocks(cupy.asarray(source, "i4", "C"), cupy.asarray(matrices, "c8", "C"))
                 prepared.append(Probe(block, part.first))
                 continue
-            if 8 * SLOT * part.slots > self._shared_bytes:
+            room = part.slots * self._shared_bytes // _shared_bytes(part)
+            if part.slots > room:
                 raise InputError(
                     f"This grid couples {part.slots} points at once, and this card has room for "
-                    f'{self._shared_bytes // (8 * SLOT)}. Set device = "cpu", or use fewer points.'
+                    f'{room}. Set device = "cpu", or use fewer points.'
                 )
             prepared.append(Pass._make([*map(cupy.asarray, part[:6]), *part[6:]]))
         return prepared
@@ -103,13 +117,14 @@ class GpuKernels:
     ) -> None:
         points = 0 if potential is None else potential.shape[1]
         potential = self._nothing if potential is None else potential.ravel()
-        arguments = (*part[:7], data.ravel().view("f4"), strides, count, first, potential, points)
+        bundles, groups = len(part.bounds) - 1, -(-count // TILES)
+        repeats = max(1, min(_MOST_REPEATS, groups * bundles // _FEWEST_BLOCKS))
+        lanes = data.ravel(), strides, count, first
+        arguments = (*part[:7], *lanes, potential, points, repeats)
         if not self._is_allowed_shared:
             self._allow_shared(arguments)
-        blocks = (len(part.bounds) - 1) * -(-count // TILES)
-        rounds = -(-part.items // _MOST_ITEMS)
-        items = max(16, -(-part.items // (4 * rounds)) * 4)
-        _launch(_run_pass, (blocks, (QUADS, items), 0, 8 * SLOT * part.slots), *arguments)
+        blocks, threads = bundles * -(-groups // repeats), (QUADS, _items_at_once(part))
+        _launch(_run_pass, (blocks, threads, 0, _shared_bytes(part)), *arguments)
 
     def _allow_shared(self, arguments: tuple[Any, ...]) -> None:
         """A kernel must ask for more than 48 KiB of shared memory."""
@@ -162,25 +177,20 @@ class GpuKernels:
                 piece.stop - piece.start,
                 slice(piece.start * LANES, piece.stop * LANES),
             )
-            work = cupy.empty((-(-count // TILES), ends[-1], LANES, TILES * LANES), np.complex64)
-            pairs = [
-                (part[:, columns], work[:, start:stop])
-                for part, start, stop in zip(parts, ends, ends[1:], strict=False)
-            ]
-            for rows, gathered in pairs:
-                for source, target in _matched(cupy.asarray(rows), gathered):
-                    target[...] = source
+            work = cupy.empty((-(-count // TILES), ends[-1] * LANES, TILES * LANES), np.complex64)
+            blocks = [(p[:, columns], end) for p, end in zip(parts, ends, strict=False) if len(p)]
+            copies = [cupy.asarray(rows) for rows, _ in blocks]
+            for copy, (_, start) in zip(copies, blocks, strict=True):
+                _launch(_transpose, (len(copy) * len(work), 64), copy, work, start, False)
             here = cupy.asarray(potential[piece])
             for part in program:
                 self._run(part, work, strides, count, first + piece.start, here)
             while poll and not cupy.cuda.Stream.null.done:
                 poll()
-            for rows, gathered in pairs:
-                back = cupy.empty(rows.shape, rows.dtype) if isinstance(rows, np.ndarray) else rows
-                for target, source in _matched(back, gathered):
-                    target[...] = source
-                if back is not rows:
-                    assign(rows, back)
+            for copy, (rows, start) in zip(copies, blocks, strict=True):
+                _launch(_transpose, (len(copy) * len(work), 64), copy, work, start, True)
+                if isinstance(rows, np.ndarray):
+                    assign(rows, copy)
         self._card.synchronize()
 
     def densities(self, state: Any) -> np.ndarray:
@@ -196,15 +206,3 @@ class GpuKernels:
             here = cupy.asarray(sums[piece])
             total += (here[:, :, 0].conj() * here[:, :, 1]).imag.sum(axis=0).sum(axis=2)
         return total.get()
-
-
-def _matched(rows: Any, work: Any) -> list[tuple[Any, Any]]:
-    """Views of the same elements in rows[tile, column, lane] and work[:, tile, lane, column]."""
-    whole, rest = divmod(rows.shape[1], TILES * LANES)
-    size, step = rows.itemsize, rows.strides[0]
-    shape = (whole, len(rows), LANES, TILES * LANES)
-    strides = (TILES * LANES * LINE_BYTES, step, size, LINE_BYTES)
-    views = [(cupy.ndarray(shape, rows.dtype, rows.data, strides), work[:whole])]
-    if rest:
-        views.append((rows[:, -rest:].swapaxes(1, 2), work[whole, :, :, :rest]))
-    return views

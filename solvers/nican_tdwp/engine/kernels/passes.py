@@ -43,6 +43,7 @@ class Pass(NamedTuple):
     """Of the largest bundle."""
     items: int
     """The most that a product has in one bundle, as a rule."""
+    buffers: int
 
 
 def in_passes(program: list[Stage], entries: int) -> list[Pass | Probe]:
@@ -103,6 +104,9 @@ def _encoded(stages: list[Stage], groups: np.ndarray) -> Pass:
     sequences = [np.concatenate([b.source.ravel() for b in mix.blocks]) for mix in mixes]
     orders = [s[np.argsort(bundle[s], kind="stable")] for s in [*sequences, np.arange(len(bundle))]]
     slots = [np.argsort(order) - bounds[bundle] for order in orders]
+    ends_in_product = isinstance(stages[-1], Mix)
+    if ends_in_product:  # It then writes straight to the card's memory.
+        slots[-1] = np.arange(len(bundle))
     integers, numbers = Pool(np.int32), Pool(np.float32)
     table, done, busiest = [], 0, 1
     for stage in stages:
@@ -134,10 +138,11 @@ def _encoded(stages: list[Stage], groups: np.ndarray) -> Pass:
         bounds=bounds.astype(np.int32),
         loaded=orders[0].astype(np.int32),
         stored=orders[-1].astype(np.int32),
-        integers=integers.joined(spare=4),
-        numbers=numbers.joined(spare=4 * largest + 32),
+        integers=integers.joined(),
+        numbers=numbers.joined(),
         slots=largest,
         items=busiest,
+        buffers=2 if len(mixes) > ends_in_product else 1,
     )
 
 
