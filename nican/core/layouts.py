@@ -116,7 +116,8 @@ def _on_gpus(spec: JobSpec, rooms: list[Room]) -> list[_Part]:
         fitting = [gpu.index for gpu in cards if gpu.free_memory_bytes >= spec.demand.gpu_bytes]
         fitting = fitting[: spec.rank_nodes.count(room.node) if spec.rank_nodes else left]
         if fitting:
-            parts.append(_Part(room, min(room.cores, len(fitting)), len(fitting), tuple(fitting)))
+            cores = min(room.cores, len(fitting) * (spec.threads or 1))
+            parts.append(_Part(room, cores, len(fitting), tuple(fitting)))
             left -= len(fitting)
     return parts
 

@@ -71,9 +71,7 @@ def _elastic(job: Job) -> bool:
 
 def _most_cores(job: Job, node: Node) -> int:
     ranks = job.ranks_on[node.name]
-    if job.slots[ranks[0]].gpu is not None:
-        return len(ranks)
-    if not (job.tuning and job.spec.demand.threaded):
+    if job.slots[ranks[0]].gpu is not None or not (job.tuning and job.spec.demand.threaded):
         return sum(job.slots[rank].threads for rank in ranks)
     useful = math.ceil(wanted_cores(job.spec) / len(job.nodes))
     return min(useful, sum(threads_on(job.spec, useful, len(ranks), job.policy.groups.max_threads)))

@@ -1,12 +1,11 @@
 """Compile the kernels, or load them from Numba's cache, before any task is timed."""
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 import numpy as np
 from numba.core import event
 
+from nican.startup import start_numba
 from nican_fmo.basis import Basis
 from nican_fmo.fock import Columns, Repulsion
 from nican_fmo.integrals import Products, add_potential
@@ -24,25 +23,10 @@ class _Announcer(event.Listener):
         pass
 
 
-@contextmanager
-def _without_blas() -> Iterator[None]:
-    """Numba imports SciPy's BLAS as it starts, to see if it is there, which takes a quarter second.
-
-    The answer affects only its `numpy.correlate` and `convolve`, which fall back on a loop.
-    """
-    hidden = "scipy.linalg" not in sys.modules
-    if hidden:
-        sys.modules["scipy.linalg"] = None  # type: ignore[assignment]
-    try:
-        yield
-    finally:
-        if hidden:
-            del sys.modules["scipy.linalg"]
-
-
 def warm_up(basis: Basis, announce: Callable[[], None]) -> None:
     """Call each kernel on one atom. `announce` is called if they have to be compiled."""
-    with event.install_listener("numba:run_pass", _Announcer(announce)), _without_blas():
+    start_numba()
+    with event.install_listener("numba:run_pass", _Announcer(announce)):
         products = Products(basis, basis.shells([min(basis.elements, key=abs)], np.zeros((1, 3))))
         electrons = products.electrons(products.overlap)
         add_potential(basis, products.blank(), products.order, electrons, 1.0, 1.0)

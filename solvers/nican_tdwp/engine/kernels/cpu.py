@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from nican.startup import start_numba
 from nican_tdwp.engine.kernels import tiles, vectors
 from nican_tdwp.engine.kernels.encoding import Code, encode
 from nican_tdwp.engine.layout import LANES, aligned_zeros
@@ -27,6 +28,7 @@ class CpuKernels:
     on_host: Set[str] = frozenset()
 
     def __init__(self, threads: int) -> None:
+        start_numba()
         self.threads = threads
         self._pool = ThreadPoolExecutor(1024)  # It starts a thread only when none is idle.
         self._buffers: dict[tuple[str, int], np.ndarray] = {}
