@@ -10,7 +10,8 @@ from typing import cast
 from filelock import Timeout
 
 from nican import connection_file
-from nican.core.state import Core, Send
+from nican.core.dispatch import Send
+from nican.core.state import Core
 from nican.errors import InputError, NicanError
 from nican.history_file import HistoryFile
 from nican.home import Home, already_running

@@ -1,22 +1,18 @@
 """The core's one entry point. The daemon and the simulator both drive it."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
 from itertools import islice
-from typing import Literal
 
 from nican.config import suggest
 from nican.core import admission, recovery, sharing
-from nican.core.board import Policy, Running
+from nican.core.dispatch import Dispatch, Send
 from nican.core.history import History
 from nican.core.job import Job
 from nican.core.node import Node
-from nican.core.phase import Phase
 from nican.core.records import DrainRecord, JobRecord, Record
-from nican.core.status import job_status, memory_series, node_status, time_left_s
+from nican.core.status import job_status, memory_series, node_status
 from nican.core.tuning import Tuning
 from nican.errors import InputError
-from nican.plugins import offered
 from nican.policy_file import PolicyFile
 from nican.protocol import replies, requests
 from nican.protocol.replies import Ok, Refusal, Reply
@@ -26,14 +22,7 @@ MAX_JOBS = 1024
 _KEPT_ENDED_JOBS = 256
 _SHOWN_JOBS = 200
 _NODES_PER_PAGE = 200
-_WORTH_A_RESTART_S = 60.0
 _FORGET_NODE_S = 3600.0
-
-
-@dataclass(frozen=True)
-class Send:
-    to: Hashable
-    reply: Reply
 
 
 class Core:
@@ -161,9 +150,9 @@ class Core:
             case _ if job.state != "running":
                 return Refusal(text=f"Job {job.id} is {job.state}.", cause="unknown_job")
             case requests.Next():
-                return self._next(sender, job, request)
+                return Dispatch(job, now, self._outbox).next(sender, request)
             case requests.AddTasks():
-                return self._add_tasks(job, request)
+                return Dispatch(job, now, self._outbox).add_tasks(request, self.history)
             case requests.Progress():
                 job.advance(request.label, request.done, request.total, now)
             case requests.Note():
@@ -221,84 +210,13 @@ class Core:
         for job in list(self.jobs.values()):
             if job.phase and not job.phase.over:
                 job.phase.review(self._now)
-                self._place(job, job.phase)
+                Dispatch(job, self._now, self._outbox).place(job.phase)
             if job.ended:
                 self.ended[job.id] = self.jobs.pop(job.id)
                 self._records.append(job.record())
                 self.idle_since = self._now
         while len(self.ended) > _KEPT_ENDED_JOBS:
             del self.ended[next(iter(self.ended))]
-
-    def _add_tasks(self, job: Job, message: requests.AddTasks) -> Reply:
-        received = job.phase.received if job.phase and job.phase.number == message.phase else 0
-        if message.offset > received:
-            return Refusal(text="This manager lacks the earlier tasks.", cause="unknown_job")
-        if job.phase is None or message.phase > job.phase.number:
-            if job.phase:
-                job.phase.close()
-            policy: type[Policy] = offered("policies")[job.policy.policy].load()
-            job.phase = Phase(message, job, self.history, policy, self._now)
-            job.phase.review(self._now)
-        if message.phase == job.phase.number:
-            job.phase.add(message, self._now)
-            self._place(job, job.phase)
-        return Ok()
-
-    def _next(self, sender: Hashable, job: Job, request: requests.Next) -> Reply:
-        phase, rank = job.phase, request.rank
-        if phase is None or phase.number != request.phase:
-            return replies.PhaseOver(phase=request.phase, then="stop" if job.cancelled else "go_on")
-        if rank not in phase.board.unit_of:
-            raise InputError(f"Rank {rank} is in none of the groups of job {job.id}.")
-        phase.addresses.pop(rank, None)
-        phase.heard_at[rank] = self._now
-        if not phase.over:
-            if request.leaving:
-                self._end_phase(job, phase)
-            elif phase.unplaced:
-                self._place(job, phase)
-        if phase.fault:
-            return Refusal(text=phase.fault, cause="failure")
-        phase.addresses[rank] = sender
-        if phase.over:
-            return self._phase_over(job, phase)
-        if run := phase.leading.get(rank):
-            return _assignment(phase, run)
-        return replies.Wait(phase=phase.number)
-
-    def _place(self, job: Job, phase: Phase) -> None:
-        was_over = phase.over
-        if self._next_move(job, phase) != "go_on":
-            phase.over = True
-        try:
-            started = phase.place(self._now)
-        except Exception as error:  # It may be a user's own policy.
-            started, phase.fault = [], f"The policy {job.policy.policy} failed: {error!r}"[:1000]
-        for run in started:
-            if (address := phase.addresses.get(run.ranks[0])) is not None:
-                self._outbox.append(Send(address, _assignment(phase, run)))
-        if phase.over and not was_over:
-            self._end_phase(job, phase)
-
-    def _end_phase(self, job: Job, phase: Phase) -> None:
-        phase.over = True
-        over = self._phase_over(job, phase)
-        self._outbox += [Send(address, over) for address in phase.addresses.values()]
-
-    def _phase_over(self, job: Job, phase: Phase) -> Reply:
-        return replies.PhaseOver(phase=phase.number, then=self._next_move(job, phase))
-
-    def _next_move(self, job: Job, phase: Phase) -> Literal["go_on", "stop", "relayout"]:
-        if job.cancelled:
-            return "stop"
-        if job.restartable and phase.board.waiting and all(n.drained for n in job.nodes.values()):
-            return "relayout"
-        if job.could_grow and len(phase.board.waiting) > 2 * len(job.slots):
-            settled = self._now - job.state_since > _WORTH_A_RESTART_S / 2
-            if settled and time_left_s(job, self._now) > _WORTH_A_RESTART_S:
-                job.adapted("a new layout: more cores fell free")
-                return "relayout"
-        return "go_on"
 
     def _tune(self, job: Job, request: requests.Tune | requests.Timings) -> Reply:
         if isinstance(request, requests.Tune):
@@ -348,14 +266,3 @@ class Core:
     def _take_outbox(self) -> list[Send]:
         outbox, self._outbox = self._outbox, []
         return outbox
-
-
-def _assignment(phase: Phase, run: Running) -> Reply:
-    return replies.Assignment(
-        phase=phase.number,
-        id=run.id,
-        tasks=tuple(task.number for task in run.tasks),
-        ranks=run.ranks,
-        implementation=run.implementation,
-        reason=run.reason,
-    )

@@ -4,9 +4,10 @@ import heapq
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from nican.core.dispatch import Send
 from nican.core.history import History
 from nican.core.layouts import deal
-from nican.core.state import Core, Send
+from nican.core.state import Core
 from nican.policy_file import Groups, Memory, PolicyFile, Timeouts
 from nican.protocol import requests
 from nican.protocol.replies import Assignment, PhaseOver, Refusal

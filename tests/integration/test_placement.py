@@ -6,8 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from harness import until
 from nican import trace
+from nican.channel import Channel
 from nican.launch.job_file import open_job
+from nican.protocol.replies import Ok
+from nican.protocol.requests import Drain
 from nican.units import MIB
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -82,3 +86,20 @@ def test_a_smaller_memory_grant_gives_a_smaller_kcol(bench):
     assert tight["placement"]["kcol"] < roomy["placement"]["kcol"]
     assert "memory allows" in tight["placement"]["adaptations"][-1]["reason"]
     assert tight["probability"] == pytest.approx(roomy["probability"], abs=1e-6)
+
+
+def test_a_wave_packet_moves_off_a_drained_node_through_its_checkpoint(bench):
+    path, small = EXAMPLES / "h-nh3.toml", ["--set=grid.L_max=6", "--set=grid.R1.points=1"]
+    expected = run(bench, path, "undisturbed", *small, "--ranks", 1)["probability"]
+    bench.manager(tuner={"max_trials": 0, "interval_s": 0.05})
+    for name in "ab":
+        bench.monitor(name, "--cores", 1)
+    moved = bench.start("run", path, *small, "--ranks", 1, "--json", "--out", "moved")
+    until(lambda: any(job.label == "time steps" for job in bench.status().jobs), timeout_s=120)
+    [first] = [node.name for node in bench.status().nodes if node.promised_cores]
+    with Channel(bench.home) as channel:
+        channel.request(Drain(node=first), Ok)
+    result = bench.result(moved, 250)
+    assert result["placement"]["restarts"] == 1
+    assert result["placement"]["slots"][0]["node"] != first
+    assert result["probability"] == pytest.approx(expected, abs=1e-6)

@@ -1,0 +1,113 @@
+"""The talk with a job's ranks about tasks: take them in, hand them out, and end the phase."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Literal
+
+from nican.core.board import Policy, Running
+from nican.core.history import History
+from nican.core.job import Job
+from nican.core.phase import Phase
+from nican.core.status import time_left_s
+from nican.errors import InputError
+from nican.plugins import offered
+from nican.protocol.replies import Assignment, Ok, PhaseOver, Refusal, Reply, Wait
+from nican.protocol.requests import AddTasks, Next
+
+_WORTH_A_RESTART_S = 60.0
+
+
+@dataclass(frozen=True)
+class Send:
+    to: Hashable
+    reply: Reply
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    """One job at one moment. What other ranks than the sender must hear goes into `outbox`."""
+
+    job: Job
+    now: float
+    outbox: list[Send]
+
+    def add_tasks(self, message: AddTasks, history: History) -> Reply:
+        job = self.job
+        received = job.phase.received if job.phase and job.phase.number == message.phase else 0
+        if message.offset > received:
+            return Refusal(text="This manager lacks the earlier tasks.", cause="unknown_job")
+        if job.phase is None or message.phase > job.phase.number:
+            if job.phase:
+                job.phase.close()
+            policy: type[Policy] = offered("policies")[job.policy.policy].load()
+            job.phase = Phase(message, job, history, policy, self.now)
+            job.phase.review(self.now)
+        if message.phase == job.phase.number:
+            job.phase.add(message, self.now)
+            self.place(job.phase)
+        return Ok()
+
+    def next(self, sender: Hashable, request: Next) -> Reply:
+        job, phase, rank = self.job, self.job.phase, request.rank
+        if phase is None or phase.number != request.phase:
+            return PhaseOver(phase=request.phase, then="stop" if job.cancelled else "go_on")
+        if rank not in phase.board.unit_of:
+            raise InputError(f"Rank {rank} is in none of the groups of job {job.id}.")
+        phase.addresses.pop(rank, None)  # It is answered below, and need not hear twice.
+        phase.heard_at[rank] = self.now
+        if not phase.over:
+            if request.leaving:
+                self._end(phase)
+            elif phase.unplaced:
+                self.place(phase)
+        if phase.fault:
+            return Refusal(text=phase.fault, cause="failure")
+        phase.addresses[rank] = sender
+        if phase.over:
+            return PhaseOver(phase=phase.number, then=self._next_move(phase))
+        if run := phase.leading.get(rank):
+            return _assignment(phase, run)
+        return Wait(phase=phase.number)
+
+    def place(self, phase: Phase) -> None:
+        was_over = phase.over
+        phase.over |= self._next_move(phase) != "go_on"
+        try:
+            started = phase.place(self.now)
+        except Exception as error:  # It may be a user's own policy.
+            started = []
+            phase.fault = f"The policy {self.job.policy.policy} failed: {error!r}"[:1000]
+        for run in started:
+            if (address := phase.addresses.get(run.ranks[0])) is not None:
+                self.outbox.append(Send(address, _assignment(phase, run)))
+        if phase.over and not was_over:
+            self._end(phase)
+
+    def _end(self, phase: Phase) -> None:
+        phase.over = True
+        over = PhaseOver(phase=phase.number, then=self._next_move(phase))
+        self.outbox.extend(Send(address, over) for address in phase.addresses.values())
+
+    def _next_move(self, phase: Phase) -> Literal["go_on", "stop", "relayout"]:
+        job = self.job
+        if job.cancelled:
+            return "stop"
+        if job.restartable and phase.board.waiting and all(n.drained for n in job.nodes.values()):
+            return "relayout"
+        if job.could_grow and len(phase.board.waiting) > 2 * len(job.slots):
+            settled = self.now - job.state_since > _WORTH_A_RESTART_S / 2
+            if settled and time_left_s(job, self.now) > _WORTH_A_RESTART_S:
+                job.adapted("a new layout: more cores fell free")
+                return "relayout"
+        return "go_on"
+
+
+def _assignment(phase: Phase, run: Running) -> Reply:
+    return Assignment(
+        phase=phase.number,
+        id=run.id,
+        tasks=tuple(task.number for task in run.tasks),
+        ranks=run.ranks,
+        implementation=run.implementation,
+        reason=run.reason,
+    )
