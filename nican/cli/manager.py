@@ -53,15 +53,21 @@ def start(
 @options.as_json
 def stop(as_json: bool) -> None:
     """Stop the manager. Running jobs go on, and a new manager takes them up."""
+    from nican.channel import Channel
+    from nican.errors import ManagerAway
     from nican.home import Home
     from nican.protocol.requests import Stop
 
-    if not Home.find().has_manager():
-        Home.find().standing.unlink(missing_ok=True)  # One that died is not to come back.
-    _tell(Stop())
-    deadline = time.monotonic() + 10
-    while Home.find().has_manager() and time.monotonic() < deadline:
-        time.sleep(0.02)
+    home, deadline = Home.find(), time.monotonic() + 10
+    if not home.has_manager():
+        home.standing.unlink(missing_ok=True)  # One that died is not to come back.
+    with Channel.to_running(home) as channel:
+        # Its answer can be lost with the connection, so the freed lock is what counts.
+        while home.has_manager():
+            if time.monotonic() > deadline:
+                raise ManagerAway(channel.why_away())
+            channel.send(Stop(), wait_s=0.1)
+            time.sleep(0.02)
     _say("The manager has stopped.", as_json)
 
 
