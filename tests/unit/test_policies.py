@@ -1,6 +1,7 @@
 """What the policies decide, by hand on the core and in the simulator."""
 
 import json
+import random
 from itertools import pairwise
 
 import pytest
@@ -223,3 +224,17 @@ def test_what_was_planned_for_a_frozen_rank_runs_on_the_last_one_left():
         ran.update(reply.tasks)
         reply = kit.next(1, reply, seconds=100)
     assert ran == {0, 1, 2, 3}
+
+
+def test_a_long_queue_on_nodes_short_of_memory_ends_sooner_than_under_dsqf():
+    rng = random.Random(1)
+    tasks = [{"work_s": rng.uniform(1, 3), "memory_mib": rng.randint(10, 900)} for _ in range(400)]
+    case = scenario([{"cores": 8, "memory_mib": 2000}] * 4, tasks, regroup=True)
+    ours = run(case, "adaptive")
+    assert len(ours.assignments) == 400 and ours.makespan_s < run(case, "dsqf").makespan_s
+
+
+def test_in_a_long_queue_a_task_that_scales_badly_leaves_cores_to_the_rest():
+    tasks = [{"work_s": 400, "parallel_fraction": 0.6}, *[{"work_s": 5}] * 400]
+    case = scenario([{"cores": 8}] * 2, tasks, regroup=True)
+    assert run(case, "adaptive").makespan_s < 1.1 * lower_bound_s(case)

@@ -15,6 +15,7 @@ _MOST_BATCHED = 200
 _WORTH_SHARING_S = 0.1
 """A shorter task gains less from more ranks than calling them together costs."""
 _MOST_HOMED = 20_000
+_MOST_POOLED = 64
 
 
 class Greedy:
@@ -23,6 +24,11 @@ class Greedy:
         self._power, self._power_at = 1.0, (-1, 0.0)
         self._homed: defaultdict[int, deque[Queued]] | None = None
         self._claimed: list[str] = []
+        self._full: dict[tuple[str, int], int] = {}
+        """The spare bytes at which nothing fitted a node's units of a size. Not searched again."""
+        self._full_at = (-1, 0)
+        self._pooled_for = -1
+        """The task that has just failed to find several nodes' memory."""
 
     def horizon_s(self) -> float:
         """How long the waiting tasks would keep every usable core busy."""
@@ -38,15 +44,29 @@ class Greedy:
         horizon_s = self.horizon_s()
         idle = sorted(board.idle, key=lambda unit: -len(unit) * board.speed(unit))
         kept: dict[str, int] = {}
-        hopeless: set[tuple[str, int]] = set()
+        if self._full_at != (stamp := (board.changes, len(board.queue).bit_length())):
+            self._full, self._full_at = {}, stamp
+        tried: set[tuple[str, int]] = set()
+        self._pooled_for = -1
         for unit in idle:
-            like = (board.node_of[unit[0]], len(unit))
+            node = board.node_of[unit[0]]
             if not board.queue:
                 break
-            if unit in board.idle and like not in hopeless:
+            if unit not in board.idle or (like := (node, len(unit))) in tried:
+                continue
+            spare = board.spare_bytes(node)
+            if not board.running or self._full.get(like) != spare:
                 self._serve(unit, idle, horizon_s, kept)
-                if unit in board.idle:
-                    hopeless.add(like)
+            if unit in board.idle:
+                tried.add(like)
+                if node not in kept:
+                    self._full[like] = board.spare_bytes(node)
+        if board.queue and board.idle:
+            head, unit = board.queue[0], next(iter(board.idle))
+            need = show_bytes(board.bytes_per_rank(head, len(unit), -1) * len(unit))
+            node = board.node_of[unit[0]]
+            left = show_bytes(max(0, board.spare_bytes(node)))
+            board.waits_for = f"memory: '{head.name}' needs {need}, and {node} has {left} to spare"
 
     def drop_claims(self) -> None:
         while self._claimed:
@@ -57,11 +77,15 @@ class Greedy:
     ) -> None:
         board = self.board
         head: Queued = board.queue[0]
-        node = board.node_of[unit[0]]
         first = self._at_home(unit, at_least=0.5 * -head.order) or head
+        room = max(0, board.spare_bytes(node := board.node_of[unit[0]])) // len(unit)
         for task in self._candidates(first):
+            least = min(shape.bytes_per_rank(len(unit)) for shape in task.implementations)
+            if task is not head and least > (0 if node in kept else room):
+                continue  # Most of a search ends here, at little cost.
+            pooling = task is head and self._pooled_for != head.number
             choice = self._choose(
-                task, self._shapes(task, unit, idle, horizon_s, task is head), horizon_s
+                task, self._shapes(task, unit, idle, horizon_s, pooling), horizon_s
             )
             if choice and (task is head or self._leaves(task, *choice, kept)):
                 ranks, fit = choice
@@ -69,10 +93,8 @@ class Greedy:
                 board.start(batch, ranks, fit, explain(board, task, ranks, fit))
                 return
             if task is head:
+                self._pooled_for = head.number
                 self._keep_room(head, unit, kept)
-        need = show_bytes(board.bytes_per_rank(head, len(unit), -1) * len(unit))
-        spare = show_bytes(max(0, board.spare_bytes(node)))
-        board.waits_for = f"memory: '{head.name}' needs {need}, and {node} has {spare} to spare"
 
     def _candidates(self, first: Queued) -> Iterator[Queued]:
         queue = self.board.queue
@@ -112,7 +134,9 @@ class Greedy:
             node = board.node_of[unit[0]]
             others = [u[0] for u in idle if u in board.idle and u != unit]
             others.sort(key=lambda rank: board.node_of[rank] != node)
-            yield unit + tuple(others[: _width_for(alone_s, serial, horizon_s, len(idle)) - 1])
+            yield unit + tuple(
+                others[: self._width(alone_s, serial, horizon_s, 1 + len(others)) - 1]
+            )
         yield unit
         if pooling:  # Ranks taken from the roomiest nodes in turn, so that each node holds least.
             on_node = defaultdict(list)
@@ -120,8 +144,23 @@ class Greedy:
                 on_node[board.node_of[rank]].append(rank)
             roomiest = [on_node[n] for n in sorted(on_node, key=board.spare_bytes, reverse=True)]
             in_turn = [rank for turn in zip_longest(*roomiest) for rank in turn if rank is not None]
+            in_turn = in_turn[: max(_MOST_POOLED, len(roomiest))]
             widths = {math.ceil(1.3**step) for step in range(40)} | {len(roomiest), len(in_turn)}
             yield from (tuple(in_turn[:width]) for width in sorted(widths) if width <= len(in_turn))
+
+    def _width(self, alone_s: float, serial: float, horizon_s: float, most: int) -> int:
+        """The fewest ranks that end the phase soonest, counting the core time that more waste."""
+        board = self.board
+        ends = (run.started_at + run.expected_s - board.now for run in board.running.values())
+        anyway_s = max(ends, default=0.0)
+
+        def phase_s(width: int) -> float:
+            own_s = alone_s * (serial + (1 - serial) / width)
+            return max(anyway_s, own_s, horizon_s + (width * own_s - alone_s) / len(board.usable))
+
+        times = [phase_s(width) for width in range(1, most + 1)]
+        enough_s = 1.02 * min(times)
+        return next(width for width, seconds in enumerate(times, 1) if seconds <= enough_s)
 
     def _keep_room(self, task: Queued, unit: Ranks, kept: dict[str, int]) -> None:
         """If only running tasks keep the largest one off this node, let no others take over."""
@@ -174,12 +213,6 @@ class Greedy:
         while homed and homed[0].number not in board.waiting:
             homed.popleft()
         return homed[0] if homed and -homed[0].order >= at_least else None
-
-
-def _width_for(work_s: float, serial: float, within_s: float, most: int) -> int:
-    """The fewest ranks that end a task in time, or past which more would gain under 1%."""
-    spare_s = max(within_s - work_s * serial, 0.01 * work_s * serial, 1e-300)
-    return max(1, math.ceil(min(work_s * (1 - serial) / spare_s, most) - 1e-9))
 
 
 def explain(board: Board, task: Queued, ranks: Ranks, implementation: int) -> str:
