@@ -90,6 +90,15 @@ class Board:
         sizes = self._waiting_size.items()
         return max(0.0, sum(size * self.history.rate(kind) for kind, size in sizes))
 
+    def running_s(self, now: float) -> float:
+        """How long until the last running task is expected to end."""
+        ends = (run.started_at + run.expected_s - now for run in self.running.values())
+        return max(ends, default=0.0)
+
+    def power(self) -> float:
+        """The usable cores, each counted at its speed."""
+        return sum(len(unit) * self.speed(unit) for unit in self.usable) or 1.0
+
     def speed(self, ranks: Ranks) -> float:
         """Ranks that share a task move at the pace of the slowest."""
         return min(self.history.speed(self.node_of[rank]) for rank in ranks)

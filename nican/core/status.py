@@ -61,9 +61,7 @@ def time_left_s(job: Job, now: float) -> float:
     """Of the present phase, by the learnt times."""
     assert job.phase
     board = job.phase.board
-    power = sum(len(unit) * board.speed(unit) for unit in board.usable) or 1.0
-    ends = (run.started_at + run.expected_s - now for run in board.running.values())
-    return max(board.waiting_s() / power, *ends, 0.0)
+    return max(board.waiting_s() / board.power(), board.running_s(now))
 
 
 def node_status(node: Node, history: History) -> NodeStatus:

@@ -34,8 +34,7 @@ class Greedy:
         """How long the waiting tasks would keep every usable core busy."""
         board = self.board
         if self._power_at != (stamp := (board.changes if board.usable else 0, board.now // 1)):
-            self._power = sum(len(unit) * board.speed(unit) for unit in board.usable) or 1.0
-            self._power_at = stamp
+            self._power, self._power_at = board.power(), stamp
         return board.waiting_s() / self._power
 
     def place(self) -> None:
@@ -151,8 +150,7 @@ class Greedy:
     def _width(self, alone_s: float, serial: float, horizon_s: float, most: int) -> int:
         """The fewest ranks that end the phase soonest, counting the core time that more waste."""
         board = self.board
-        ends = (run.started_at + run.expected_s - board.now for run in board.running.values())
-        anyway_s = max(ends, default=0.0)
+        anyway_s = board.running_s(board.now)
 
         def phase_s(width: int) -> float:
             own_s = alone_s * (serial + (1 - serial) / width)
