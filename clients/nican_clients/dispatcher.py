@@ -14,8 +14,8 @@ from nican.errors import InputError, NicanError
 from nican.protocol.replies import Assignment, PhaseOver, Refusal
 from nican.protocol.requests import TASKS_PER_MESSAGE, Finished, Next, in_messages
 from nican.protocol.work import Task
+from nican_clients.aborting import ending_all_on_error
 from nican_clients.groups import pause_s
-from nican_clients.joining import ending_all_on_error
 from nican_clients.link import PATIENCE_S, Link
 from nican_clients.workers import ORDER, REPORT, Order, Report
 

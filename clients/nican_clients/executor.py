@@ -13,8 +13,9 @@ from mpi4py import MPI
 
 from nican.protocol.work import Task
 from nican_clients import workers
+from nican_clients.aborting import ending_all_on_error
 from nican_clients.dispatcher import Call, Dispatcher
-from nican_clients.joining import ending_all_on_error, join, new_spec
+from nican_clients.joining import join, new_spec
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

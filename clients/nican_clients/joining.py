@@ -5,7 +5,6 @@ import socket
 import sys
 import threading
 import time
-import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -22,6 +21,7 @@ from nican.policy_file import load_policy
 from nican.protocol.replies import Jobs, JobStatus, Ok
 from nican.protocol.requests import End, JobSpec, Submit
 from nican.protocol.work import Demand
+from nican_clients.aborting import ending_all_on_error
 from nican_clients.groups import wait
 from nican_clients.link import Link
 from nican_clients.session import Session
@@ -65,23 +65,6 @@ def new_spec(name: str | None, demand: Demand | None, policy: str | None) -> Job
         demand=demand or Demand(),
         policy=load_policy(policy) if policy else None,
     )
-
-
-@contextmanager
-def ending_all_on_error(comm: MPI.Intracomm) -> Iterator[None]:
-    try:
-        yield
-    except BaseException as error:
-        if comm.size == 1:
-            raise
-        if not isinstance(error, NicanError):
-            traceback.print_exc()
-        elif comm.rank == 0 or not getattr(error, "on_every_rank", False):
-            print(error, file=sys.stderr)
-        else:
-            time.sleep(1)  # Lets rank 0 say it.
-        sys.stderr.flush()
-        comm.Abort(getattr(error, "exit_code", 1))
 
 
 class _Whereabouts(NamedTuple):

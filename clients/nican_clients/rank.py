@@ -24,6 +24,7 @@ from nican.protocol.replies import MemorySeries
 from nican.protocol.requests import AskMemory
 from nican.solver import Source
 from nican_clients import signals
+from nican_clients.aborting import abort, await_abort
 from nican_clients.groups import wait
 from nican_clients.joining import Show, join, on_first, refuse_split_world
 from nican_clients.link import Link
@@ -129,12 +130,13 @@ def _guarded(work: Callable[[], None], folder: RunFolder, say: Say | None = None
         outcome = _explain(error, folder)
         # MPI fails when another rank has died. That is a crash, which the launcher retries.
         first = (say or not isinstance(error, MPI.Exception)) and folder.leave_outcome(outcome)
-        if comm.size > 1:
-            if first and say:
-                say(outcome.text, outcome.exit_code)
-            time.sleep(0.05 if first else 1)  # Lets the first rank's words get out.
-            comm.Abort(outcome.exit_code)
-        return outcome
+        if comm.size == 1:
+            return outcome
+        if not first:
+            await_abort(comm, outcome.exit_code)
+        if say:
+            say(outcome.text, outcome.exit_code)
+        abort(comm, outcome.exit_code)
     wait(comm.Ibarrier())
     if comm.rank == 0:
         folder.leave_outcome(outcome)

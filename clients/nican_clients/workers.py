@@ -11,6 +11,7 @@ from mpi4py import MPI
 from mpi4py.util import pkl5
 
 from nican.protocol.requests import Finished
+from nican_clients.aborting import abort
 from nican_clients.groups import Group, Groups, pause_s
 
 ORDER, REPORT = 2, 3
@@ -58,7 +59,7 @@ def _run(order: Order, comm: MPI.Intracomm) -> list[bytes]:
         except (Exception, SystemExit) as error:
             if comm.size > 1:  # The others may be waiting for this rank, so it cannot go on.
                 traceback.print_exc()
-                MPI.COMM_WORLD.Abort(1)
+                abort(MPI.COMM_WORLD, 1)
             error.add_note(f"On a worker:\n{''.join(traceback.format_tb(error.__traceback__))}")
             try:
                 outcomes.append(pickle.dumps((False, error)))

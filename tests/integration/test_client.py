@@ -49,17 +49,23 @@ with connect() as session:
     assert python(bench, program, 3).stdout == "[3, 1, 1, 1, 1, 1, 1]\n"
 
 
-def test_an_exception_on_one_rank_ends_the_others(bench):
+def test_an_exception_on_one_rank_ends_the_others_and_a_slow_launcher_shows_it(bench):
     program = """
+import os, signal, subprocess
 from nican_clients import connect
 with connect() as session:
     if session.comm.rank == 1:
+        os.kill(launcher := os.getppid(), signal.SIGSTOP)
+        subprocess.Popen(["sh", "-c", f"sleep 1; kill -CONT {launcher}"])
+        print("last words")
         raise KeyError("mine")
     session.comm.Barrier()
+print("past the block")
 """
     done = python(bench, program, 2)
     assert done.returncode == 1 and done.stderr.count("KeyError: 'mine'") == 1
-    until(lambda: not bench.processes(), timeout_s=10)
+    assert "last words" in done.stdout and "past the block" not in done.stdout
+    until(lambda: not bench.processes())
 
 
 def test_the_executor_behaves_as_pythons_own(bench):
