@@ -4,6 +4,8 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from nican.errors import InputError
@@ -14,7 +16,9 @@ def read_text(path: Path, limit_bytes: int = 64 * MIB) -> str:
     """Return a UTF-8 file's text, without a byte order mark and with plain newlines."""
     try:
         with path.open(encoding="utf-8-sig") as file:
-            text = file.read(limit_bytes + 1)
+            # One read of the limit would reserve that much memory, however short the file.
+            pieces = iter(partial(file.read, MIB), "")
+            text = "".join(islice(pieces, limit_bytes // MIB + 1))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:

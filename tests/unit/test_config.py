@@ -1,5 +1,6 @@
 """Job and policy files as people save them."""
 
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -8,9 +9,11 @@ from hypothesis import strategies as st
 
 from nican.config import parse_toml
 from nican.errors import InputError
+from nican.files import read_text
 from nican.launch.job_file import open_job
 from nican.launch.site import read_hostfile
 from nican.policy_file import load_policy, policy_names
+from nican.units import GIB, MIB
 
 CLEAN = 'policy = "dsqf"\n\n[memory]\nheadroom_mib = 150.0\n'
 
@@ -94,3 +97,12 @@ def test_hostfiles_of_mpich_open_mpi_and_pbs(tmp_path):
     (tmp_path / "hosts").write_text("-oProxyCommand=x\n")
     with pytest.raises(InputError, match="host name"):
         read_hostfile(tmp_path / "hosts")
+
+
+def test_a_short_file_takes_little_memory_whatever_its_limit(tmp_path):
+    (tmp_path / "short").write_text("text")
+    tracemalloc.start()
+    text = read_text(tmp_path / "short", 16 * GIB)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert text == "text" and peak < 8 * MIB
