@@ -15,9 +15,13 @@ from nican.errors import InputError, Interrupted, NicanError
 from nican_clients import Session
 from nican_tdwp.driver import propagate
 from nican_tdwp.engine import grid_potential, sizes
+from nican_tdwp.engine.angular import angular_programs
+from nican_tdwp.engine.columns import Columns
+from nican_tdwp.engine.kernels import arrays
 from nican_tdwp.engine.kernels.cpu import CpuKernels
 from nican_tdwp.engine.outcome import Options
 from nican_tdwp.engine.propagator import Propagator
+from nican_tdwp.engine.rows import Rows
 from nican_tdwp.problem import Absorber
 from tdwp_dense import Dense, Springs, assert_same_history, toy_problem
 
@@ -88,6 +92,26 @@ def test_the_engine_matches_a_dense_propagation(case):
 )
 def test_any_small_basis_matches_a_dense_propagation(**case):
     assert_matches_dense(toy_problem(L=1, R=(3, 3), R3=(2, 1), spectators=(1, 1), **case))
+
+
+@pytest.mark.parametrize(
+    "case", [{"J": 1}, {"J": 1, "parity": -1, "splitting": "paper"}, {"angles": (2, 1, 11)}]
+)
+def test_a_wide_pair_transform_in_two_stages_equals_the_cards_single_one(case):
+    small = {"L": 2, "k_max": 3, "angles": (1, 2, 12), "R": (3, 2), "R3": (2, 1)}
+    problem = toy_problem(**small | case)
+    shape, found = sizes.Shape.of(problem), []
+    for on_card, stages in ((True, 2), (False, 3)):
+        rows = Rows(problem, shape, on_card)
+        assert len(rows.to_basis()) == stages
+        level = rows.level()
+        arrays.run(rows.to_grid(), level)
+        state = np.repeat(level[:, :1], shape.columns, axis=1).astype(complex)
+        potential = np.random.default_rng(0).random((shape.points, shape.columns))
+        for program in angular_programs(rows, Columns(problem, shape)):
+            arrays.run(program, state, potential)
+        found.append(state)
+    np.testing.assert_allclose(*found, atol=1e-6)
 
 
 def test_the_factors_of_the_angular_step_err_in_second_order():

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nican_tdwp.engine.kernels import arrays, passes
+from nican_tdwp.engine.kernels import arrays, encoding, passes
 from nican_tdwp.engine.kernels.cpu import CpuKernels
 from nican_tdwp.engine.layout import LANES, LINE_BYTES, MESSAGE_BYTES, Layout, deal
-from nican_tdwp.engine.stages import Scale
-from tdwp_programs import check_along_columns, check_along_rows, noise, random_mix
+from nican_tdwp.engine.stages import Blocks, Mix, Scale
+from tdwp_programs import assert_close, check_along_columns, check_along_rows, noise, random_mix
 
 seeds, sizes = st.integers(0, 10**6), st.sampled_from([1, 3, 7, 14, 60])
 shares = st.lists(st.floats(0.01, 1), min_size=1, max_size=9)
@@ -24,6 +24,20 @@ def test_compiled_tiles_do_what_the_stages_define(check, seed, largest, threads)
     kernels = CpuKernels(threads)
     check(kernels, seed, largest)
     kernels.close()
+
+
+@pytest.mark.parametrize("sets", [2, 9])
+def test_large_complex_blocks_go_in_pairs_with_the_same_result(sets):
+    random, size, kernels = np.random.default_rng(sets), 50, CpuKernels(1)
+    source = random.permutation(sets * size).reshape(sets, size)
+    program = [Mix([Blocks(source, noise(random, 1, size, size))])]
+    code = kernels.prepare(program, source.size)
+    assert code.table[0, 0] == encoding.PAIRED
+    state = noise(random, 1, source.size, LANES)
+    wanted = state[0].astype(complex)
+    kernels.along_rows(code, state, noise(random, 1, 1, 2, 1, LANES), noise(random, 1))
+    arrays.run(program, wanted)
+    assert_close(state[0], wanted)
 
 
 def run_products(part, work):

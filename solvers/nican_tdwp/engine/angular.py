@@ -15,9 +15,10 @@ import numpy as np
 
 from nican_tdwp import kinetic
 from nican_tdwp.engine.columns import Columns
-from nican_tdwp.engine.factors import PASS_FLOPS, Factor, Operator, coupled_groups
+from nican_tdwp.engine.factors import Factor, Operator
+from nican_tdwp.engine.patterns import coupled_groups
 from nican_tdwp.engine.rows import Rows, Sector
-from nican_tdwp.engine.stages import Blocks, Kick, Scale, Stage, shortened
+from nican_tdwp.engine.stages import PASS_FLOPS, Blocks, Kick, Scale, Stage, shortened
 
 
 def angular_programs(rows: Rows, columns: Columns) -> list[list[Stage]]:
@@ -108,7 +109,7 @@ class _Kinetic:
             up = -np.sqrt(ladder) * (pairs.T @ pairs) * np.equal.outer(K, K + 1)
             matrix = up + up.T + np.diag(J * (J + 1) + L * (L + 1) - 2.0 * K**2)
             alike = defaultdict(list)
-            for group in coupled_groups(matrix != 0):
+            for group in coupled_groups(matrix):
                 source = index[group].reshape(len(group), -1).T
                 alike[matrix[np.ix_(group, group)].tobytes()].append(source)
             for key, sources in alike.items():

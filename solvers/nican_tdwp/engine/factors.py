@@ -10,11 +10,8 @@ from itertools import product
 
 import numpy as np
 
-from nican_tdwp.engine.stages import Blocks, Mix, Phase, Stage
-
-PASS_FLOPS = 25
-"""What one more pass over a tile costs beyond its arithmetic, in flops an element."""
-_NEGLIGIBLE = 1e-9
+from nican_tdwp.engine.patterns import NEGLIGIBLE, coupled_groups, eigh_by_groups, real_if_close
+from nican_tdwp.engine.stages import PASS_FLOPS, Blocks, Mix, Phase, Stage
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,32 +81,15 @@ class Operator:
 
 
 def _structure(first: np.ndarray, second: np.ndarray) -> Structure:
-    first, second = (_real_if_close(m / (np.abs(m).max() or 1)) for m in (first, second))
-    groups = coupled_groups(np.abs(first) + np.abs(second) > _NEGLIGIBLE)
+    first, second = (real_if_close(m / (np.abs(m).max() or 1)) for m in (first, second))
+    groups = coupled_groups(np.abs(first) + np.abs(second))
     if len(groups) == len(first):
         spread = max(np.ptp(m.diagonal().real) for m in (first, second))
-        return Structure(groups, spread < _NEGLIGIBLE, None)
-    vectors = np.zeros_like(first)
-    for group in groups:
-        vectors[np.ix_(group, group)] = np.linalg.eigh(first[np.ix_(group, group)])[1]
+        return Structure(groups, spread < NEGLIGIBLE, None)
+    vectors = eigh_by_groups(first, groups)[1]
     turned = vectors.conj().T @ second @ vectors
-    commuting = np.abs(turned - np.diag(turned.diagonal())).max() < 10 * _NEGLIGIBLE
+    commuting = np.abs(turned - np.diag(turned.diagonal())).max() < 10 * NEGLIGIBLE
     return Structure(groups, False, vectors if commuting else None)
-
-
-def coupled_groups(coupled: np.ndarray) -> list[np.ndarray]:
-    """The connected components of a symmetric pattern."""
-    labels = np.arange(len(coupled))
-    while True:
-        lowest = np.minimum(labels, np.where(coupled, labels, len(labels)).min(axis=1))
-        if (lowest == labels).all():
-            return [np.flatnonzero(labels == label) for label in np.unique(labels)]
-        labels = lowest
-
-
-def _real_if_close(matrix: np.ndarray) -> np.ndarray:
-    real = np.abs(matrix.imag).max() <= _NEGLIGIBLE * np.abs(matrix).max()
-    return matrix.real if real else matrix
 
 
 class Factor:
@@ -143,7 +123,7 @@ class Factor:
         for groups in product(*(s.groups[:1] if s.trivial else s.groups for s in structures)):
             source = index[np.ix_(np.arange(len(index)), *groups)].reshape(len(index), -1)
             parts = [m[:, g[:, None], g] for m, g in zip(operator.axes, groups, strict=True)]
-            self.blocks.append(Blocks(source, _real_if_close(_kronecker_sum(by_vector, parts))))
+            self.blocks.append(Blocks(source, real_if_close(_kronecker_sum(by_vector, parts))))
 
     def by_variant(self, time: float) -> list[Stage]:
         """exp(-i time factor), for weights that take few values and are constant in a tile."""
@@ -154,7 +134,7 @@ class Factor:
             rates, vectors = np.linalg.eigh(np.tensordot(values, block.matrices[used], 1))
             phased = vectors * np.exp(-1j * time * rates)[:, None]
             # That of an imaginary block is real, which halves its cost.
-            matrices = _real_if_close(phased @ vectors.conj().swapaxes(1, 2))
+            matrices = real_if_close(phased @ vectors.conj().swapaxes(1, 2))
             exponentials.append(Blocks(block.source, matrices))
         return self._turned([Mix(exponentials, variant.ravel())])
 

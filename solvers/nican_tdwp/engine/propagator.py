@@ -42,7 +42,8 @@ class Propagator:
     def __init__(self, problem: Problem, comm: MPI.Intracomm, kernels: Kernels) -> None:
         self.problem, self.comm, self.kernels = problem, comm, kernels
         self.shape = Shape.of(problem)
-        self.rows, self.columns = Rows(problem, self.shape), Columns(problem, self.shape)
+        self.rows = Rows(problem, self.shape, on_card=kernels.device != "cpu")
+        self.columns = Columns(problem, self.shape)
         self.stride = sampling_stride(problem)
         rows = tiles(self.shape.rows) * LANES
         self._angular = [

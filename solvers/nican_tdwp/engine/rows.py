@@ -19,8 +19,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from nican_tdwp import kinetic
+from nican_tdwp.engine.patterns import eigh_by_groups
 from nican_tdwp.engine.sizes import Shape
-from nican_tdwp.engine.stages import Blocks, Mix, Stage
+from nican_tdwp.engine.stages import PASS_FLOPS, Blocks, Mix, Stage, flops
 from nican_tdwp.problem import Problem
 
 
@@ -30,13 +31,15 @@ class Sector:
 
     K: int
     index: np.ndarray
-    """[n, pair, *other angles]: the row numbers."""
+    """[n, pair, *other angles]: the row numbers of the basis."""
     fold: np.ndarray
     """[(k, m), pair]: the pairs as orthonormal columns."""
     k: np.ndarray
     """Each pair's k; for K = 0, the one that is not positive."""
     L: np.ndarray
     """[n, pair]"""
+    from_grid: list[list[Blocks]]
+    """The one or two stages that take the pairs of the grid to those of the basis."""
 
     def at(self, L: int) -> tuple[np.ndarray, np.ndarray]:
         """The n and the pair of each function with this L, in the order of the pairs."""
@@ -45,8 +48,8 @@ class Sector:
 
 
 class Rows:
-    def __init__(self, problem: Problem, shape: Shape) -> None:
-        self.problem, self.shape = problem, shape
+    def __init__(self, problem: Problem, shape: Shape, on_card: bool) -> None:
+        self.problem, self.shape, self.on_card = problem, shape, on_card
         self.k = np.arange(-shape.k_max, shape.k_max + 1)
         self.alpha = 2 * np.pi * (np.arange(len(self.k)) + 0.5) / len(self.k)
         self.nodes, self.weights = np.polynomial.legendre.leggauss(shape.L_max + 1)
@@ -69,26 +72,40 @@ class Rows:
         k = np.repeat(self.k, len(self.waves))[np.abs(fold).argmax(axis=0)]
         n = np.array(self.shape.excitations(K))
         sizes = (len(n), len(k), *(self.problem.axes[name].size for name in self.angles))
-        index = start + np.arange(math.prod(sizes)).reshape(sizes)
-        return Sector(K, index, fold, k, np.add.outer(n, np.maximum(K, np.abs(k))))
+        grid = start + np.arange(math.prod(sizes)).reshape(sizes)
+        L = np.add.outer(n, np.maximum(K, np.abs(k)))
+        if pairs == 1 or not grid.size:
+            return Sector(K, grid, fold, k, L, [])
+        matrix = self._pair_transform(K, fold)
+        whole = [[Blocks.along(grid, 1, matrix)]]
+        places, *factors = _by_alpha_then_gamma(matrix, np.abs(k))
+        staged = [Blocks.of_sparse(grid, 1, factor) for factor in factors]
+        saved = flops([*map(Mix, whole)]) - flops([*map(Mix, staged)])
+        # A card spends that pass waiting for its memory, whatever the arithmetic.
+        if saved > PASS_FLOPS * grid.size and not self.on_card:
+            return Sector(K, grid[:, places], fold, k, L, staged)
+        return Sector(K, grid, fold, k, L, whole)
+
+    def _pair_transform(self, K: int, fold: np.ndarray) -> np.ndarray:
+        """[pair of the basis, pair of the grid]"""
+        exponentials = np.exp(1j * np.outer(self.alpha, self.k)) / np.sqrt(len(self.k))
+        functions = np.einsum("gm,ak->gakm", self.waves, exponentials).reshape(len(fold), -1)
+        even, odd = _sums(len(fold), 1), 1j * _sums(len(fold), -1)
+        points = np.hstack([even, odd]) if K else even if self.problem.reflection == 1 else odd
+        return (points.conj().T @ functions @ fold).real.T
 
     def to_basis(self) -> list[Mix]:
         """From the grid to the basis."""
-        exponentials = np.exp(1j * np.outer(self.alpha, self.k)) / np.sqrt(len(self.k))
-        waves = np.einsum("gm,ak->gakm", self.waves, exponentials)
-        waves = waves.reshape(len(self.k) * len(self.waves), -1)
-        even, odd = _sums(len(waves), 1), 1j * _sums(len(waves), -1)
-        folded = even if self.problem.reflection == 1 else odd
-        pairs, polar = [], []
+        first: list[Blocks] = []
+        second: list[Blocks] = []
+        polar = []
         for sector in self.sectors:
-            points = folded if sector.K == 0 else np.hstack([even, odd])
-            if len(waves) > 1:
-                matrix = (points.conj().T @ waves @ sector.fold).real.T
-                pairs.append(Blocks.along(sector.index, 1, matrix))
+            for stage, blocks in zip((first, second), sector.from_grid, strict=False):
+                stage += blocks
             for k in np.unique(sector.k):
                 matrix = self._polar_functions(sector.K, k).T
                 polar.append(Blocks.along(sector.index[:, sector.k == k], 0, matrix))
-        return [Mix(blocks) for blocks in (pairs, polar) if blocks]
+        return [Mix(blocks) for blocks in (first, second, polar) if blocks]
 
     def to_grid(self) -> list[Stage]:
         return [mix.inverse() for mix in reversed(self.to_basis())]
@@ -153,6 +170,20 @@ class Rows:
             n, pair = sector.at(problem.L)
             rows[sector.index[n, pair].ravel()] = (sector.fold.T @ full)[pair].reshape(-1, radial)
         return rows
+
+
+def _by_alpha_then_gamma(matrix: np.ndarray, abs_k: np.ndarray) -> tuple[np.ndarray, ...]:
+    """A pair transform as two block-diagonal ones, and where they leave each pair of the basis.
+
+    On the grid, |k| couples only the points of one gamma. The first factor diagonalises it, and
+    what remains couples only the functions of one |k|.
+    """
+    on_grid = (matrix.T * abs_k) @ matrix
+    values, vectors = eigh_by_groups(on_grid)
+    places, second = np.empty(len(matrix), int), np.empty_like(matrix)
+    places[np.argsort(abs_k, kind="stable")] = np.argsort(values.round(), kind="stable")
+    second[places] = matrix @ vectors
+    return places, vectors.T, second
 
 
 def _sums(size: int, sign: int) -> np.ndarray:

@@ -11,6 +11,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nican_tdwp.engine.patterns import coupled_groups
+
+PASS_FLOPS = 25
+"""What one more stage costs beyond its arithmetic, in flops an element."""
+
 
 @dataclass(frozen=True)
 class Blocks:
@@ -25,6 +30,14 @@ class Blocks:
     def along(index: np.ndarray, axis: int, matrix: np.ndarray) -> Blocks:
         """Apply `matrix` along one axis of an array of entry numbers."""
         return Blocks(np.moveaxis(index, axis, -1).reshape(-1, index.shape[axis]), matrix[None])
+
+    @staticmethod
+    def of_sparse(index: np.ndarray, axis: int, matrix: np.ndarray) -> list[Blocks]:
+        """As `along`, for each of the groups into which the matrix falls."""
+        return [
+            Blocks.along(index.take(group, axis), axis, matrix[np.ix_(group, group)])
+            for group in coupled_groups(matrix)
+        ]
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nican.startup import start_numba
-from nican_tdwp.engine.kernels import tiles, vectors
+from nican_tdwp.engine.kernels import products, tiles
 from nican_tdwp.engine.kernels.encoding import Code, encode
 from nican_tdwp.engine.layout import LANES, aligned_zeros
 from nican_tdwp.engine.stages import Stage
@@ -48,14 +48,14 @@ class CpuKernels:
         self.spread(lambda _, at: np.copyto(target[at], source[at]), len(target), target.size // 16)
 
     def prepare(self, program: list[Stage], entries: int) -> Code:
-        return encode(program, vectors.PANEL)
+        return encode(program, products.PANEL)
 
     def along_rows(
         self, program: Code, state: np.ndarray, sums: np.ndarray, phases: np.ndarray
     ) -> None:
         def run(thread: int, piece: slice) -> None:
             scratch = self._scratch(thread, program)
-            tiles.run_rows(*program[:3], state[piece], sums[piece], phases, scratch)
+            tiles.run_rows(program[:3], state[piece], sums[piece], phases, scratch)
 
         self.spread(run, len(state), state.size)
 
@@ -75,7 +75,7 @@ class CpuKernels:
         def run(thread: int, piece: slice) -> None:
             work, scratch = self._buffer("work", thread, shape), self._scratch(thread, program)
             tiles.run_columns(
-                *program[:3], table, piece.start, piece.stop, first, potential, work, scratch
+                program[:3], table, piece.start, piece.stop, first, potential, work, scratch
             )
             if poll and thread == 0:
                 poll()

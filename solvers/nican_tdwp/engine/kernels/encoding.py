@@ -9,15 +9,33 @@ import numpy as np
 from nican_tdwp.engine.layout import LANES
 from nican_tdwp.engine.stages import Blocks, Kick, Mix, Phase, Probe, Scale, Stage
 
-REAL, COMPLEX, PHASE, KICK, PROBE, SCALE = 1, 2, 3, 4, 5, 6
-"""The kinds of operation. The first two also count the parts of a matrix element."""
+REAL, COMPLEX, PHASE, KICK, PROBE, SCALE, PAIRED = 1, 2, 3, 4, 5, 6, 7
+"""The kinds of operation. The first two also count the parts of a matrix element.
+
+PAIRED is a complex product on two sets at a time, made of three real products in place of four.
+"""
+
+_PAIRING_COST = 8
+"""What regrouping a pair of sets costs, as if each real matrix had this many more columns."""
+
+
+class Operation(NamedTuple):
+    """A line of a program's table."""
+
+    kind: int
+    length: int
+    """How many sets or entries it acts on."""
+    set_size: int = 0
+    first_integer: int = 0
+    first_number: int = 0
+    variant_numbers: int = 0
+    """The numbers in one variant of its matrix, or 0 if there are no others."""
+    extra: int = 0
+    """Where the tiles' variants are listed, or where a probe's sums or a phase's weights start."""
 
 
 class Code(NamedTuple):
     table: np.ndarray
-    """For each operation: its kind, how many sets or entries it acts on, a set's size, where its
-    integers and its numbers start, the numbers in one variant (0 if it has no others), and where
-    the variants of the tiles are listed, or a probe's sums or a phase's weights start."""
     integers: np.ndarray
     numbers: np.ndarray
     scratch_lines: int
@@ -45,50 +63,63 @@ class Pool:
 
 def encode(program: list[Stage], panel: int) -> Code:
     """`panel` is the most rows of a real matrix that the kernel multiplies at once."""
-    table, scratch = [], 0
+    table = []
     integers, numbers = Pool(np.int32), Pool(np.float32)
     for stage in program:
         match stage:
             case Mix(blocks, variant):
                 listed = 0 if variant is None else integers.add(variant[::LANES])
                 for block in blocks:
-                    kind = COMPLEX if np.iscomplexobj(block.matrices) else REAL
-                    panels = _panels(block, kind, panel)
-                    stride = 0 if variant is None else panels.shape[1]
-                    places = integers.add(block.source), numbers.add(panels)
-                    table.append((kind, *block.source.shape, *places, stride, listed))
-                    scratch = max(scratch, block.source.shape[1])
+                    kind, entries, panels = _product(block, panel)
+                    places = integers.add(entries), numbers.add(panels)
+                    sets, size = block.source.shape
+                    each = 0 if variant is None else panels.shape[1]
+                    table.append(Operation(kind, sets, size, *places, each, listed))
             case Phase(rates, weights):
-                pad = ((0, 2 - len(rates)), (0, 0))
-                by_tile = np.pad(weights, pad).reshape(2, -1, LANES).swapaxes(0, 1)
-                first = numbers.add(np.pad(rates, pad).T / -np.pi)
-                table.append((PHASE, rates.shape[1], 0, 0, first, 0, numbers.add(by_tile) - first))
+                two_terms = ((0, 2 - len(rates)), (0, 0))
+                by_tile = np.pad(weights, two_terms).reshape(2, -1, LANES).swapaxes(0, 1)
+                first = numbers.add(np.pad(rates, two_terms).T / -np.pi)
+                after = numbers.add(by_tile) - first
+                table.append(Operation(PHASE, rates.shape[1], first_number=first, extra=after))
             case Kick(points, time):
                 places = integers.add(points), numbers.add(np.array(time / -np.pi))
-                table.append((KICK, len(points), 0, *places, 0, 0))
+                table.append(Operation(KICK, len(points), 0, *places))
             case Probe(block, first):
-                count, inputs = block.source.shape
-                samples = np.arange(2 * count).reshape(2, count).T
-                panels = _panels(block, COMPLEX, panel)
+                sets, size = block.source.shape
+                samples = np.arange(2 * sets).reshape(2, sets).T
+                panels = _panels(block.matrices.astype(np.complex64), panel // COMPLEX)
                 places = integers.add(np.append(block.source, samples)), numbers.add(panels)
-                table.append((PROBE, count, inputs, *places, 0, first))
-                scratch = max(scratch, inputs + 2 * count)
+                table.append(Operation(PROBE, sets, size, *places, extra=first))
             case Scale(entries, factors):
                 places = integers.add(entries), numbers.add(factors)
-                table.append((SCALE, len(entries), 0, *places, 0, 0))
-    return Code(
-        np.array(table, np.int64),
-        integers.joined(),
-        numbers.joined(),
-        scratch,
-    )
+                table.append(Operation(SCALE, len(entries), 0, *places))
+    scratch_lines = max(map(_scratch_lines, table), default=0)
+    return Code(np.array(table, np.int64), integers.joined(), numbers.joined(), scratch_lines)
 
 
-def _panels(block: Blocks, parts: int, panel: int) -> np.ndarray:
+def _product(block: Blocks, panel: int) -> tuple[int, np.ndarray, np.ndarray]:
+    """The cheapest kind of operation for a block, with its integers and its numbers."""
+    (sets, size), matrices = block.source.shape, block.matrices
+    if not np.iscomplexobj(matrices):
+        return REAL, block.source, _panels(matrices.astype(np.float32), panel)
+    pairs = (sets + 1) // 2
+    if 3 * pairs * (size + _PAIRING_COST) >= 2 * sets * size:
+        return COMPLEX, block.source, _panels(matrices.astype(np.complex64), panel // COMPLEX)
+    parts = (matrices.real, matrices.imag, matrices.real + matrices.imag)
+    panels = np.hstack([_panels(part.astype(np.float32), panel) for part in parts])
+    return PAIRED, np.append(block.source, np.arange(size)), panels
+
+
+def _panels(matrices: np.ndarray, tallest: int) -> np.ndarray:
     """[variant, number]: panels of nearly equal height, taller first, each column by column."""
-    matrices = block.matrices.astype(np.complex64 if parts == COMPLEX else np.float32)
-    count = -(-matrices.shape[1] // (panel // parts))
+    count = -(-matrices.shape[1] // tallest)
     panels = [
         rows.swapaxes(1, 2).reshape(len(rows), -1) for rows in np.array_split(matrices, count, 1)
     ]
-    return np.ascontiguousarray(np.concatenate(panels, axis=1)).view(np.float32)
+    return np.ascontiguousarray(np.hstack(panels)).view(np.float32)
+
+
+def _scratch_lines(operation: Operation) -> int:
+    """A packed set, and after it a pair's three parts or a probe's samples."""
+    after = {PAIRED: 3 * operation.set_size, PROBE: 2 * operation.length}
+    return operation.set_size + after.get(operation.kind, 0)

@@ -1,13 +1,17 @@
-"""Compiled loops that run an encoded program on tiles, each of which stays in cache throughout."""
+"""Compiled loops that run an encoded program on tiles, each of which stays in cache throughout.
+
+Numba's cache looks at this file alone. After a change to `encoding`, `instructions`, `lines` or
+`products`, change this file too, or the old kernels will be loaded.
+"""
 
 from __future__ import annotations
 
 import numpy as np
 from numba import njit
 
-from nican_tdwp.engine.kernels import vectors
-from nican_tdwp.engine.kernels.encoding import COMPLEX, KICK, PHASE, PROBE, REAL
-from nican_tdwp.engine.kernels.vectors import PANEL, SMALL
+from nican_tdwp.engine.kernels import lines, products
+from nican_tdwp.engine.kernels.encoding import COMPLEX, KICK, PAIRED, PHASE, PROBE, REAL
+from nican_tdwp.engine.kernels.products import PANEL
 from nican_tdwp.engine.layout import LANES, LINE_BYTES
 
 SQUARE_BYTES = LANES * LINE_BYTES
@@ -15,47 +19,87 @@ _AHEAD = 4
 """How many squares ahead a gather asks for memory; its stride hides it from the prefetcher."""
 
 _compiled = njit(cache=True, nogil=True, error_model="numpy")
-_inner = njit(nogil=True, error_model="numpy", _nrt=False)
+_inner = njit(nogil=True, error_model="numpy", _nrt=False, no_cpython_wrapper=True)
+# Constants are passed to these as np.int64, or Numba would compile them again for each value.
+
+Program = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""The table, integers and numbers of an `encoding.Code`."""
+
+
+@_inner
+def _address(array: np.ndarray) -> np.int64:
+    return np.int64(array.ctypes.data)
 
 
 @_inner
 def _multiply(
     parts: int,
+    sets: int,
     inputs: int,
     outputs: int,
-    sets: int,
     matrix: int,
-    sources: np.ndarray,
     tile: int,
-    targets: int,
+    sources: int,
     result: int,
+    targets: int,
     packed: int,
 ) -> None:
+    """result[targets[set]] = matrix @ tile[sources[set]], panel by panel."""
     tallest = PANEL // parts
     panels = (outputs + tallest - 1) // tallest
     low, taller = outputs // panels, outputs % panels
     for number in range(sets):
-        later = min(number + 1, sets - 1) * inputs
-        for i in range(inputs):
-            entry = sources[np.uint64(number * inputs + i)]
-            vectors.prefetch(tile + sources[np.uint64(later + i)] * LINE_BYTES)
-            vectors.copy_line(tile + entry * LINE_BYTES, packed + i * LINE_BYTES)
+        own = sources + 4 * inputs * number
+        upcoming = own + 4 * inputs if number + 1 < sets else own
         panel = matrix
         for index in range(panels):
             height = low + (index < taller)
-            if parts == 1:
-                vectors.real_panel(height, inputs, panel, packed, targets, result)
+            common = height, inputs, panel, packed, targets, result
+            if index == 0 and parts == REAL:
+                products.real_first_panel(*common, tile, own, upcoming)
+            elif index == 0:
+                products.complex_first_panel(*common, tile, own, upcoming)
+            elif parts == REAL:
+                products.real_panel(*common)
             else:
-                vectors.complex_panel(height, inputs, panel, packed, targets, result)
+                products.complex_panel(*common)
             panel += 4 * parts * height * inputs
             targets += 4 * height
 
 
 @_inner
+def _multiply_in_pairs(
+    sets: int, size: int, matrices: int, tile: int, entries: np.ndarray, packed: int
+) -> None:
+    """The sets are followed in `entries` by 0, 1, 2 and so on. An odd one pairs with itself."""
+    in_order, stride = _address(entries[sets * size :]), size * LINE_BYTES
+    parts, real, once = packed + stride, np.int64(REAL), np.int64(1)
+    for number in range(0, sets, 2):
+        first, second = entries[number * size :], entries[min(number + 1, sets - 1) * size :]
+        for i in range(size):
+            pair = tile + first[i] * LINE_BYTES, tile + second[i] * LINE_BYTES
+            products.split(*pair, parts + i * LINE_BYTES, stride)
+        for which in range(3):
+            matrix, part = matrices + 4 * which * size * size, parts + which * stride
+            _multiply(real, once, size, size, matrix, part, in_order, part, in_order, packed)
+        for i in range(size):
+            pair = tile + first[i] * LINE_BYTES, tile + second[i] * LINE_BYTES
+            products.join(*pair, parts + i * LINE_BYTES, stride)
+
+
+@_inner
+def _add_samples(samples: int, count: int, phases: np.ndarray, sums: int, probes: int) -> None:
+    """sums[energy, value or slope, :count] += phases[energy] samples[value or slope, :count]"""
+    for row in range(2 * len(phases)):
+        phase = phases[row // 2]
+        totals, sampled = sums + row * probes * LINE_BYTES, samples + row % 2 * count * LINE_BYTES
+        for offset in range(0, count * LINE_BYTES, LINE_BYTES):
+            lines.add(totals + offset, sampled + offset, phase.real, phase.imag)
+
+
+@_inner
 def _run(
-    table: np.ndarray,
-    integers: np.ndarray,
-    numbers: np.ndarray,
+    program: Program,
     tile: int,
     number: int,
     beside: int,
@@ -64,75 +108,50 @@ def _run(
     packed: int,
 ) -> None:
     """Run a program on tile `number`. `beside` is the address of its potential or its sums."""
+    table, integers, numbers = program
     for line in range(len(table)):
-        kind, count, inputs, first_integer, first_number, stride, extra = table[line]
+        kind, count, size, first_integer, first_number, variant_numbers, extra = table[line]
+        if variant_numbers:
+            first_number += variant_numbers * integers[extra + number]
         entries, values = integers[first_integer:], numbers[first_number:]
-        if kind in (REAL, COMPLEX):
-            variant = integers[extra + number] if stride else 0
-            matrix = np.int64(values.ctypes.data) + 4 * stride * variant
-            targets = np.int64(entries.ctypes.data)
-            if inputs * kind > SMALL:
-                _multiply(kind, inputs, inputs, count, matrix, entries, tile, targets, tile, packed)
-            elif kind == REAL:
-                vectors.real_small(inputs, count, matrix, targets, tile)
-            else:
-                vectors.complex_small(inputs, count, matrix, targets, tile)
+        sources, matrix = _address(entries), _address(values)
+        if kind == REAL and size <= PANEL:
+            products.real_whole(size, count, matrix, sources, tile)
+        elif kind == COMPLEX and size <= PANEL // COMPLEX:
+            products.complex_whole(size, count, matrix, sources, tile)
+        elif kind in (REAL, COMPLEX):
+            _multiply(kind, count, size, size, matrix, tile, sources, tile, sources, packed)
+        elif kind == PAIRED:
+            _multiply_in_pairs(count, size, matrix, tile, entries, packed)
         elif kind == PHASE:
-            weights = np.int64(values.ctypes.data) + 4 * (extra + 2 * LANES * number)
-            for i in range(count):
-                vectors.turn_line_twice(
-                    tile + i * LINE_BYTES, weights, values[2 * i], values[2 * i + 1]
-                )
+            weights = _address(values[extra + 2 * LANES * number :])
+            lines.phase(tile, count, _address(values), weights)
         elif kind == KICK:
-            for i in range(count):
-                potential = beside + entries[i] * 4 * LANES
-                vectors.turn_line(tile + i * LINE_BYTES, potential, values[0])
+            lines.kick(tile, count, sources, beside, values[0])
         elif kind == PROBE:
-            samples = packed + inputs * LINE_BYTES
-            matrix = np.int64(values.ctypes.data)
-            targets = np.int64(entries.ctypes.data) + 4 * count * inputs
-            _multiply(
-                np.int64(COMPLEX),
-                inputs,
-                np.int64(2),
-                count,
-                matrix,
-                entries,
-                tile,
-                targets,
-                samples,
-                packed,
-            )
-            for row in range(2 * len(phases)):
-                phase = phases[row // 2]
-                sums = beside + (row * probes + extra) * LINE_BYTES
-                sampled = samples + (row % 2) * count * LINE_BYTES
-                for offset in range(0, count * LINE_BYTES, LINE_BYTES):
-                    vectors.add_line(sums + offset, sampled + offset, phase.real, phase.imag)
+            samples, targets = packed + size * LINE_BYTES, _address(entries[count * size :])
+            parts, outputs = np.int64(COMPLEX), np.int64(2)
+            _multiply(parts, count, size, outputs, matrix, tile, sources, samples, targets, packed)
+            _add_samples(samples, count, phases, beside + extra * LINE_BYTES, probes)
         else:
             for i in range(count):
-                vectors.scale_line(tile + entries[i] * LINE_BYTES, values[i])
+                lines.scale(tile + entries[i] * LINE_BYTES, values[i])
 
 
 @_compiled
 def run_rows(
-    table: np.ndarray,
-    integers: np.ndarray,
-    numbers: np.ndarray,
-    state: np.ndarray,
-    sums: np.ndarray,
-    phases: np.ndarray,
-    packed: int,
+    program: Program, state: np.ndarray, sums: np.ndarray, phases: np.ndarray, packed: int
 ) -> None:
     """Run a program along the columns of each tile of rows, where it lies."""
     for number in range(len(state)):
-        tile = np.int64(state.ctypes.data) + number * state.strides[0]
-        beside = np.int64(sums.ctypes.data) + number * sums.strides[0]
-        _run(table, integers, numbers, tile, number, beside, phases, sums.shape[3], packed)
+        tile = _address(state) + number * state.strides[0]
+        beside = _address(sums) + number * sums.strides[0]
+        _run(program, tile, number, beside, phases, sums.shape[3], packed)
 
 
 @_inner
 def _move(parts: np.ndarray, first: int, count: int, work: int, stride: int, back: bool) -> None:
+    """Between `count` tiles of the parts' columns and the work buffer's, `stride` bytes apart."""
     for part in range(len(parts)):
         address, squares, step = parts[part]
         address += first * SQUARE_BYTES
@@ -140,20 +159,18 @@ def _move(parts: np.ndarray, first: int, count: int, work: int, stride: int, bac
             for tile in range(count):
                 here, there = work + tile * stride, address + tile * SQUARE_BYTES
                 for offset in range(0, SQUARE_BYTES, LINE_BYTES):
-                    vectors.prefetch(there + _AHEAD * step + offset)
+                    lines.prefetch(there + _AHEAD * step + offset)
                 if back:
-                    vectors.transpose_lines(here, there)
+                    lines.transpose(here, there)
                 else:
-                    vectors.transpose_lines(there, here)
+                    lines.transpose(there, here)
             address += step
             work += SQUARE_BYTES
 
 
 @_compiled
 def run_columns(
-    table: np.ndarray,
-    integers: np.ndarray,
-    numbers: np.ndarray,
+    program: Program,
     parts: np.ndarray,
     start: int,
     stop: int,
@@ -167,25 +184,15 @@ def run_columns(
     `parts` holds an address, a count of row tiles and their stride for each owner of rows. Of the
     block that they hold, whose first tile has this `number`, take tiles `start` to `stop`.
     """
-    no_phases = np.empty(0, np.complex64)
-    buffer, stride = np.int64(work.ctypes.data), work.strides[0]
+    no_phases, no_probes = np.empty(0, np.complex64), np.int64(0)
+    buffer, stride = _address(work), work.strides[0]
     for first in range(start, stop, len(work)):
         count = min(len(work), stop - first)
         _move(parts, first, count, buffer, stride, np.bool_(False))
         for i in range(count):
-            beside = np.int64(potential.ctypes.data) + (first + i) * potential.strides[0]
-            tile, probes = buffer + i * stride, np.int64(0)
-            _run(
-                table,
-                integers,
-                numbers,
-                tile,
-                number + first + i,
-                beside,
-                no_phases,
-                probes,
-                packed,
-            )
+            tile = buffer + i * stride
+            beside = _address(potential) + (first + i) * potential.strides[0]
+            _run(program, tile, number + first + i, beside, no_phases, no_probes, packed)
         _move(parts, first, count, buffer, stride, np.bool_(True))
 
 

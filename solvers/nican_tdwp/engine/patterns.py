@@ -1,0 +1,39 @@
+"""The blocks into which a matrix falls, found from its pattern of zeros."""
+
+from __future__ import annotations
+
+import numpy as np
+
+NEGLIGIBLE = 1e-9
+"""An element this small, in a matrix whose largest is about one, is a rounded zero."""
+
+
+def coupled_groups(matrix: np.ndarray) -> list[np.ndarray]:
+    """The sets of entries that a square matrix couples, directly or not.
+
+    SciPy's `connected_components` would cost every rank a quarter second to import.
+    """
+    coupled = np.abs(matrix) + np.abs(matrix.T) > NEGLIGIBLE
+    labels = np.arange(len(coupled))
+    while True:
+        lowest = np.minimum(labels, np.where(coupled, labels, len(labels)).min(axis=1))
+        if (lowest == labels).all():
+            leaders = np.flatnonzero(labels == np.arange(len(labels)))
+            return [np.flatnonzero(labels == leader) for leader in leaders]
+        labels = lowest
+
+
+def eigh_by_groups(
+    matrix: np.ndarray, groups: list[np.ndarray] | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `eigh`, but each group's eigenvectors take that group's own places."""
+    values, vectors = np.zeros(len(matrix)), np.zeros_like(matrix)
+    for group in groups or coupled_groups(matrix):
+        block = np.ix_(group, group)
+        values[group], vectors[block] = np.linalg.eigh(matrix[block])
+    return values, vectors
+
+
+def real_if_close(matrix: np.ndarray) -> np.ndarray:
+    real = np.abs(matrix.imag).max() <= NEGLIGIBLE * np.abs(matrix).max()
+    return matrix.real if real else matrix
