@@ -141,6 +141,14 @@ def test_rare_flux_samples_give_the_sums_of_every_step(steps):
     np.testing.assert_allclose(rare.reactive, every.reactive, rtol=0.05)
 
 
+def test_exchange_is_the_reactive_flux_inside_its_radius():
+    problem = toy_problem(atoms=4)
+    none, some, whole = (run(replace(problem, exchange_R=R)).history for R in (0, 2.4, 9))
+    assert not none.exchange.any()
+    assert np.all(some.exchange[-1] != 0) and np.all(some.exchange[-1] != whole.exchange[-1])
+    np.testing.assert_allclose(whole.exchange, whole.reactive)
+
+
 def test_the_run_ends_when_the_problem_says_so():
     problem = replace(toy_problem(atoms=3, steps=900), finished=lambda h: h.norm[-1] < 0.95)
     outcome = run(problem)

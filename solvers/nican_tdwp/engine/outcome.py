@@ -33,6 +33,8 @@ class History:
     """Im sum conj(S) dS/dR3 / m3 at each energy, where S = sum of exp(i E t) psi(t) dt so far."""
     nonreactive: np.ndarray
     """The same for the net flux outwards through the surface in R."""
+    exchange: np.ndarray
+    """The part of `reactive` at R below the problem's `exchange_R`."""
 
     @property
     def norm(self) -> np.ndarray:

@@ -158,15 +158,19 @@ class Propagator:
 
     def measure(self, number: int) -> History:
         """The entry of the history after step `number`."""
-        reactive = self.shape.spectator_points * self.shape.interaction
-        currents = np.split(self.kernels.currents(self.sums), [reactive], axis=1)
-        mass = self.problem.system.mass
+        problem, shape, mass = self.problem, self.shape, self.problem.system.mass
+        R = np.tile(problem.R.points[: shape.interaction], shape.spectator_points)
+        reactive, nonreactive = np.split(self.kernels.currents(self.sums), [len(R)], axis=1)
         parts = [
             *self.columns.profiles(self.kernels.densities(self.state.own)),
-            currents[0].sum(axis=1) / mass("R3"),
-            currents[1].sum(axis=1) / mass("R"),
+            reactive.sum(axis=1) / mass("R3"),
+            nonreactive.sum(axis=1) / mass("R"),
+            reactive[:, problem.exchange_R > R].sum(axis=1) / mass("R3"),
         ]
         # Every rank must get the same bits, since each decides from them whether to stop.
-        totals = self.comm.bcast(self.comm.reduce(np.concatenate(parts)))
-        totals = np.split(totals[None], np.cumsum([len(part) for part in parts[:-1]]), axis=1)
-        return History(np.array([number * self.problem.step]), *totals)
+        totals = self.comm.bcast(self.comm.reduce(parts, _added))
+        return History(np.array([number * problem.step]), *(total[None] for total in totals))
+
+
+def _added(first: list[np.ndarray], second: list[np.ndarray]) -> list[np.ndarray]:
+    return [one + other for one, other in zip(first, second, strict=True)]
