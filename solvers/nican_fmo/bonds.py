@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import product
+from itertools import permutations, product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,10 +16,14 @@ Indices = NDArray[np.int64]
 BOND_SLACK_ANGSTROM = 0.4
 """How much longer a bond may be than the sum of its atoms' covalent radii."""
 METAL_SLACK_ANGSTROM = 0.7
+_METAL_PAIR_SLACK_ANGSTROM = 0.2
 _OVERLAP_FRACTION = 0.55
 """Of that sum. The shortest real bonds, such as U=O, are at two thirds of it."""
 _LEAST_ANGSTROM = 0.5
-_LEAST_UNBONDED_ANGSTROM = 1.0
+_LEAST_UNBONDED_ANGSTROM = {1: 1.0, 2: 0.8}
+"""By the number of hydrogens in the pair."""
+_DIAGONAL_ANGSTROM = 1.7
+"""Beyond this, two atoms with two common partners span a ring, as in bicyclo[1.1.1]pentane."""
 _FORWARD_CELLS = [step for step in product((-1, 0, 1), repeat=3) if step >= (0, 0, 0)]
 
 
@@ -28,7 +32,9 @@ class Bonds:
     neighbours: list[list[int]]
     """Each atom's covalent partners. A hydrogen has at most one, and a metal has none."""
     metals: dict[int, list[int]]
-    """The metals that an atom touches, if there are any."""
+    """The metals that a nonmetal touches, if there are any."""
+    metal_pairs: list[tuple[int, int]]
+    """Metals that are bonded to each other, with no ligand between them."""
 
 
 def find_bonds(geometry: Geometry, owners: Indices | None = None) -> Bonds:
@@ -52,21 +58,27 @@ def find_bonds(geometry: Geometry, owners: Indices | None = None) -> Bonds:
         rank += owners[first] != owners[second]
     order = np.argsort(rank, kind="stable")
     metal, hydrogen = IS_METAL[numbers].tolist(), (numbers == H).tolist()
-    bonds = Bonds([[] for _ in numbers], {})
+    neighbours: list[list[int]] = [[] for _ in numbers]
+    metals: dict[int, list[int]] = {}
+    metal_pairs = []
     for a, b, distance in zip(*(x[order].tolist() for x in (first, second, length)), strict=True):
-        if metal[a] or metal[b]:
+        if metal[a] and metal[b]:
+            if distance < radii[a] + radii[b] + _METAL_PAIR_SLACK_ANGSTROM:
+                metal_pairs.append((a, b))
+        elif metal[a] or metal[b]:
             ligand, centre = (b, a) if metal[a] else (a, b)
-            bonds.metals.setdefault(ligand, []).append(centre)
-        elif distance > 1.7 and len(set(bonds.neighbours[a]) & set(bonds.neighbours[b])) > 1:
-            continue  # The diagonal of a small ring, as in bicyclo[1.1.1]pentane.
-        elif not any(hydrogen[end] and bonds.neighbours[end] for end in (a, b)):
-            bonds.neighbours[a].append(b)
-            bonds.neighbours[b].append(a)
-        elif distance < _LEAST_UNBONDED_ANGSTROM - 0.2 * (hydrogen[a] and hydrogen[b]):
+            metals.setdefault(ligand, []).append(centre)
+        elif distance > _DIAGONAL_ANGSTROM and len({*neighbours[a]} & {*neighbours[b]}) > 1:
+            continue
+        elif not any(hydrogen[end] and neighbours[end] for end in (a, b)):
+            neighbours[a].append(b)
+            neighbours[b].append(a)
+        elif distance < _LEAST_UNBONDED_ANGSTROM[hydrogen[a] + hydrogen[b]]:
             raise overlap_error(geometry, a, b)
-    for partners in bonds.neighbours:
+    for partners in neighbours:
         partners.sort()
-    return bonds
+    bridged = {pair for centres in metals.values() for pair in permutations(centres, 2)}
+    return Bonds(neighbours, metals, [pair for pair in metal_pairs if pair not in bridged])
 
 
 def overlap_error(geometry: Geometry, first: int, second: int, others: int = 0) -> InputError:

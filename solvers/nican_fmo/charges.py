@@ -1,55 +1,122 @@
 """Give each atom a formal charge, from the hydrogens present and from valence."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
 
-import gemmi
+import numpy as np
 
 from nican.errors import InputError
 from nican_fmo.bonds import Bonds, connected, overlap_error
-from nican_fmo.elements import ION_CHARGES, IS_METAL, SYMBOLS, C, H, N, O
+from nican_fmo.elements import ION_CHARGES, IS_METAL, C, H, N, O, atomic_number
 from nican_fmo.geometry import Geometry
-from nican_fmo.lewis import Structure, structures
+from nican_fmo.lewis import Group
+from nican_fmo.ranges import some
+from nican_fmo.resonance import Candidate, candidates
 from nican_fmo.valence import RARE, State, Valences
 
-_CLOSE = 3.5
-"""Without `charge`, the user is told of a structure that costs only this much more."""
-_PROTONATION_STATES = {"HID", "HIE", "HIP", "HSD", "HSE", "HSP", "CYX", "CYM", "ASH", "GLH", "LYN"}
-_LISTED_ATOMS = 4
+MAX_CONJUGATED_ATOMS = 1000
+_CLOSE = 2.0
+"""The difference in cost below which the structure does not decide between two charges."""
+_REFUTED = 10.0
+"""The difference in cost that not even the job's total charge can overcome."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The charges that a conjugated group can have, and the one that it is given."""
+
+    candidates: dict[int, Candidate]
+    charge: int
+
+    @property
+    def states(self) -> dict[int, State]:
+        return self.candidates[self.charge].structure.states
+
+    @property
+    def first_atom(self) -> int:
+        return min(self.states)
+
+    def extra_cost(self, step: int) -> float:
+        """Of a charge that is higher by `step`."""
+        other = self.candidates.get(self.charge + step)
+        return other.cost - self.candidates[self.charge].cost if other else np.inf
+
+    @property
+    def close_steps(self) -> list[int]:
+        steps = (charge - self.charge for charge in sorted(self.candidates))
+        return [step for step in steps if step and self.extra_cost(step) < _CLOSE]
 
 
 @dataclass(frozen=True)
 class Reading:
-    """What the structure says of its own charges."""
+    """What a structure, or a part of it, says of its own charges."""
 
+    geometry: Geometry
+    bonds: Bonds
     states: dict[int, State]
-    """Of every atom but the metals of unknown charge."""
+    """Of every atom but the open metals."""
     open_metals: list[int]
-    groups: list[dict[int, Structure]]
-    """Each conjugated group's structures, by charge."""
+    """Those whose charge is unknown."""
+    choices: list[Choice]
 
-    @property
+    @cached_property
     def charge(self) -> int:
         return sum(state.charge for state in self.states.values())
 
+    def without(self, atoms: Collection[int]) -> "Reading":
+        """The rest, once whole fragments are taken away."""
+        return replace(
+            self,
+            states={atom: state for atom, state in self.states.items() if atom not in atoms},
+            open_metals=[atom for atom in self.open_metals if atom not in atoms],
+            choices=[choice for choice in self.choices if choice.first_atom not in atoms],
+        )
 
-def read_charges(geometry: Geometry, bonds: Bonds, stated: dict[int, int]) -> Reading:
-    """Find the likeliest closed-shell structure. `stated` has the charges that the user fixed."""
+    def with_total(self, total: int) -> "Reading":
+        """Change the groups that it costs least to change. If too few can, change none."""
+        needed, odd = divmod(abs(total - self.charge), 2)
+        step = 2 if total > self.charge else -2
+        choices = sorted(self.choices, key=lambda choice: choice.extra_cost(step))
+        movable = [choice for choice in choices if choice.extra_cost(step) < _REFUTED]
+        if odd or not 0 < needed <= len(movable):
+            return self
+        moved = [replace(choice, charge=choice.charge + step) for choice in movable[:needed]]
+        changed = {atom: state for choice in moved for atom, state in choice.states.items()}
+        return replace(self, states=self.states | changed, choices=moved + choices[needed:])
+
+    def rivals(self, total_is_fixed: bool) -> list[tuple[Choice, int]]:
+        """The groups that might as well have another charge, each with the step to it."""
+        if not total_is_fixed:
+            return [(choice, step) for choice in self.choices for step in choice.close_steps[:1]]
+        # One group's gain must be another's loss, and one of the two cheapest of each is free.
+        gains, losses = (
+            sorted(self.choices, key=lambda choice: choice.extra_cost(step))[:2] for step in (2, -2)
+        )
+        for gain, loss in product(gains, losses):
+            if gain is not loss and gain.extra_cost(2) + loss.extra_cost(-2) < _CLOSE:
+                return [(gain, 2), (loss, -2)]
+        return []
+
+
+def read_charges(geometry: Geometry, bonds: Bonds, atom_charges: dict[str, int]) -> Reading:
+    """Find the likeliest closed-shell structure that has the job's `atom_charges`."""
     valences = Valences.of(geometry, bonds)
+    stated = _by_atom(atom_charges, geometry)
+    paired_metals = {atom for pair in bonds.metal_pairs for atom in pair}
     options: dict[int, list[State]] = {}
     open_metals = []
     for atom, number in enumerate(valences.numbers):
         if IS_METAL[number]:
-            charge = stated.get(atom, geometry.metal_charges.get(atom, ION_CHARGES.get(number)))
+            usual = None if atom in paired_metals else ION_CHARGES.get(number)
+            charge = stated.get(atom, geometry.metal_charges.get(atom, usual))
             if charge is None:
                 open_metals.append(atom)
             else:
                 options[atom] = [State(0, charge)]
         elif atom in stated:
-            fitting = {s.pi_bonds for s in valences.states(atom) if s.charge == stated[atom]} or {0}
-            options[atom] = [
-                State(pi, stated[atom], RARE * (pi not in fitting)) for pi in {0} | fitting
-            ]
+            options[atom] = _states_with(stated[atom], valences.states(atom))
         elif valences.is_overcrowded(atom):
             partners = bonds.neighbours[atom]
             heavy = [other for other in partners if valences.numbers[other] != H] or partners
@@ -59,102 +126,76 @@ def read_charges(geometry: Geometry, bonds: Bonds, stated: dict[int, int]) -> Re
 
     unsaturated = {atom for atom, states in options.items() if len(states) > 1}
     links = {a: [b for b in bonds.neighbours[a] if b in unsaturated] for a in sorted(unsaturated)}
-    groups = [structures(group, options, valences) for group in connected(links)]
+    choices = [_choose(atoms, options, valences, geometry) for atoms in connected(links)]
     chosen = {atom: states[0] for atom, states in options.items()}
-    for group in groups:
-        chosen |= _best(group).states
+    for choice in choices:
+        chosen |= choice.states
     anions = [atom for atom, state in chosen.items() if state.charge < 0 and atom not in stated]
     for anion in anions if geometry.residues else ():
         for atom in _bare_atoms(anion, geometry, bonds):
             chosen[atom] = chosen[atom]._replace(missing=-chosen[anion].charge, doubtful=True)
-    return Reading(chosen, open_metals, groups)
+    return Reading(geometry, bonds, chosen, open_metals, choices)
 
 
-def settle_charges(
-    reading: Reading, total: int | None, geometry: Geometry, bonds: Bonds
-) -> list[int]:
-    """Each atom's charge, agreeing with the job's `total`, which also vouches for unusual ions."""
-    if total is not None and not reading.open_metals:
-        reading = _nearest_with(total, reading)
-    confirmed = reading.charge == total and not reading.open_metals
-    doubtful = [
-        atom
-        for atom, state in reading.states.items()
-        if state.doubtful and not (confirmed and (state.missing < 2 or atom in bonds.metals))
-    ]
-    if doubtful:
-        raise unusual_valence_error(doubtful, reading, geometry, bonds)
-    charges = [0] * len(geometry.numbers)
-    for atom, state in reading.states.items():
-        charges[atom] = state.charge
-    if reading.open_metals:
-        each = _metal_charge(reading, total, geometry)
-        for atom in reading.open_metals:
-            charges[atom] = each
-    return charges
-
-
-def close_calls(reading: Reading, geometry: Geometry) -> list[str]:
-    """Name the conjugated groups whose bond lengths fit two charges about as well."""
-    calls = []
-    for group in reading.groups:
-        best = _best(group)
-        charge = best.charge
-        rivals = [q for q in group if q != charge and group[q].cost < best.cost + _CLOSE]
-        if rivals:
-            calls.append(
-                f"The conjugated group around {geometry.label(min(best.states))} is taken to have "
-                f"charge {charge}, but its bonds also fit {rivals[0]}. State `charge` to choose."
-            )
-    return calls[:_LISTED_ATOMS]
-
-
-def unusual_valence_error(
-    atoms: Sequence[int], reading: Reading, geometry: Geometry, bonds: Bonds
-) -> InputError:
+def unusual_valence_error(atoms: Sequence[int], reading: Reading) -> InputError:
+    geometry, partners = reading.geometry, reading.bonds.neighbours
     lacking = [atom for atom in atoms if reading.states[atom].missing]
-    shown = lacking or atoms
-    sites = "; ".join(
-        f"{geometry.label(atom)} is bonded to {len(bonds.neighbours[atom])}"
-        for atom in shown[:_LISTED_ATOMS]
-    )
-    if len(shown) > _LISTED_ATOMS:
-        sites += f"; and {len(shown) - _LISTED_ATOMS:,} more atoms are alike"
-    if H not in geometry.numbers and lacking:
-        fix = (
-            "The structure has no hydrogens at all. Add them, with PDBFixer or Reduce for example."
-        )
-    elif 2 * sum(geometry.numbers[list(atoms)] == H) > sum(geometry.numbers == H):
+    sites = [f"{geometry.label(a)} is bonded to {len(partners[a])}" for a in lacking or atoms]
+    is_hydrogen = geometry.numbers == H
+    if lacking and not is_hydrogen.any():
+        fix = "The structure has no hydrogens at all. Add them, as PDBFixer or Reduce can."
+    elif 2 * is_hydrogen[list(atoms)].sum() > is_hydrogen.sum() > 1:
         fix = 'Most hydrogens have no partner. If the file is in bohr, set `units = "bohr"`.'
     elif lacking:
         fix = "Add the hydrogens, and cap any broken chain."
     else:
         fix = "Check the structure there."
     return InputError(
-        f"{'Missing hydrogens' if lacking else 'Unusual valence'}: {sites}. {fix} If an ion is "
-        "meant, state the total `charge`, or the atom's own in `atom_charges`. A radical, with "
-        "its odd number of electrons, cannot be computed."
+        f"{'Missing hydrogens' if lacking else 'Unusual valence'}: {some(sites, 4, '; ')}. {fix} "
+        "If an ion is meant, state the total `charge`, or the atom's own in `atom_charges`. A "
+        "radical, with its odd number of electrons, cannot be computed."
     )
 
 
-def _best(group: dict[int, Structure]) -> Structure:
-    return group[min(group, key=lambda charge: (round(group[charge].cost, 6), abs(charge)))]
+def _by_atom(atom_charges: dict[str, int], geometry: Geometry) -> dict[int, int]:
+    by_element: dict[int, int] = {}
+    by_atom: dict[int, int] = {}
+    for key, charge in atom_charges.items():
+        if key.isdecimal():
+            by_atom[geometry.find(int(key), "atom_charges")] = charge
+            continue
+        atoms = np.flatnonzero(geometry.numbers == atomic_number(key)).tolist()
+        if not atoms:
+            raise InputError(
+                f"`atom_charges` names '{key}', which is neither an atom's number nor the symbol "
+                "of an element in the geometry."
+            )
+        by_element |= dict.fromkeys(atoms, charge)
+    return by_element | by_atom
 
 
-def _nearest_with(total: int, reading: Reading) -> Reading:
-    """Move to `total` by the groups that have a plausible second structure, if they all agree."""
-    gap = total - reading.charge
-    step = 2 if gap > 0 else -2
-    changes = []
-    for group in reading.groups if gap else ():
-        best = _best(group)
-        other = group.get(best.charge + step)
-        if other and other.cost < best.cost + RARE and other.doubts <= best.doubts:
-            changes.append(other)
-    if len(changes) * step != gap:
-        return reading
-    changed = {atom: state for other in changes for atom, state in other.states.items()}
-    return Reading(reading.states | changed, reading.open_metals, reading.groups)
+def _states_with(charge: int, states: list[State]) -> list[State]:
+    """An atom's states once the user vouches for its charge. One has no pi bonds, as ever."""
+    fitting = {state.pi_bonds for state in states if state.charge == charge} or {0}
+    return [State(pi, charge, RARE * (pi not in fitting)) for pi in sorted({0} | fitting)]
+
+
+def _choose(
+    atoms: list[int], options: dict[int, list[State]], valences: Valences, geometry: Geometry
+) -> Choice:
+    if len(atoms) > MAX_CONJUGATED_ATOMS:
+        raise InputError(
+            f"The conjugated group around {geometry.label(atoms[0])} has {len(atoms):,} atoms, "
+            f"over the limit of {MAX_CONJUGATED_ATOMS:,}. It cannot be cut, so use a smaller model."
+        )
+    found = candidates(Group(atoms, options, valences), valences)
+    fewest_doubts = min(candidate.structure.doubts for candidate in found.values())
+    sound = [charge for charge in found if found[charge].structure.doubts == fewest_doubts]
+    if geometry.residues and all(r.is_standard for r in {geometry.residues[a] for a in atoms}):
+        # These have one oxidation state, however a snapshot of their vibrations stretches them.
+        charge = min(sound, key=lambda charge: (abs(charge), found[charge].cost))
+        return Choice({charge: found[charge]}, charge)
+    return Choice(found, min(sound, key=lambda charge: found[charge].cost))
 
 
 def _bare_atoms(anion: int, geometry: Geometry, bonds: Bonds) -> list[int]:
@@ -164,8 +205,7 @@ def _bare_atoms(anion: int, geometry: Geometry, bonds: Bonds) -> list[int]:
         return []
     if residue.is_water:
         return [anion]
-    known = gemmi.find_tabulated_residue(residue.name.upper())
-    if not (known and known.is_standard()) and residue.name.upper() not in _PROTONATION_STATES:
+    if not residue.is_standard:
         return []
     carbons = [p for p in partners[anion] if numbers[p] == C and numbers[anion] == O]
     if numbers[anion] == N or any(len(partners[carbon]) == 4 for carbon in carbons):
@@ -173,24 +213,3 @@ def _bare_atoms(anion: int, geometry: Geometry, bonds: Bonds) -> list[int]:
     # An amide that lacks its hydrogen shows the charge on its oxygen.
     amides = [p for carbon in carbons for p in partners[carbon] if numbers[p] == N]
     return [atom for atom in amides if len(partners[atom]) < 3 and atom not in bonds.metals]
-
-
-def _metal_charge(reading: Reading, total: int | None, geometry: Geometry) -> int:
-    """What the job's total leaves for each of the metals that have several common ions."""
-    metals = reading.open_metals
-    kinds = sorted({SYMBOLS[geometry.numbers[atom]] for atom in metals})
-    listed = ", ".join(geometry.label(atom) for atom in metals[:_LISTED_ATOMS])
-    example = f"`atom_charges = {{ {kinds[0]} = 2 }}`"
-    if total is None or len(kinds) > 1:
-        raise InputError(
-            f"The structure does not show the charge of {listed}. The other atoms have "
-            f"{reading.charge} in all. State "
-            f"{'the total `charge`, or ' if len(kinds) == 1 else ''}each metal's, as in {example}."
-        )
-    each, rest = divmod(total - reading.charge, len(metals))
-    if rest or not 0 <= each <= 8:
-        raise InputError(
-            f"A `charge` of {total} leaves {total - reading.charge} for {listed}, as the other "
-            f"atoms have {reading.charge}. Correct it, or state each metal's, as in {example}."
-        )
-    return each

@@ -1,15 +1,12 @@
 """Choose fragments: one per residue in a protein or nucleic acid, else one per molecule."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from nican_fmo.bonds import Bonds, connected
-from nican_fmo.elements import C, N, O, formula
+from nican_fmo.charges import Reading
+from nican_fmo.elements import SALT_METALS, C, H, N, O, P
 from nican_fmo.geometry import Geometry
 from nican_fmo.system import Cut
-
-_PHOSPHORUS = 15
-_NAMED_RESIDUES = 3
 
 
 def backbone_cuts(geometry: Geometry, bonds: Bonds) -> list[Cut]:
@@ -34,7 +31,7 @@ def backbone_cuts(geometry: Geometry, bonds: Bonds) -> list[Cut]:
         )
 
     def follows_phosphodiester(atom: int) -> bool:
-        phosphates = [p for oxygen in bonded(atom, O, 2) for p in bonded(oxygen, _PHOSPHORUS)]
+        phosphates = [p for oxygen in bonded(atom, O, 2) for p in bonded(oxygen, P)]
         links = [oxygen for p in phosphates for oxygen in bonded(p, O)]
         return len(bonded(atom, C)) == 1 and any(residues[o] != residues[atom] for o in links)
 
@@ -50,33 +47,42 @@ def backbone_cuts(geometry: Geometry, bonds: Bonds) -> list[Cut]:
     return cuts
 
 
-def split(geometry: Geometry, bonds: Bonds, cuts: Sequence[Cut]) -> list[list[int]]:
-    """The pieces that `cuts` leave, in the order of their first atoms.
-
-    A metal stands alone, unless it touches an atom of its own residue, as in a haem.
-    """
+def split(
+    geometry: Geometry, bonds: Bonds, cuts: Sequence[Cut], reading: Reading
+) -> list[list[int]]:
+    """The pieces that `cuts` leave, in the order of their first atoms."""
     links = {atom: list(partners) for atom, partners in enumerate(bonds.neighbours)}
     for cut in cuts:
         links[cut.detached].remove(cut.attached)
         links[cut.attached].remove(cut.detached)
-    for atom, metals in bonds.metals.items() if geometry.has_residues else ():
-        for metal in metals:
-            if geometry.residues[atom] == geometry.residues[metal]:
-                links[atom].append(metal)
-                links[metal].append(atom)
+    for metal, atom in _metal_links(geometry, bonds, reading):
+        links[atom].append(metal)
+        links[metal].append(atom)
     return [sorted(piece) for piece in connected(links)]
 
 
-def name_pieces(geometry: Geometry, pieces: Sequence[Sequence[int]]) -> list[str]:
-    """Name each for the residues that lie mostly in it, or else by its formula."""
-    if not geometry.has_residues:
-        return [formula(geometry.numbers[list(piece)].tolist()) for piece in pieces]
-    sizes = Counter(geometry.residues)
-    names = []
-    for piece in pieces:
-        held = Counter(geometry.residues[atom] for atom in piece)
-        own = [str(residue) for residue, count in held.items() if 2 * count > sizes[residue]]
-        if len(own) > _NAMED_RESIDUES:
-            own = [f"{own[0]}..{own[-1]}"]
-        names.append("+".join(own) or str(held.most_common(1)[0][0]))
-    return names
+def _metal_links(geometry: Geometry, bonds: Bonds, reading: Reading) -> list[tuple[int, int]]:
+    """Each metal with the atoms that share its fragment. Residues, if there are any, decide."""
+    contacts = [(metal, atom) for atom, metals in bonds.metals.items() for metal in metals]
+    if geometry.has_residues:
+        residues = geometry.residues
+        return [(a, b) for a, b in contacts + bonds.metal_pairs if residues[a] == residues[b]]
+    numbers, partners = geometry.numbers.tolist(), bonds.neighbours
+    donors: dict[int, list[int]] = {metal: [] for pair in bonds.metal_pairs for metal in pair}
+    for metal, atom in contacts:
+        is_saturated = len(partners[atom]) == {H: 1, C: 4}.get(numbers[atom])
+        if not is_saturated or reading.states[atom].charge:
+            donors.setdefault(metal, []).append(atom)
+
+    def is_water(atom: int) -> bool:
+        return numbers[atom] == O and [numbers[p] for p in partners[atom]] == [H, H]
+
+    def is_complex(metal: int) -> bool:
+        if numbers[metal] not in SALT_METALS:
+            return not all(map(is_water, donors[metal]))
+        # An organolithium, a hydride or a chlorophyll, but not a salt or a solvated ion.
+        anions = [numbers[atom] for atom in donors[metal] if reading.states[atom].charge < 0]
+        return C in anions or H in anions or anions.count(N) > 1
+
+    complexes = filter(is_complex, donors)
+    return [(metal, atom) for metal in complexes for atom in donors[metal]] + bonds.metal_pairs

@@ -8,7 +8,7 @@ import numpy as np
 
 _ELEMENTS = [gemmi.Element(number) for number in range(119)]
 
-H, C, N, O = 1, 6, 7, 8
+H, B, C, N, O, F, NEON, P, S = 1, 5, 6, 7, 8, 9, 10, 15, 16
 SYMBOLS = [element.name for element in _ELEMENTS]
 COVALENT_RADII_ANGSTROM = np.array([element.covalent_r for element in _ELEMENTS])
 
@@ -32,6 +32,8 @@ VALENCE_ELECTRONS = _by_number(_NONMETALS_BY_VALENCE)
 """Of the nonmetals. Helium counts as eight, since its shell is as full as an octet."""
 ION_CHARGES = _by_number(_METALS_BY_CHARGE)
 """Of the metals that have only one common ion."""
+SALT_METALS = frozenset(map(SYMBOLS.index, ("Li", "Na", "K", "Rb", "Cs", "Mg", "Ca", "Sr", "Ba")))
+"""Those that mostly stay ions, whatever they touch."""
 IS_METAL = np.array([number not in VALENCE_ELECTRONS for number in range(len(SYMBOLS))])
 
 _NUMBERS = {symbol.upper(): number for number, symbol in enumerate(SYMBOLS) if number}

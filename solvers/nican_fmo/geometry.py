@@ -1,11 +1,13 @@
 """Atoms in space, with the numbers and names that the user's file gave them."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+import gemmi
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,6 +18,11 @@ from nican_fmo.ranges import MAX_ATOMS
 ANGSTROM_PER_BOHR = 0.52917724924
 MAX_COORDINATE_ANGSTROM = 1e5
 WATERS = frozenset({"HOH", "WAT", "H2O", "DOD", "SOL", "TIP", "TIP3", "TIP4", "T3P", "T4P", "SPC"})
+
+_FORCE_FIELD_RESIDUES = re.compile(
+    r"HI[DEP]|HS[DEP]|CY[XM]|ASH|GLH|LYN|ADE|CYT|GUA|THY|URA|[DR]?[ACGTU][35]|R[ACGU]"
+)
+"""What Amber and CHARMM call the standard residues' protonation states, and the nucleotides."""
 
 
 class Residue(NamedTuple):
@@ -31,6 +38,14 @@ class Residue(NamedTuple):
     @property
     def is_water(self) -> bool:
         return self.name.upper() in WATERS
+
+    @property
+    def is_standard(self) -> bool:
+        """One of the amino acids and nucleotides of the genetic code."""
+        known = gemmi.find_tabulated_residue(self.name.upper())
+        if known and known.is_standard():
+            return True
+        return bool(_FORCE_FIELD_RESIDUES.fullmatch(self.name.upper()))
 
 
 @dataclass(frozen=True, eq=False)

@@ -71,6 +71,7 @@ class Job(Settings):
     fragments: Annotated[list[list[Whole]], Field(min_length=1)] | None = None
     names: list[Name] | None = None
     charges: list[Charge] | None = None
+    fragment_charges: dict[Name, Charge] = Field(default_factory=dict)
     atom_charges: dict[Name, Charge] = Field(default_factory=dict)
     cut_bonds: list[tuple[Whole, Whole]] | None = None
     hybrids: Annotated[list[list[float]], Field(min_length=5, max_length=5)] | None = None

@@ -17,7 +17,7 @@ from nican_fmo.formats.xyz import read_xyz
 from nican_fmo.fragments import make_fragments
 from nican_fmo.geometry import ANGSTROM_PER_BOHR, Geometry
 from nican_fmo.job import Job
-from nican_fmo.ligand import find_ligand
+from nican_fmo.names import find_ligand
 from nican_fmo.system import System
 
 _FORMATS = {".xyz": "XYZ", ".extxyz": "XYZ", ".pdb": "PDB", ".ent": "PDB"}

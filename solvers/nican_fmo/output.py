@@ -46,6 +46,7 @@ def _resolved_job(system: System, fragments: list[dict[str, Any]]) -> dict[str, 
         "fragments": [fragment["atoms"] for fragment in fragments],
         "names": [fragment["name"] for fragment in fragments],
         "charges": [fragment["charge"] for fragment in fragments],
+        "fragment_charges": None,
         "cut_bonds": [
             [geometry.serials[cut.detached], geometry.serials[cut.attached]] for cut in system.cuts
         ],

@@ -1,7 +1,7 @@
-"""Lists of atom numbers as people write them: "1-9, 12"."""
+"""Lists as people write them: "1-9, 12", or the first few and a count of the rest."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 MAX_ATOMS = 200_000
@@ -26,3 +26,8 @@ def show_ranges(numbers: Iterable[int], most: int = 6) -> str:
         first, *rest = (number for _, number in run)
         runs.append(f"{first}-{rest[-1]}" if rest else f"{first}")
     return ", ".join(runs[:most] + ["..."] * (len(runs) > most))
+
+
+def some(items: Sequence[str], most: int = 8, separator: str = ", ") -> str:
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return separator.join(items[:most]) + more

@@ -6,7 +6,19 @@ from itertools import combinations
 from typing import NamedTuple
 
 from nican_fmo.bonds import Bonds
-from nican_fmo.elements import COVALENT_RADII_ANGSTROM, VALENCE_ELECTRONS, C, H, N, O
+from nican_fmo.elements import (
+    COVALENT_RADII_ANGSTROM,
+    NEON,
+    VALENCE_ELECTRONS,
+    B,
+    C,
+    F,
+    H,
+    N,
+    O,
+    P,
+    S,
+)
 from nican_fmo.geometry import Geometry
 
 _PLANAR_DEGREES = 344
@@ -15,10 +27,28 @@ _LINEAR_DEGREES = 150
 _AROMATIC, _TRIPLE = 0.02, 0.19
 """The least that such bonds are shortened, in ångström."""
 
+_LENGTHS_ANGSTROM = {
+    (C, C): (1.47, 1.335),
+    (C, N): (1.40, 1.28),
+    (C, O): (1.35, 1.21),
+    (N, N): (1.39, 1.25),
+    (N, O): (1.36, 1.18),
+    (O, O): (1.46, 1.20),
+    (O, P): (1.52, 1.42),
+    (C, S): (1.76, 1.63),
+    (O, S): (1.52, 1.40),
+    (S, S): (2.06, 1.85),
+}
+"""Single and double bonds between conjugated atoms."""
+_LONE_OXYGEN_ANGSTROM = 1.32, 1.21
+"""On carbon. An enolate's single bond is shorter than an enol's."""
+_LONGEST_DOUBLE_ANGSTROM = 0.18
+"""Beyond the usual length. Two carbons that have lost a hydrogen each are further apart."""
+
 RARE = 8.0
 """The cost of a state that more often means a faulty structure. An ammonium's charge costs 0."""
 _ION_COSTS = {(N, -1): 2.5, (O, -1): 1.75, (N, 1): 0.5, (O, 1): 2.0}
-"""Anions cost more than cations, as they also save the strain of a pi bond."""
+"""They choose where a structure of a given charge puts it."""
 
 
 class State(NamedTuple):
@@ -52,17 +82,19 @@ class Valences:
         if number == H:
             if partners:
                 return [State(0, 0)]
-            return [State(0, -1) if atom in self.bonds.metals else State(0, 1, RARE, 0, True)]
+            if atom in self.bonds.metals:
+                return [State(0, -1)]
+            return [State(0, charge, RARE, doubtful=True) for charge in (1, -1)]
         valence, degree = VALENCE_ELECTRONS[number], len(partners)
         if valence == 3:
             return self._boron_states(atom)
         charge = valence - 8 + degree
-        if number > 10 and (degree > 4 or (charge > 0 and self._axes(atom))):
+        if number > NEON and (degree > 4 or (charge > 0 and self._axes(atom))):
             return [State(0, self._hypervalent_charge(atom))]
         most = self._most_pi_bonds(atom)
         states = [self._octet_state(atom, pi, charge + pi, most) for pi in range(most + 1)]
         if valence == 4 and degree == 3 and most:
-            states.append(State(0, 1, RARE, 1, True))
+            states.append(State(0, 1, RARE, missing=1, doubtful=True))
         return states
 
     def is_overcrowded(self, atom: int) -> bool:
@@ -70,10 +102,25 @@ class Valences:
         number, partners = self.numbers[atom], self.bonds.neighbours[atom]
         if number == O and len(partners) == 3:
             return any(self.numbers[other] not in (H, C) for other in partners)
-        return len(partners) > {C: 4, N: 4, O: 3, 9: 2}.get(number, 12)
+        return len(partners) > {C: 4, N: 4, O: 3, F: 2}.get(number, 12)
 
     def length(self, first: int, second: int) -> float:
         return math.dist(self.positions[first], self.positions[second])
+
+    def usual_lengths(self, first: int, second: int) -> tuple[float, float]:
+        """Of a single and a double bond between these atoms, in ångström."""
+        low, high = sorted((self.numbers[first], self.numbers[second]))
+        is_terminal = 1 in (len(self.bonds.neighbours[first]), len(self.bonds.neighbours[second]))
+        if (low, high) == (C, O) and is_terminal:
+            return _LONE_OXYGEN_ANGSTROM
+        if (low, high) in _LENGTHS_ANGSTROM:
+            return _LENGTHS_ANGSTROM[low, high]
+        radii = float(COVALENT_RADII_ANGSTROM[low] + COVALENT_RADII_ANGSTROM[high])
+        return radii - 0.02, radii - 0.18
+
+    def may_be_double(self, first: int, second: int) -> bool:
+        _, double = self.usual_lengths(first, second)
+        return self.length(first, second) < double + _LONGEST_DOUBLE_ANGSTROM
 
     def _octet_state(self, atom: int, pi: int, charge: int, most: int) -> State:
         number, partners = self.numbers[atom], self.bonds.neighbours[atom]
@@ -81,14 +128,14 @@ class Valences:
         if self._needs_every_pi_bond(atom, most):
             return State(pi, charge, RARE * (most - pi), doubtful=pi < most)
         if charge < -1:
-            return State(pi, charge, RARE * -charge, -charge, True)
+            return State(pi, charge, RARE * -charge, missing=-charge, doubtful=True)
         if charge == -1 and self._is_unlikely_anion(atom, pi):
             if on_metal or self._is_ylide(atom):
                 return State(pi, charge, RARE / 2)
-            return State(pi, charge, RARE, 1, True)
+            return State(pi, charge, RARE, missing=1, doubtful=True)
         if number == O and pi == 2 and self.numbers[partners[0]] != C:
             return State(pi, charge, RARE, doubtful=True)
-        if number == N and len(partners) == 3 and self._lone_oxygens(atom):
+        if number == N and len(partners) == 3 and self.lone_oxygens(atom):
             return State(pi, charge, 0.5 * (most - pi))  # A flat one may be an N-oxide's.
         if charge < 0 and on_metal:
             return State(pi, charge)
@@ -127,10 +174,10 @@ class Valences:
         if not most or VALENCE_ELECTRONS[number] < 5:
             return False
         if len(partners) == 2 and most == 2:
-            return number == N and not any(self.numbers[other] > 10 for other in partners)
-        return self._lone_oxygens(atom) > 1
+            return number == N and not any(self.numbers[other] > NEON for other in partners)
+        return self.lone_oxygens(atom) > 1
 
-    def _lone_oxygens(self, atom: int) -> int:
+    def lone_oxygens(self, atom: int) -> int:
         partners = self.bonds.neighbours
         return sum(self.numbers[p] == O and len(partners[p]) == 1 for p in partners[atom])
 
@@ -144,7 +191,7 @@ class Valences:
 
     def _is_ylide(self, atom: int) -> bool:
         return any(
-            self.numbers[other] > 10
+            self.numbers[other] > NEON
             and VALENCE_ELECTRONS[self.numbers[other]] + len(self.bonds.neighbours[other]) > 8
             and not any(self.numbers[far] == O for far in self.bonds.neighbours[other])
             for other in self.bonds.neighbours[atom]
@@ -154,11 +201,11 @@ class Valences:
         partners = self.bonds.neighbours[atom]
         charge = 3 - len(partners)
         if charge < 0:
-            in_cage = len(partners) > 4 or any(self.numbers[other] == 5 for other in partners)
+            in_cage = len(partners) > 4 or any(self.numbers[other] == B for other in partners)
             return [State(0, charge, doubtful=in_cage)]
         if charge == 0:
             return [State(0, 0)]
-        return [State(0, charge, RARE, charge, True), State(charge, 0)]
+        return [State(0, charge, RARE, missing=charge, doubtful=True), State(charge, 0)]
 
     def _hypervalent_charge(self, atom: int) -> int:
         """For PF6-, SF4, I3- and the like, whose straight lines of three atoms share a pair."""

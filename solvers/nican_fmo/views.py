@@ -8,7 +8,7 @@ from typing import Any
 
 from nican.views import Table, View
 from nican_fmo.output import TERMS
-from nican_fmo.ranges import show_ranges
+from nican_fmo.ranges import show_ranges, some
 
 Json = dict[str, Any]
 
@@ -107,8 +107,7 @@ def _fragment_views(fragments: list[Json]) -> list[View]:
 
 def _charged_fragments(fragments: list[Json]) -> list[View]:
     ions = [f"{f['name']} {f['charge']:+}" for f in fragments if f["charge"]]
-    more = f" and {len(ions) - _FRAGMENT_ROWS:,} more" if len(ions) > _FRAGMENT_ROWS else ""
-    return [f"Charged fragments: {', '.join(ions[:_FRAGMENT_ROWS])}{more}"] if ions else []
+    return [f"Charged fragments: {some(ions, _FRAGMENT_ROWS)}"] if ions else []
 
 
 def _energy_table(
@@ -130,9 +129,9 @@ def _pair_views(result: Json) -> list[View]:
     title = "Pair energies" if len(pairs) == sums["pairs"] else f"The {len(pairs)} strongest pairs"
     views: list[View] = [_energy_table(result, title, ["Fragment", "With"], rows)] if pairs else []
     if bonded := [pair["fragments"] for pair in result["pairs"] if pair["bonded"]]:
-        some = ", ".join(f"{i}-{j}" for i, j in bonded[:10]) + ", ..." * (len(bonded) > 10)
+        listed = some([f"{i}-{j}" for i, j in bonded])
         count = _count(len(bonded), "bonded pair")
-        views.append(f"Left out, as their energies hold a bond: {count} ({some}).")
+        views.append(f"Left out, as their energies hold a bond: {count} ({listed}).")
     return views
 
 

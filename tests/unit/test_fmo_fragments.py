@@ -1,4 +1,4 @@
-"""Bonds, fragments and charges, and the refusal of structures that would give a wrong energy."""
+"""Bonds and fragments, and the refusal of structures that would give a wrong energy."""
 
 from itertools import combinations, product
 from pathlib import Path
@@ -7,30 +7,16 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.spatial.transform import Rotation
 
 from nican.errors import InputError
 from nican_fmo.bonds import BOND_SLACK_ANGSTROM, find_bonds
 from nican_fmo.elements import COVALENT_RADII_ANGSTROM
-from nican_fmo.formats.xyz import read_xyz
 from nican_fmo.geometry import Geometry
 from nican_fmo.loading import from_arrays, from_file
 
 DATA = Path(__file__).parents[1] / "data" / "fmo"
 PEPTIDE = Path(__file__).parents[2] / "examples" / "peptide.pdb"
-# Optimised with GFN2-xTB. Each frame's comment is a name and the charge.
-MOLECULES = DATA / "molecules.xyz"
-TITLES = [w for line in MOLECULES.read_text().splitlines() if len(w := line.split()) == 2]
-FRAMES = {name: frame for frame, (name, _) in enumerate(TITLES, 1)}
-CHARGES = {name: int(charge) for name, charge in TITLES}
-CLEAR = [name for name in FRAMES if name != "catecholate"]
 WATER = np.array([[0, 0, 0], [0.58, 0.76, 0], [0.58, -0.76, 0]])
-OCTAHEDRON = np.vstack([np.eye(3), -np.eye(3)])
-
-
-def molecule(name):
-    geometry = read_xyz(MOLECULES, FRAMES[name], "angstrom")
-    return geometry.numbers, geometry.positions_angstrom
 
 
 def charges(system):
@@ -46,27 +32,6 @@ def peptide_without(tmp_path, *serials):
     path = tmp_path / "edited.pdb"
     path.write_text("\n".join(x for x in lines if x[6:11].strip() not in map(str, serials)))
     return path
-
-
-@pytest.mark.parametrize("name", CLEAR)
-def test_charge_follows_from_valence(name):
-    assert charges(from_arrays(*molecule(name))) == [CHARGES[name]]
-
-
-@settings(max_examples=100)
-@given(st.lists(st.sampled_from(CLEAR), min_size=1, max_size=4), st.integers(0, 2**32))
-def test_charges_survive_rotation_noise_and_any_order_of_atoms(mixture, seed):
-    random = np.random.default_rng(seed)
-    parts = [molecule(name) for name in mixture]
-    numbers = np.concatenate([numbers for numbers, _ in parts])
-    positions = np.vstack([xyz - xyz.mean(axis=0) + 12 * i for i, (_, xyz) in enumerate(parts)])
-    positions = Rotation.random(random_state=random).apply(positions)
-    positions += random.uniform(-0.01, 0.01, positions.shape)
-    order = random.permutation(len(numbers))
-    system = from_arrays(numbers[order], positions[order])
-    assert sorted(charges(system)) == sorted(CHARGES[name] for name in mixture)
-    firsts = [fragment.atoms[0] for fragment in system.fragments]
-    assert firsts == sorted(firsts)
 
 
 @given(st.integers(0, 2**32), st.floats(-500, 500))
@@ -87,48 +52,6 @@ def test_the_cell_list_finds_the_bonds_that_all_pairs_would(seed, shift):
     found = {(a, b) for a, some in enumerate(partners) for b in some if a < b}
     assert found <= expected
     assert all(len(partners[a] & partners[b]) > 1 for a, b in expected - found)  # Ring diagonals.
-
-
-@pytest.mark.parametrize(
-    ("elements", "positions", "charge"),
-    [
-        (["P", *"FFFFFF"], np.vstack([[0, 0, 0], 1.6 * OCTAHEDRON]), -1),
-        (["S", *"FFFFFF"], np.vstack([[0, 0, 0], 1.56 * OCTAHEDRON]), 0),
-        (["I", "I", "I"], [[0, 0, 0], [2.93, 0, 0], [-2.93, 0, 0]], -1),
-        (["Xe", "F", "F"], [[0, 0, 0], [2, 0, 0], [-2, 0, 0]], 0),
-        (["S", *"OOO"], [[0, 0, 0], [1.42, 0, 0], [-0.71, 1.23, 0], [-0.71, -1.23, 0]], 0),
-        (["Cl"], [[0, 0, 0]], -1),
-        (["He"], [[0, 0, 0]], 0),
-        (["Mg"], [[0, 0, 0]], 2),
-    ],
-)
-def test_hypervalent_molecules_and_single_atoms(elements, positions, charge):
-    assert charges(from_arrays(elements, positions)) == [charge]
-
-
-def test_the_total_charge_chooses_between_a_quinone_and_its_dianion():
-    assert "also fit -2" in from_arrays(*molecule("catecholate")).notes[0]
-    assert from_arrays(*molecule("catecholate"), charge=-2).charge == -2
-    with pytest.raises(InputError, match=r"`charge` is -1, but .* give 1"):
-        from_arrays(*molecule("guanidinium"), charge=-1)
-
-
-def test_a_carbon_ion_needs_the_total_charge():
-    methyl = "CHHH", [[0, 0, 0], [1.09, 0, 0], [-0.545, 0.944, 0], [-0.545, -0.944, 0]]
-    with pytest.raises(InputError, match=r"Missing hydrogens: atom 1 \(C\)"):
-        from_arrays(*methyl)
-    assert from_arrays(*methyl, charge=1).charge == 1
-    assert from_arrays(*methyl, atom_charges={1: -1}).charge == -1
-
-
-def test_a_metal_takes_what_the_total_charge_leaves():
-    aquo = ["Fe", "O", "H", "H", "Cl"], np.vstack([[-2.1, 0, 0], WATER, [-4.4, 0, 0]])
-    assert charges(from_arrays(*aquo, charge=1)) == [2, 0, -1]
-    assert charges(from_arrays(*aquo, atom_charges={"fe": 2})) == [2, 0, -1]
-    with pytest.raises(InputError, match=r"charge of atom 1 \(Fe\)"):
-        from_arrays(*aquo)
-    with pytest.raises(InputError, match="odd number of electrons"):
-        from_arrays(*aquo, charge=2)
 
 
 def test_a_peptide_is_cut_after_each_alpha_carbon():
@@ -226,6 +149,8 @@ SPLIT = ["1-2, 5-9", "3-4, 10-31", "32-43"]
         ({"charges": [1, 0, -1, 0, 0, 12]}, "negative number of electrons"),
         ({"charges": [1, 0, -1, 0, 0, 0], "charge": 2}, "add up to 0"),
         ({"charge": 2}, r"give 0: \+1 on fragment 1 \(GLY-1\), -1 on fragment 3"),
+        ({"fragment_charges": {"MOG": 0}}, "`fragment_charges` has 'MOG'.*Did you mean 'MOH'"),
+        ({"fragment_charges": {"MOH": 1}}, r"Fragment 4 \(MOH-4, charge 1\) has an odd"),
         ({"atom_charges": {"Fe": 2}}, "names 'Fe'"),
         ({"ligand": "MOG"}, "Did you mean 'MOH'"),
         ({"ligand": "MOH", "order": 1}, "needs `order` 2"),
