@@ -26,7 +26,7 @@ from nican.units import show_bytes
 from nican_clients import Session
 from nican_tdwp.build import load_problem
 from nican_tdwp.driver import HISTORY_STEPS, propagate
-from nican_tdwp.engine import sizes
+from nican_tdwp.engine import sizes, tuning
 from nican_tdwp.engine.angular import angular_programs
 from nican_tdwp.engine.kernels.cpu import CpuKernels
 from nican_tdwp.engine.outcome import Options
@@ -77,7 +77,7 @@ def our_step(problem: Problem) -> tuple[float, float]:
     packet.fill_potential(lambda *_: None)
     packet.start()
     shape = packet.shape
-    first = sizes.candidates(shape, Options())[0]
+    first = tuning.candidates(shape, Options())[0]
     packet.arrange("shared", int(first.choice["kcol"]))
     rounds = []
     for done in range(0, 3 * packet.stride, packet.stride):

@@ -16,7 +16,7 @@ from common import DEFAULT_CASES
 from mpi4py import MPI
 
 from nican_tdwp.build import load_problem
-from nican_tdwp.engine import sizes
+from nican_tdwp.engine import tuning
 from nican_tdwp.engine.angular import angular_programs
 from nican_tdwp.engine.kernels.gpu import GpuKernels
 from nican_tdwp.engine.kernels.passes import fused
@@ -71,7 +71,7 @@ def main() -> None:
         action()
         print(f"{label}: {time.perf_counter() - start:.1f} s")
     shape, state = packet.shape, packet.state.own
-    options = sizes.candidates(shape, Options(), on_cards=True)
+    options = tuning.candidates(shape, Options(), on_cards=True)
     kcol = int(options[0].choice["kcol"])
     packet.arrange("shared", kcol)
     numbers = iter(range(1, 10**6))

@@ -7,7 +7,7 @@ from nican.errors import InputError, Relayout
 from nican.protocol.work import Advice, Slot
 from nican_clients import Session
 from nican_tdwp.driver import propagate
-from nican_tdwp.engine import grid_potential
+from nican_tdwp.engine import cache
 from nican_tdwp.engine.kernels import cpu
 from nican_tdwp.engine.outcome import Options
 from tdwp_dense import assert_same_history, toy_problem
@@ -62,7 +62,7 @@ def advised(exchange, kcol, *where, relayout=False):
 
 
 def changing_advice(comm, folder):
-    grid_potential._WORTH_CACHING_S, grid_potential._DISK_BYTES_PER_SECOND = 0, 1e99
+    cache._WORTH_KEEPING_S, cache._DISK_BYTES_PER_SECOND = 0, 1e99
     problem, path = toy_problem(L=1, steps=25), folder / "state.h5"
     alone = propagate(problem, Session.alone()).history
     session = placed(comm, "aab")

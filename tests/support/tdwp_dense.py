@@ -6,11 +6,13 @@ kinetic energy at once. It shares nothing with the engine but the problem.
 
 import math
 from functools import reduce
+from types import SimpleNamespace
 
 import numpy as np
 from scipy.linalg import block_diag, expm
 from scipy.special import eval_jacobi
 
+from nican_clients import Session
 from nican_tdwp import kinetic
 from nican_tdwp.basis import Cut, SineGrid
 from nican_tdwp.coordinates import System, distance, mesh
@@ -25,6 +27,7 @@ class Springs:
     def __init__(self, system, symmetric, strength=0.03):
         self.system, self.symmetric, self.strength = system, symmetric, strength
         self.key = f"springs {symmetric}"
+        self.surface = SimpleNamespace(identity=self.key)
 
     def __call__(self, q):
         atoms, total = self.system.positions(q), 0
@@ -72,7 +75,6 @@ def toy_problem(
     wave = np.exp(-((grid.points - 3) ** 2) - 3j * grid.points)
     packet = np.array([(K in started) * (1 + 0.5j * K) * wave for K in K_values])
     return Problem(
-        key="toy",
         system=system,
         potential=Springs(system, symmetric),
         R=grid,
@@ -250,6 +252,13 @@ class Dense:
             flux(near, full, p.flux_R3) / mass("R3"),
             flux(low, p.R, p.flux_R) / mass("R"),
         )
+
+
+def stopping_after(steps):
+    """A session that is asked to stop after so many steps."""
+    session, answers = Session.alone(), iter([False] * (steps - 1) + [True])
+    session.stop_requested = lambda: next(answers)
+    return session
 
 
 def assert_same_history(found, wanted, tolerance=2e-5):

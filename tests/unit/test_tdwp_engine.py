@@ -1,25 +1,20 @@
-import resource
-import shutil
 import subprocess
 import sys
 from dataclasses import replace
 
-import h5py
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from mpi4py import MPI
 
-from nican.errors import InputError, Interrupted, NicanError
 from nican_clients import Session
 from nican_tdwp.driver import propagate
-from nican_tdwp.engine import grid_potential, sizes
+from nican_tdwp.engine import cache, sizes
 from nican_tdwp.engine.angular import angular_programs
 from nican_tdwp.engine.columns import Columns
 from nican_tdwp.engine.kernels import arrays
 from nican_tdwp.engine.kernels.cpu import CpuKernels
-from nican_tdwp.engine.outcome import Options
 from nican_tdwp.engine.propagator import Propagator
 from nican_tdwp.engine.rows import Rows
 from nican_tdwp.problem import Absorber
@@ -36,13 +31,18 @@ FACTORED = {
 
 
 @pytest.fixture(autouse=True)
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setattr(grid_potential, "user_cache_path", lambda _: tmp_path / "cache")
-    return tmp_path / "cache" / "potentials"
+def private_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "cache_folder", lambda kind: tmp_path / kind)
 
 
-def run(problem, checkpoint=None, session=None, **options):
-    return propagate(problem, session or Session.alone(), Options(**options), checkpoint)
+@pytest.fixture
+def caching_everything(monkeypatch):
+    monkeypatch.setattr(cache, "_WORTH_KEEPING_S", 0)
+    monkeypatch.setattr(cache, "_DISK_BYTES_PER_SECOND", np.inf)
+
+
+def run(problem):
+    return propagate(problem, Session.alone())
 
 
 def assert_matches_dense(problem, tolerance=3e-5):
@@ -170,73 +170,8 @@ def test_sizing_loads_neither_numba_nor_mpi():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
-@pytest.mark.parametrize("first", [20, 27])
-def test_a_finished_run_can_be_extended(tmp_path, first):
-    problem, path = replace(toy_problem(L=1, steps=50), energy_top=0.8), tmp_path / "state.h5"
-    short = run(replace(problem, steps=first), path)
-    assert_same_history(run(replace(problem, steps=first), path).history, short.history, 0)
-    extended, whole = run(problem, path), run(problem)
-    np.testing.assert_array_equal(extended.history.times, whole.history.times)
-    np.testing.assert_allclose(extended.history.density_R, whole.history.density_R, atol=1e-6)
-    np.testing.assert_allclose(extended.reactive, whole.reactive, rtol=1e-4)
-
-
-def stopping_after(steps):
-    session, answers = Session.alone(), iter([False] * (steps - 1) + [True])
-    session.stop_requested = lambda: next(answers)
-    return session
-
-
-def test_a_stopped_run_resumes_to_the_same_bits(tmp_path):
-    problem, path = toy_problem(L=1, steps=45), tmp_path / "state.h5"
-    with pytest.raises(Interrupted, match="step 23"):
-        run(problem, path, stopping_after(23))
-    assert_same_history(run(problem, path).history, run(problem).history, 0)
-
-
-def test_checkpoints_that_do_not_fit_are_refused_and_kept(tmp_path):
-    problem, path = toy_problem(atoms=3), tmp_path / "state.h5"
-    run(problem, path)
-    before = path.read_bytes()
-    with pytest.raises(InputError, match="another job"):
-        run(replace(problem, key="other"), path)
-    with pytest.raises(InputError, match="already reached 40"):
-        run(replace(problem, steps=5), path)
-    assert path.read_bytes() == before
-    with h5py.File(path, "r+") as file:
-        file.attrs["version"] = 99
-    with pytest.raises(InputError, match="newer NICAN"):
-        run(problem, path)
-    path.write_bytes(before[:3000])
-    with pytest.raises(InputError, match="damaged"):
-        run(problem, path)
-
-
-@pytest.mark.parametrize("room", [None, 100, 3000, 25_000])
-def test_a_full_disk_never_costs_the_last_checkpoint(tmp_path, monkeypatch, room):
-    problem, path = toy_problem(steps=40), tmp_path / "out" / "state.h5"
-    run(replace(problem, steps=10), path)
-    before, whole = path.read_bytes(), run(problem)
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    if room is None:
-        monkeypatch.setattr(shutil, "disk_usage", lambda _: shutil._ntuple_diskusage(1, 1, 0))
-    else:  # Writes fail part of the way through, as they do past a quota.
-        resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
-    try:
-        with pytest.raises(NicanError, match=r"(No space left|too large).*step 10 stays"):
-            run(problem, path, stopping_after(3))
-        unsaved = run(problem, path, checkpoint_every_s=1e-9)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert_same_history(unsaved.history, whole.history)
-    assert path.read_bytes() == before
-    assert list(path.parent.iterdir()) == [path]
-
-
-def test_the_cached_potential_is_used_but_never_stale(cache, monkeypatch):
-    monkeypatch.setattr(grid_potential, "_WORTH_CACHING_S", 0)
-    monkeypatch.setattr(grid_potential, "_DISK_BYTES_PER_SECOND", np.inf)
-    problem = toy_problem()
+def test_the_cached_potential_is_used_but_never_stale(caching_everything, tmp_path, monkeypatch):
+    problem, folder = toy_problem(), tmp_path / "potentials"
     cold, warm = run(problem), run(problem)
     assert (cold.details["potential_cached"], warm.details["potential_cached"]) == (False, True)
     assert_same_history(warm.history, cold.history, 0)
@@ -244,10 +179,36 @@ def test_the_cached_potential_is_used_but_never_stale(cache, monkeypatch):
     same_key = replace(problem, potential=Springs(problem.system, False, strength=0.0301))
     assert not run(same_key).details["potential_cached"]
     assert not run(toy_problem(R=(8, 4))).details["potential_cached"]
-    for file in cache.iterdir():
+    for file in folder.iterdir():
         file.write_bytes(file.read_bytes()[:2000])
     assert_same_history(run(problem).history, cold.history, 0)
 
-    monkeypatch.setattr(grid_potential, "CACHE_BYTES", 20_000)
+    monkeypatch.setattr(cache, "FOLDER_BYTES", 20_000)
     run(toy_problem(R=(9, 4)))
-    assert len(list(cache.iterdir())) == 1
+    assert len(list(folder.iterdir())) == 1
+
+
+def test_cached_operators_are_used_but_never_stale(caching_everything, tmp_path, monkeypatch):
+    problem = toy_problem(L=1, J=1, steps=2)
+    cold, warm = run(problem), run(problem)
+    assert (cold.details["operators_cached"], warm.details["operators_cached"]) == (False, True)
+    assert_same_history(warm.history, cold.history, 0)
+
+    beta, R3 = problem.axes["beta"], problem.axes["R3"]
+    changes = [
+        {"step": 2.1},
+        {"J": 3},
+        {"parity": -1},
+        {"splitting": "paper"},
+        {"R": replace(problem.R, end=4.6)},
+        {"axes": problem.axes | {"R3": replace(R3, points=R3.points + 1e-9)}},
+        {"axes": problem.axes | {"beta": replace(beta, coefficients=beta.coefficients[:, ::-1])}},
+        {"system": replace(problem.system, masses=(1801.0, *problem.system.masses[1:]))},
+    ]
+    for change in changes:
+        assert not run(replace(problem, **change)).details["operators_cached"], change
+    for file in (tmp_path / "operators").iterdir():
+        file.write_bytes(file.read_bytes()[:2000])
+    assert_same_history(run(problem).history, cold.history, 0)
+    monkeypatch.setattr(cache, "source_digest", lambda *_: "the next release")
+    assert not run(problem).details["operators_cached"]

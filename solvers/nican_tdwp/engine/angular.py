@@ -9,16 +9,43 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
+from functools import partial
 
 import numpy as np
 
 from nican_tdwp import kinetic
+from nican_tdwp.digest import digest
+from nican_tdwp.engine import cache
 from nican_tdwp.engine.columns import Columns
 from nican_tdwp.engine.factors import Factor, Operator
 from nican_tdwp.engine.patterns import coupled_groups
 from nican_tdwp.engine.rows import Rows, Sector
-from nican_tdwp.engine.stages import PASS_FLOPS, Blocks, Kick, Scale, Stage, shortened
+from nican_tdwp.engine.stages import PASS_FLOPS, Blocks, Kick, Mix, Scale, Stage, shortened
+
+
+def kept_programs(rows: Rows, columns: Columns, writes: bool) -> tuple[list[list[Stage]], bool]:
+    """`angular_programs`, and whether they came from the cache.
+
+    Their name there is a hash of every number that they are made from, and of all this package's
+    code.
+    """
+    problem = rows.problem
+    angles = [problem.axes[name] for name in problem.system.angles]
+    key = digest(
+        cache.source_digest("*.py", "engine/*.py"),
+        [np.__version__, astuple(rows.shape), rows.on_card, problem.system.masses],
+        [problem.J, problem.step, problem.splitting, [astuple(axis.primitive) for axis in angles]],
+        *(axis.coefficients for axis in angles),
+        *columns.coordinates.values(),
+    )
+    path = cache.path_of("operators", f"{key}.pickle")
+    return cache.kept(path, partial(angular_programs, rows, columns), _matrix_bytes, writes)
+
+
+def _matrix_bytes(programs: list[list[Stage]]) -> int:
+    mixes = [stage for stage in programs[0] if isinstance(stage, Mix)]
+    return sum(block.matrices.nbytes + block.source.nbytes for mix in mixes for block in mix.blocks)
 
 
 def angular_programs(rows: Rows, columns: Columns) -> list[list[Stage]]:
@@ -36,7 +63,8 @@ def angular_programs(rows: Rows, columns: Columns) -> list[list[Stage]]:
         backward.insert(len(to_basis), Scale(added, np.zeros(len(added))))
         return [[*forward, Kick(points, step), *backward]]
     half = Kick(points, step / 2)
-    return [[half, *kinetic, half] for kinetic in (forward, backward)[: len(factors)]]
+    orders = [forward, backward] if len(factors) > 1 else [forward]
+    return [[half, *order, half] for order in orders]
 
 
 class _Kinetic:

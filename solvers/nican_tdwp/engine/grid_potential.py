@@ -2,37 +2,32 @@
 
 from __future__ import annotations
 
-import hashlib
-import os
-import shutil
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from mpi4py import MPI
-from platformdirs import user_cache_path
 
-from nican.units import GIB
 from nican_tdwp.coordinates import mesh
-from nican_tdwp.engine import tilefile
+from nican_tdwp.digest import digest
+from nican_tdwp.engine import cache, tilefile
 from nican_tdwp.engine.columns import Columns
 from nican_tdwp.engine.kernels.arrays import assign, on_host
 from nican_tdwp.engine.layout import LANES, runs
 from nican_tdwp.engine.rows import Rows
 from nican_tdwp.engine.tilefile import Divided
 
-CACHE_BYTES = 20 * GIB
-"""Past this, the potentials that were used longest ago are deleted."""
 _VERSION = 1
 _POINTS_A_CALL = 2**15
 """The surface's temporary arrays then stay in cache."""
-_WORTH_CACHING_S = 0.1
-_DISK_BYTES_PER_SECOND = 200e6
-_SPOT_CHECKS = 64
+_POINTS_A_CALL_ON_CARD = 2**23
+_FEWEST_ORIENTATIONS = 12
+"""With fewer in a call, the reactant's own part of the surface would be most of the work."""
+_SPOT_CHECKS = 16
 
 
 class GridPotential:
@@ -41,13 +36,13 @@ class GridPotential:
     def __init__(self, rows: Rows, columns: Columns) -> None:
         self.problem, self.shape, self.columns = rows.problem, rows.shape, columns
         self.polar = np.arccos(rows.nodes[: self.shape.nodes])
-        gammas = len(rows.waves)
-        self.alpha = rows.alpha if gammas > 1 else rows.alpha[: self.shape.k_max + 1]
-        internal = {"gamma": rows.gamma.points[: (gammas + 1) // 2]} if rows.gamma else {}
+        # Parity halves the points of gamma or, if there is only one, those of alpha.
+        self.gammas = (len(rows.waves) + 1) // 2
+        self.alpha = rows.alpha if len(rows.waves) > 1 else rows.alpha[: self.shape.k_max + 1]
+        internal = {"gamma": rows.gamma.points[: self.gammas]} if rows.gamma else {}
         internal |= {name: self.problem.axes[name].points for name in rows.angles}
         spread = np.broadcast_arrays(*mesh(internal).values())
         self.internal = {name: at.ravel() for name, at in zip(internal, spread, strict=True)}
-        self.gammas = (gammas + 1) // 2
 
     def fill(
         self,
@@ -62,15 +57,12 @@ class GridPotential:
         if tilefile.read(comm, path, {"potential": array}) and comm.allreduce(
             self._agrees(array.own, own), MPI.LAND
         ):
-            with suppress(OSError):
-                os.utime(path)
+            cache.mark_used(path)
             return True
         start = time.perf_counter()
         self._compute(array.own, own, threads, library, progress)
         seconds, size = comm.allreduce(time.perf_counter() - start, MPI.MAX), 4 * array.size
-        # What is quicker to compute than to write is not worth the disk.
-        worth = seconds > _WORTH_CACHING_S + size / _DISK_BYTES_PER_SECOND
-        if worth and comm.bcast(comm.rank == 0 and _make_room(path.parent, size)):
+        if comm.bcast(comm.rank == 0 and cache.make_room(path, size, seconds)):
             tilefile.write(comm, path, {"potential": array}, {}, {"version": _VERSION})
         return False
 
@@ -83,13 +75,13 @@ class GridPotential:
         progress: Callable[[int, int], None],
     ) -> None:
         on_card = library is not np and self.problem.potential.on_device
-        library, points = (library, 2**23) if on_card else (np, _POINTS_A_CALL)
+        library, points = (library, _POINTS_A_CALL_ON_CARD) if on_card else (np, _POINTS_A_CALL)
         per_node = self.shape.points // self.shape.nodes
 
         def compute(piece: slice) -> int:
             tiles = own[piece]
-            # With fewer orientations in a call, the reactant's own part would be most of the work.
-            longest = max(points // (per_node * LANES * len(tiles)), -(-12 // len(self.alpha)))
+            fewest = math.ceil(_FEWEST_ORIENTATIONS / len(self.alpha))
+            longest = max(points // (per_node * LANES * len(tiles)), fewest)
             for nodes in runs(self.shape.nodes, longest):
                 target = values[piece, nodes.start * per_node : nodes.stop * per_node]
                 assign(target, self._evaluate(tiles, nodes, library))
@@ -139,27 +131,14 @@ class GridPotential:
         return True
 
     def _cache_path(self) -> Path:
-        digest = hashlib.sha256(f"{_VERSION} {self.problem.potential.key}".encode())
-        digest.update(repr((self.problem.system.masses, self.shape.points)).encode())
         grids = [self.polar, self.alpha, *self.internal.values(), self.columns.cuts]
-        for values in [*grids, *self.columns.coordinates.values()]:
-            # The last digits of an eigenvalue depend on the number of threads.
-            digest.update(f"{len(values)}".encode() + (values.round(9) + 0.0).tobytes())
-        return user_cache_path("nican") / "potentials" / f"{digest.hexdigest()[:32]}.h5"
-
-
-def _make_room(folder: Path, size: int) -> bool:
-    """Delete the oldest potentials until this one fits. It never takes the disk's last half."""
-    if size > CACHE_BYTES:
-        return False
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        files = [(file.stat(), file) for file in folder.iterdir()]
-        total = size
-        for status, file in sorted(files, key=lambda pair: -pair[0].st_mtime):
-            total += status.st_size
-            if total > CACHE_BYTES:
-                file.unlink()
-        return shutil.disk_usage(folder).free > 2 * size
-    except OSError:
-        return False
+        grids += self.columns.coordinates.values()
+        # The last digits of an eigenvalue depend on the number of threads.
+        rounded = [values.round(9) + 0.0 for values in grids]
+        stated = [
+            _VERSION,
+            self.problem.potential.key,
+            self.problem.system.masses,
+            self.shape.points,
+        ]
+        return cache.path_of("potentials", f"{digest(stated, *rounded)}.h5")

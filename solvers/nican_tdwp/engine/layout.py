@@ -17,6 +17,8 @@ LINE_BYTES = 8 * LANES
 MESSAGE_BYTES = 2**30
 """No message is larger, as some MPI libraries fail at 2 GiB."""
 
+_WORTH_MOVING = 0.03
+
 
 def aligned_zeros(shape: Sequence[int], dtype: type = np.complex64) -> np.ndarray:
     """An array whose lines are cache lines. Its memory is claimed now, not in the first step."""
@@ -57,6 +59,11 @@ class Layout:
     @staticmethod
     def of(row_tiles: int, column_tiles: int, shares: Sequence[float]) -> Layout:
         return Layout(deal(row_tiles, shares), deal(column_tiles, shares))
+
+    def is_far_from(self, old: Layout) -> bool:
+        """Whether some rank's part changes by enough to pay for moving it."""
+        pairs = zip(self.rows + self.columns, old.rows + old.columns, strict=True)
+        return any(abs(len(now) - len(then)) > _WORTH_MOVING * len(then) for now, then in pairs)
 
     def blocks(self, kcol: int) -> list[tuple[range, ...]]:
         """The column tiles that each rank works on in each round: `blocks[rank][round]`.

@@ -14,7 +14,7 @@ import numpy as np
 from mpi4py import MPI
 
 from nican.units import MIB
-from nican_tdwp.engine.angular import angular_programs
+from nican_tdwp.engine.angular import kept_programs
 from nican_tdwp.engine.columns import Columns
 from nican_tdwp.engine.exchange import EXCHANGES, Exchange, State
 from nican_tdwp.engine.grid_potential import GridPotential
@@ -45,10 +45,8 @@ class Propagator:
         self.rows = Rows(problem, self.shape, on_card=kernels.device != "cpu")
         self.columns = Columns(problem, self.shape)
         self.stride = sampling_stride(problem)
-        rows = tiles(self.shape.rows) * LANES
-        self._angular = [
-            kernels.prepare(p, rows) for p in angular_programs(self.rows, self.columns)
-        ]
+        programs, self.operators_cached = kept_programs(self.rows, self.columns, comm.rank == 0)
+        self._angular = [kernels.prepare(each, tiles(self.shape.rows) * LANES) for each in programs]
         self._radial: dict[tuple[bool, bool, bool], Any] = {}
         self._exchange: Exchange | None = None
 
@@ -106,12 +104,11 @@ class Propagator:
         self._along_rows(self._radial_program(self.columns.kinetic(problem.step / 2)), 0, 0)
 
     def arrange(self, exchange: str, kcol: int) -> None:
-        old = self._exchange
-        if old is not None:
-            if type(old) is EXCHANGES[exchange] and old.kcol == kcol:
+        if self._exchange is not None:
+            if type(self._exchange) is EXCHANGES[exchange] and self._exchange.kcol == kcol:
                 return
-            old.close()
-        old = self._exchange = None
+            self._exchange.close()
+            self._exchange = None  # Its buffers go before the new ones come.
         self._exchange = EXCHANGES[exchange](self.state, kcol)
 
     def step(self, number: int) -> None:

@@ -102,7 +102,7 @@ class Rows:
         for sector in self.sectors:
             for stage, blocks in zip((first, second), sector.from_grid, strict=False):
                 stage += blocks
-            for k in np.unique(sector.k):
+            for k in sorted(set(sector.k)):
                 matrix = self._polar_functions(sector.K, k).T
                 polar.append(Blocks.along(sector.index[:, sector.k == k], 0, matrix))
         return [Mix(blocks) for blocks in (first, second, polar) if blocks]

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from nican.errors import InputError
-from nican.protocol.work import MAX_RANKS, Candidate, Demand
+from nican.protocol.work import MAX_RANKS, Demand
 from nican.units import MIB, show_bytes
 from nican_tdwp.engine.layout import LANES, tiles
 from nican_tdwp.engine.outcome import Options
@@ -149,6 +148,11 @@ def block_bytes(shape: Shape, kcol: int, exchange: str, threads: int) -> int:
     return (threads * LANES + (5 if exchange == "two-sided" else 3) * kcol) * column
 
 
+def least_block_bytes(shape: Shape, options: Options) -> int:
+    """The buffers that are planned for. The tuner asks the manager for any more."""
+    return block_bytes(shape, options.kcol or LANES, options.exchange or "shared", 1)
+
+
 def seconds_per_step(shape: Shape) -> float:
     """A guess for one core of today, from the sizes of the blocks that each element passes."""
     block = math.prod(shape.angles)
@@ -170,14 +174,13 @@ def seconds_per_step(shape: Shape) -> float:
 def demand(shape: Shape, steps: int, options: Options) -> Demand:
     arrays = memory(shape)
     parts = ", ".join(f"{show_bytes(count)} for the {name}" for name, count in arrays.items())
-    buffers = block_bytes(shape, options.kcol or LANES, options.exchange or "shared", 1)
     required = options.device == "gpu"
     worth_it = options.device == "auto" and shape.stored >= _WORTH_A_GPU
     wants_gpu = (required or worth_it) and has_gpu_libraries(required)
     return Demand(
         max_cores=max(1, min(tiles(shape.rows), shape.stored // _SMALLEST_SHARE, MAX_RANKS)),
         threaded=True,
-        rank_bytes=IDLE_RANK_BYTES + operator_bytes(shape) + buffers,
+        rank_bytes=IDLE_RANK_BYTES + operator_bytes(shape) + least_block_bytes(shape, options),
         shared_bytes=sum(arrays.values()),
         gpu_bytes=least_gpu_bytes(shape) if wants_gpu else 0,
         needs_gpu=required,
@@ -200,40 +203,3 @@ def least_gpu_bytes(shape: Shape) -> int:
     """A card needs room for the operators and for one block of rows or columns."""
     tile = sum(memory(shape).values()) // min(tiles(shape.rows), tiles(shape.columns))
     return GPU_WORK_BYTES + 4 * operator_bytes(shape) + 8 * tile
-
-
-def candidates(
-    shape: Shape,
-    options: Options,
-    exchanges: Sequence[str] = ("shared",),
-    ranks: int = 1,
-    threads: int = 1,
-    on_cards: bool = False,
-) -> list[Candidate]:
-    """The blocks and exchanges worth trying, likeliest first.
-
-    In shared memory a block is worked on where it is gathered, so it should stay in cache.
-    Messages cost less when they are long, but the first and the last hide behind no work.
-    """
-    if options.kcol:
-        widths = [options.kcol]
-    elif on_cards:
-        likely = 2 ** round(math.log2(min(max(GPU_BLOCK_BYTES // (8 * shape.rows), 64), 2**16)))
-        widths = [likely, likely // 2, likely // 4]
-    elif "shared" in exchanges:
-        cached = min(max(2**18 // (8 * shape.rows), 2 * LANES), 512)
-        likely = 2 ** round(math.log2(cached))
-        widths = [likely, likely // 2, 2 * likely, LANES]
-    else:
-        widths = [64, 32, 128, 256, 16, LANES]
-    # Buffers stay within a tenth of what `nican plan` said a rank would hold.
-    budget = (IDLE_RANK_BYTES + sum(memory(shape).values()) // ranks) // 10
-    least = block_bytes(shape, options.kcol or LANES, options.exchange or "shared", 1)
-    found = []
-    for kcol in dict.fromkeys(min(width, shape.columns) for width in widths):
-        for exchange in exchanges:
-            size = block_bytes(shape, kcol, exchange, 0 if on_cards else threads)
-            if size <= budget or kcol <= min(widths) or on_cards:
-                choice: dict[str, int | str] = {"kcol": kcol, "exchange": exchange}
-                found.append(Candidate(choice=choice, rank_bytes=max(0, size - least)))
-    return found

@@ -27,6 +27,10 @@ from nican_tdwp.engine.layout import runs
 _PIECE_BYTES = 4 * MIB
 _TAG = 3
 
+Attributes = Mapping[str, str | int | float]
+Groups = Mapping[str, Mapping[str, np.ndarray]]
+"""Small arrays, which every rank holds whole."""
+
 
 @dataclass(frozen=True)
 class Divided:
@@ -59,15 +63,15 @@ def write(
     comm: MPI.Comm,
     path: Path,
     arrays: Mapping[str, Divided],
-    small: Mapping[str, np.ndarray],
-    attributes: Mapping[str, str | int | float],
+    groups: Groups,
+    attributes: Attributes,
 ) -> str | None:
     """Replace the file, or leave it as it was and say why. Collective."""
     pieces = _collected(comm, arrays)
     failure = None
     if comm.rank == 0:
         try:
-            _write(path, arrays, pieces, small, attributes)
+            _write(path, arrays, pieces, groups, attributes)
         except OSError as error:
             failure = os.strerror(error.errno) if error.errno else str(error)
     for _ in pieces:  # The other ranks send theirs here, and after a failure rank 0 drops them.
@@ -92,8 +96,8 @@ def _write(
     path: Path,
     arrays: Mapping[str, Divided],
     pieces: Iterator[tuple[str, slice, np.ndarray]],
-    small: Mapping[str, np.ndarray],
-    attributes: Mapping[str, str | int | float],
+    groups: Groups,
+    attributes: Attributes,
 ) -> None:
     import h5py
 
@@ -107,26 +111,43 @@ def _write(
         # HDF5 does not recover from a failed write, so Python's file object does the writing.
         with scratch.open("w+b") as raw, h5py.File(raw, "w") as file:
             file.attrs.update(attributes)
-            file.update(small)
+            for group, small in groups.items():
+                file.create_group(group).update(small)
             for name, array in arrays.items():
                 file.create_dataset(name, array.shape, array.own.dtype)
             for name, place, values in pieces:
                 file[name][place] = values
 
 
-def read_small(comm: MPI.Comm, path: Path, group: str) -> dict[str, Any] | OSError:
-    """The attributes and one group's arrays, or the reason why not. Collective."""
-    found: dict[str, Any] | OSError = FileNotFoundError()
-    if comm.rank == 0 and path.exists():
-        import h5py
-
+def read_small(comm: MPI.Comm, path: Path) -> tuple[dict[str, Any], Groups]:
+    """The attributes and the groups. Collective: an OSError is raised on every rank."""
+    found: Any = None
+    if comm.rank == 0:
         try:
-            with h5py.File(path, "r", locking=False) as file:
-                arrays = {name: values[()] for name, values in file.get(group, {}).items()}
-                found = {**file.attrs, group: arrays}
+            found = _read_small(path)
         except OSError as error:
-            found = OSError(str(error))
-    return comm.bcast(found)
+            found = error
+    found = comm.bcast(found)
+    if isinstance(found, OSError):
+        raise found
+    return found
+
+
+def _read_small(path: Path) -> tuple[dict[str, Any], Groups]:
+    path.stat()  # A fresh run finds no file, and is spared the import.
+    import h5py
+
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            return dict(file.attrs), {
+                name: {
+                    key: item[()] for key, item in group.items() if isinstance(item, h5py.Dataset)
+                }
+                for name, group in file.items()
+                if isinstance(group, h5py.Group)
+            }
+    except (KeyError, RuntimeError, ValueError) as error:  # HDF5's words for other damage.
+        raise OSError(str(error)) from None
 
 
 def read(comm: MPI.Comm, path: Path, arrays: Mapping[str, Divided]) -> bool:

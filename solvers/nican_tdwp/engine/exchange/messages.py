@@ -1,7 +1,8 @@
 """The pipelined exchanges of Zhou, Lu, Zhang and Zhang, J. Chem. Phys. 160, 202502 (2024).
 
 While a rank works on one block, the next is on its way in and the last on its way back. Rows that
-lie on the rank's own node are used in place.
+lie on the rank's own node are used in place, unless there is no other node: messages were then
+asked for by name.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from mpi4py import MPI
 
 from nican_tdwp.engine.exchange.state import State
 from nican_tdwp.engine.exchange.sweep import Exchange, Work, columns_of
-from nican_tdwp.engine.layout import LANES, aligned_zeros
+from nican_tdwp.engine.layout import LANES, LINE_BYTES, aligned_zeros
 
 _FORTH, _BACK = 1, 2
 
@@ -27,7 +28,8 @@ class Pipeline(Exchange, ABC):
         self.own_blocks = self.blocks[self.comm.rank]
         # Each rank starts with its successor, so that no rank is everyone's first.
         ring = np.roll(np.arange(self.comm.size), -self.comm.rank).tolist()
-        self.remote = [rank for rank in ring if rank not in state.reachable]
+        self.near = {self.comm.rank: state.own} if state.is_all_shared else state.reachable
+        self.remote = [rank for rank in ring if rank not in self.near]
         self._held = [
             {rank: self._buffer(rank, self.comm.rank) for rank in self.remote} for _ in range(3)
         ]
@@ -46,9 +48,7 @@ class Pipeline(Exchange, ABC):
                 requests += self._give_back(turn - 1)
             if 0 <= turn < rounds:
                 block = self.own_blocks[turn]
-                parts = {
-                    rank: columns_of(rows, block) for rank, rows in self.state.reachable.items()
-                }
+                parts = {rank: columns_of(rows, block) for rank, rows in self.near.items()}
                 parts |= {rank: self._part(rank, turn) for rank in self.remote}
                 work([parts[rank] for rank in sorted(parts)], block, partial(self._poll, requests))
             with self.state.waiting():
@@ -57,10 +57,9 @@ class Pipeline(Exchange, ABC):
                 self._settle(turn - 1)
         self._meet()
 
-    def _poll(self, requests: list[MPI.Request]) -> None:
-        """Most MPI libraries move data only inside a call, also that which others asked for."""
-        if MPI.Request.Testall(requests):
-            self.comm.Iprobe()
+    def _poll(self, requests: list[MPI.Request]) -> bool:
+        """Most MPI libraries move data only inside a call. Returns whether none is left to move."""
+        return MPI.Request.Testall(requests)
 
     def _buffer(self, holder: int, worker: int) -> np.ndarray:
         """Room for one rank's rows of another's widest block."""
@@ -122,15 +121,27 @@ class OneSided(Pipeline):
 
     def __init__(self, state: State, kcol: int) -> None:
         super().__init__(state, kcol)
-        self._window = MPI.Win.Create(state.own, state.own.itemsize, comm=self.comm)
-        self._window.Lock_all(MPI.MODE_NOCHECK)
+        # In a window that MPI allocated itself, a transfer is one copy and needs no second rank.
+        if state.window is not None and state.is_all_shared:
+            self._window = state.window
+        else:
+            self._window = MPI.Win.Create(state.own, state.own.itemsize, comm=self.comm)
+            self._window.Lock_all(MPI.MODE_NOCHECK)
         self._types: dict[tuple[int, int], MPI.Datatype] = {}
 
     def close(self) -> None:
-        self._window.Unlock_all()
-        self._window.Free()
+        if self._window is not self.state.window:
+            self._window.Unlock_all()
+            self._window.Free()
         for datatype in self._types.values():
             datatype.Free()
+
+    def _poll(self, requests: list[MPI.Request]) -> bool:
+        done = super()._poll(requests)
+        if self._window is self.state.window:
+            return done
+        self.comm.Iprobe()  # Others may ask for this rank's rows at any time.
+        return False
 
     def _meet(self) -> None:
         with self.state.waiting():
@@ -143,15 +154,21 @@ class OneSided(Pipeline):
     def _transfers(
         self, turn: int
     ) -> Iterator[tuple[np.ndarray, int, tuple[int, int, MPI.Datatype]]]:
+        """For each other rank: the buffer, the rank, and where the block lies in its window."""
         for rank in self.remote:
             part = self._part(rank, turn)
             if not part.size:
                 continue
-            key = len(part), part[0].size
-            if key not in self._types:
-                stride = 8 * self.state.own.shape[1] * LANES
-                self._types[key] = MPI.C_FLOAT_COMPLEX.Create_hvector(*key, stride).Commit()
-            yield part, rank, (self.own_blocks[turn].start * LANES * LANES, 1, self._types[key])
+            offset = self.own_blocks[turn].start * LANES * LANES
+            yield part, rank, (offset, 1, self._strided(len(part), part[0].size))
+
+    def _strided(self, row_tiles: int, run: int) -> MPI.Datatype:
+        """A run of elements in each of some tiles of rows."""
+        if (row_tiles, run) not in self._types:
+            stride = self.state.own.shape[1] * LINE_BYTES
+            datatype = MPI.C_FLOAT_COMPLEX.Create_hvector(row_tiles, run, stride)
+            self._types[row_tiles, run] = datatype.Commit()
+        return self._types[row_tiles, run]
 
     def _fetch(self, turn: int) -> list[MPI.Request]:
         return [self._window.Rget(*transfer) for transfer in self._transfers(turn)]

@@ -45,22 +45,26 @@ class State:
         self.waited_s = 0.0
         """The time spent waiting for other ranks so far."""
         self._node = MPI.Intracomm(comm.Split(sharing[0], comm.rank))
-        self._window = None
+        self.window: MPI.Win | None = None
         columns = layout.columns[-1].stop * LANES
         shapes = {rank: (len(layout.rows[rank]), columns, LANES) for rank in sharing}
         if len(sharing) == 1:
             self.reachable = {comm.rank: kernels.zeros("wave function", shapes[comm.rank])}
         else:
             size = 8 * math.prod(shapes[comm.rank])
-            self._window = MPI.Win.Allocate_shared(size, comm=self._node)
-            self._window.Lock_all(MPI.MODE_NOCHECK)
+            self.window = MPI.Win.Allocate_shared(size, disp_unit=8, comm=self._node)
+            self.window.Lock_all(MPI.MODE_NOCHECK)
             self.reachable = {
-                rank: np.asarray(self._window.Shared_query(local)[0]).view("c8").reshape(shape)
+                rank: np.asarray(self.window.Shared_query(local)[0]).view("c8").reshape(shape)
                 for local, (rank, shape) in enumerate(shapes.items())
             }
         self.own = self.reachable[comm.rank]
-        if self._window is not None:
+        if self.window is not None:
             self.own.fill(0)
+
+    @property
+    def is_all_shared(self) -> bool:
+        return len(self.reachable) == self.comm.size
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
@@ -70,16 +74,16 @@ class State:
 
     def meet(self) -> None:
         """Wait for the neighbours, and see all that they have written."""
-        if self._window is not None:
+        if self.window is not None:
             with self.waiting():
-                self._window.Sync()
+                self.window.Sync()
                 self._node.Barrier()
-                self._window.Sync()
+                self.window.Sync()
 
     def close(self) -> None:
         """Collective. The arrays must not be used afterwards."""
         self.reachable, self.own = {}, None
-        if self._window is not None:
-            self._window.Unlock_all()
-            self._window.Free()
+        if self.window is not None:
+            self.window.Unlock_all()
+            self.window.Free()
         self._node.Free()

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence, Set
-from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 import numpy as np
-from numba.core import event
 
 from nican.protocol.work import Slot
 from nican_tdwp.engine.sizes import has_gpu_libraries
@@ -52,7 +50,8 @@ class Kernels(Protocol):
         """Run a program on each column of a block, `kcol` columns at a time.
 
         The block is `parts`, one under another, and starts at column tile `first`.
-        `potential[tile, point, lane]` is the block's own. `poll` is called now and then.
+        `potential[tile, point, lane]` is the block's own. `poll` is called now and then, at
+        least until it returns True.
         """
 
     def densities(self, state: Any) -> np.ndarray:
@@ -63,22 +62,6 @@ class Kernels(Protocol):
 
     def close(self) -> None:
         """Give back threads and buffers."""
-
-
-class _Announcer(event.Listener):
-    def __init__(self, note: Callable[[str], None]) -> None:
-        self.notes = [note]
-
-    def on_start(self, _: Any) -> None:
-        if self.notes:
-            self.notes.pop()("compiling the wave packet's kernels (first run only)")
-
-    def on_end(self, _: Any) -> None:
-        pass
-
-
-def announcing_compilation(note: Callable[[str], None]) -> AbstractContextManager[object]:
-    return event.install_listener("numba:compile", _Announcer(note))
 
 
 def choose_kernels(device: str, slot: Slot) -> Kernels:

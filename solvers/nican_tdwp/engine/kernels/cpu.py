@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence, Set
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import numpy as np
 
-from nican.startup import start_numba
 from nican_tdwp.engine.kernels import products, tiles
 from nican_tdwp.engine.kernels.encoding import Code, encode
 from nican_tdwp.engine.layout import LANES, aligned_zeros
@@ -28,7 +28,6 @@ class CpuKernels:
     on_host: Set[str] = frozenset()
 
     def __init__(self, threads: int) -> None:
-        start_numba()
         self.threads = threads
         self._pool = ThreadPoolExecutor(1024)  # It starts a thread only when none is idle.
         self._buffers: dict[tuple[str, int], np.ndarray] = {}
@@ -70,57 +69,68 @@ class CpuKernels:
     ) -> None:
         table = np.array([(part.ctypes.data, len(part), part.strides[0]) for part in parts])
         rows = sum(map(len, parts)) * LANES
-        shape = (-(-(kcol or 1) // LANES), rows, LANES)
+        shape = (math.ceil((kcol or 1) / LANES), rows, LANES)
 
         def run(thread: int, piece: slice) -> None:
             work, scratch = self._buffer("work", thread, shape), self._scratch(thread, program)
             tiles.run_columns(
                 program[:3], table, piece.start, piece.stop, first, potential, work, scratch
             )
-            if poll and thread == 0:
-                poll()
 
-        self.spread(run, len(potential), len(potential) * rows * LANES, poll is not None)
+        self.spread(run, len(potential), len(potential) * rows * LANES, poll)
 
     def densities(self, state: np.ndarray) -> np.ndarray:
-        return sum(
-            self.spread(lambda _, piece: tiles.densities(state[piece]), len(state), state.size),
-            np.zeros(state.shape[1]),
-        )
+        return self._summed(tiles.add_densities, state, (state.shape[1],))
 
     def currents(self, sums: np.ndarray) -> np.ndarray:
-        return sum(
-            self.spread(lambda _, piece: tiles.currents(sums[piece]), len(sums), sums.size),
-            np.zeros(sums.shape[1::2][:2]),
-        )
+        return self._summed(tiles.add_currents, sums, (sums.shape[1], sums.shape[3]))
+
+    def _summed(
+        self, add: Callable[..., None], array: np.ndarray, shape: tuple[int, ...]
+    ) -> np.ndarray:
+        """Each piece has its own totals, so the sum does not depend on the threads' turns."""
+
+        def totals_of(_: int, piece: slice) -> np.ndarray:
+            totals = np.zeros(shape)
+            add(array[piece], totals)
+            return totals
+
+        return sum(self.spread(totals_of, len(array), array.size), np.zeros(shape))
 
     def spread(
-        self, work: Callable[[int, slice], T], count: int, elements: int, cut: bool = False
+        self,
+        work: Callable[[int, slice], T],
+        count: int,
+        elements: int,
+        poll: Callable[[], object] | None = None,
     ) -> list[T]:
-        """Call `work(thread, piece)` on pieces of `count` items. The caller is thread 0."""
+        """Call `work(thread, piece)` on pieces of `count` items.
+
+        The caller is thread 0. It polls after each of its pieces, until `poll` returns True.
+        """
         pieces = min(_PIECES * self.threads, elements // _SMALLEST_PIECE)
-        if pieces < 2 or (self.threads == 1 and not cut):
+        if pieces < 2 or (self.threads == 1 and poll is None):
             return [work(0, slice(0, count))] if count else []
-        # Pieces shrink towards the end, so that the threads finish together.
-        waiting, start = [], 0
-        while start < count:
-            length = max(1, min(count // pieces * 4, (count - start) // (2 * self.threads)))
-            waiting.append(slice(start, start + length))
-            start += length
-        results: list[Any] = [None] * len(waiting)
-        turns = iter(list(enumerate(waiting)))
+        results: dict[int, T] = {}
+        turns = iter(list(_tapering(count, count // pieces * 4, self.threads)))
 
-        def take_turns(thread: int) -> None:
-            for index, piece in turns:
-                results[index] = work(thread, piece)
+        def take_turns(thread: int, poll: Callable[[], object] | None) -> None:
+            for piece in turns:
+                if self.threads == 1 and poll is None:  # Nothing is left to stop for.
+                    results[piece.start] = work(thread, slice(piece.start, count))
+                    return
+                results[piece.start] = work(thread, piece)
+                if poll and poll():
+                    poll = None
 
-        others = [self._pool.submit(take_turns, n) for n in range(1, min(self.threads, count))]
+        helpers = range(1, min(self.threads, count))
+        others = [self._pool.submit(take_turns, thread, None) for thread in helpers]
         try:
-            take_turns(0)
+            take_turns(0, poll)
         finally:
             for other in others:
                 other.result()
-        return results
+        return [results[start] for start in sorted(results)]
 
     def _buffer(self, name: str, thread: int, shape: tuple[int, ...]) -> np.ndarray:
         key = name, thread
@@ -132,3 +142,12 @@ class CpuKernels:
     def _scratch(self, thread: int, program: Code) -> int:
         lines = program.scratch_lines
         return self._buffer(f"{lines} lines", thread, (lines, LANES)).ctypes.data
+
+
+def _tapering(count: int, longest: int, threads: int) -> Iterator[slice]:
+    """Pieces that shrink towards the end, so that the threads finish together."""
+    start = 0
+    while start < count:
+        length = max(1, min(longest, (count - start) // (2 * threads)))
+        yield slice(start, start + length)
+        start += length

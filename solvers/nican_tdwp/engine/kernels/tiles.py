@@ -1,15 +1,11 @@
-"""Compiled loops that run an encoded program on tiles, each of which stays in cache throughout.
-
-Numba's cache looks at this file alone. After a change to `encoding`, `instructions`, `lines` or
-`products`, change this file too, or the old kernels will be loaded.
-"""
+"""Compiled loops that run an encoded program on tiles, each of which stays in cache throughout."""
 
 from __future__ import annotations
 
 import numpy as np
-from numba import njit
 
 from nican_tdwp.engine.kernels import lines, products
+from nican_tdwp.engine.kernels.compiling import inner, kernel
 from nican_tdwp.engine.kernels.encoding import COMPLEX, KICK, PAIRED, PHASE, PROBE, REAL
 from nican_tdwp.engine.kernels.products import PANEL
 from nican_tdwp.engine.layout import LANES, LINE_BYTES
@@ -18,20 +14,16 @@ SQUARE_BYTES = LANES * LINE_BYTES
 _AHEAD = 4
 """How many squares ahead a gather asks for memory; its stride hides it from the prefetcher."""
 
-_compiled = njit(cache=True, nogil=True, error_model="numpy")
-_inner = njit(nogil=True, error_model="numpy", _nrt=False, no_cpython_wrapper=True)
-# Constants are passed to these as np.int64, or Numba would compile them again for each value.
-
 Program = tuple[np.ndarray, np.ndarray, np.ndarray]
 """The table, integers and numbers of an `encoding.Code`."""
 
 
-@_inner
+@inner
 def _address(array: np.ndarray) -> np.int64:
     return np.int64(array.ctypes.data)
 
 
-@_inner
+@inner
 def _multiply(
     parts: int,
     sets: int,
@@ -67,7 +59,7 @@ def _multiply(
             targets += 4 * height
 
 
-@_inner
+@inner
 def _multiply_in_pairs(
     sets: int, size: int, matrices: int, tile: int, entries: np.ndarray, packed: int
 ) -> None:
@@ -87,7 +79,7 @@ def _multiply_in_pairs(
             products.join(*pair, parts + i * LINE_BYTES, stride)
 
 
-@_inner
+@inner
 def _add_samples(samples: int, count: int, phases: np.ndarray, sums: int, probes: int) -> None:
     """sums[energy, value or slope, :count] += phases[energy] samples[value or slope, :count]"""
     for row in range(2 * len(phases)):
@@ -97,7 +89,7 @@ def _add_samples(samples: int, count: int, phases: np.ndarray, sums: int, probes
             lines.add(totals + offset, sampled + offset, phase.real, phase.imag)
 
 
-@_inner
+@inner
 def _run(
     program: Program,
     tile: int,
@@ -138,7 +130,7 @@ def _run(
                 lines.scale(tile + entries[i] * LINE_BYTES, values[i])
 
 
-@_compiled
+@kernel()
 def run_rows(
     program: Program, state: np.ndarray, sums: np.ndarray, phases: np.ndarray, packed: int
 ) -> None:
@@ -149,7 +141,7 @@ def run_rows(
         _run(program, tile, number, beside, phases, sums.shape[3], packed)
 
 
-@_inner
+@inner
 def _move(parts: np.ndarray, first: int, count: int, work: int, stride: int, back: bool) -> None:
     """Between `count` tiles of the parts' columns and the work buffer's, `stride` bytes apart."""
     for part in range(len(parts)):
@@ -168,7 +160,7 @@ def _move(parts: np.ndarray, first: int, count: int, work: int, stride: int, bac
             work += SQUARE_BYTES
 
 
-@_compiled
+@kernel()
 def run_columns(
     program: Program,
     parts: np.ndarray,
@@ -184,7 +176,7 @@ def run_columns(
     `parts` holds an address, a count of row tiles and their stride for each owner of rows. Of the
     block that they hold, whose first tile has this `number`, take tiles `start` to `stop`.
     """
-    no_phases, no_probes = np.empty(0, np.complex64), np.int64(0)
+    no_phases, no_probes = work[0, 0, :0], np.int64(0)
     buffer, stride = _address(work), work.strides[0]
     for first in range(start, stop, len(work)):
         count = min(len(work), stop - first)
@@ -196,9 +188,8 @@ def run_columns(
         _move(parts, first, count, buffer, stride, np.bool_(True))
 
 
-@njit(cache=True, nogil=True, fastmath=True)
-def densities(state: np.ndarray) -> np.ndarray:
-    totals = np.zeros(state.shape[1])
+@kernel(fastmath=True)
+def add_densities(state: np.ndarray, totals: np.ndarray) -> None:
     for tile in range(len(state)):
         for column in range(len(totals)):
             total = np.float32(0)
@@ -206,12 +197,10 @@ def densities(state: np.ndarray) -> np.ndarray:
                 value = state[tile, column, lane]
                 total += value.real * value.real + value.imag * value.imag
             totals[column] += total
-    return totals
 
 
-@njit(cache=True, nogil=True, fastmath=True)
-def currents(sums: np.ndarray) -> np.ndarray:
-    totals = np.zeros((sums.shape[1], sums.shape[3]))
+@kernel(fastmath=True)
+def add_currents(sums: np.ndarray, totals: np.ndarray) -> None:
     for tile in range(len(sums)):
         for energy in range(sums.shape[1]):
             for probe in range(sums.shape[3]):
@@ -221,4 +210,3 @@ def currents(sums: np.ndarray) -> np.ndarray:
                     slope = sums[tile, energy, 1, probe, lane]
                     total += value.real * slope.imag - value.imag * slope.real
                 totals[energy, probe] += total
-    return totals

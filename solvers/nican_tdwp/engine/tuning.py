@@ -1,0 +1,80 @@
+"""What the manager's tuner may choose among: the exchange, and the columns in a block."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import astuple, replace
+
+from nican.errors import InputError
+from nican.protocol.work import Candidate, Slot
+from nican_tdwp.digest import digest
+from nican_tdwp.engine import sizes
+from nican_tdwp.engine.layout import LANES
+from nican_tdwp.engine.outcome import Options
+from nican_tdwp.engine.sizes import Shape
+
+_CACHED_BLOCK_BYTES = 2**18
+
+
+def exchanges(wanted: str | None, ranks: int, all_share: bool, on_cards: bool) -> list[str]:
+    """Those worth trying. `all_share` says that every rank can reach every other's memory."""
+    if ranks == 1 or (all_share and wanted in (None, "shared")):
+        return ["shared"]
+    possible = ["two-sided"] if on_cards else ["two-sided", "one-sided"]
+    if wanted not in (None, *possible):
+        raise InputError(
+            f'The exchange "{wanted}" cannot join these ranks: "shared" needs one node with '
+            f'room in /dev/shm, and GPUs need "two-sided". Leave it out, or choose '
+            f"{' or '.join(possible)}."
+        )
+    return [wanted] if wanted else possible
+
+
+def situation(shape: Shape, slots: Sequence[Slot], on_cards: bool) -> str:
+    """The name under which the manager remembers the best choice."""
+    nodes, threads = len({slot.node for slot in slots}), max(slot.threads for slot in slots)
+    details = digest(astuple(replace(shape, L=0)), len(slots), nodes, threads, on_cards)
+    return f"tdwp {shape.rows} x {shape.columns} {details[:8]}"
+
+
+def candidates(
+    shape: Shape,
+    options: Options,
+    exchanges: Sequence[str] = ("shared",),
+    ranks: int = 1,
+    threads: int = 1,
+    on_cards: bool = False,
+) -> list[Candidate]:
+    """The blocks and exchanges worth trying, likeliest first."""
+    widths = [options.kcol] if options.kcol else _widths(shape, "shared" in exchanges, on_cards)
+    # Buffers stay within a tenth of what `nican plan` said a rank would hold.
+    budget = (sizes.IDLE_RANK_BYTES + sum(sizes.memory(shape).values()) // ranks) // 10
+    planned = sizes.least_block_bytes(shape, options)
+    found = []
+    for kcol in dict.fromkeys(min(width, shape.columns) for width in widths):
+        for exchange in exchanges:
+            size = sizes.block_bytes(shape, kcol, exchange, 0 if on_cards else threads)
+            if size <= budget or kcol <= min(widths) or on_cards:
+                choice: dict[str, int | str] = {"kcol": kcol, "exchange": exchange}
+                found.append(Candidate(choice=choice, rank_bytes=max(0, size - planned)))
+    return found
+
+
+def _widths(shape: Shape, shared: bool, on_cards: bool) -> list[int]:
+    """In shared memory a block is worked on where it is gathered, so it should stay in cache.
+
+    Messages cost less when they are long, but the first and the last hide behind no work.
+    """
+
+    def filling(block_bytes: int, least: int, most: int) -> int:
+        columns = min(max(block_bytes // (8 * shape.rows), least), most)
+        return 2 ** round(math.log2(columns))
+
+    if on_cards:
+        likely = filling(sizes.GPU_BLOCK_BYTES, 64, 2**16)
+        return [likely, likely // 2, likely // 4]
+    if shared:
+        likely = filling(_CACHED_BLOCK_BYTES, 2 * LANES, 512)
+        return [likely, likely // 2, 2 * likely, LANES]
+    return [64, 32, 128, 256, 16, LANES]
