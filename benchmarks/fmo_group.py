@@ -9,9 +9,9 @@ from threadpoolctl import threadpool_limits
 from nican_clients.groups import wait
 from nican_fmo import loading, sweeps
 from nican_fmo.costs import Costs
-from nican_fmo.embedding import THRESHOLD
-from nican_fmo.engine import Engine, Team
+from nican_fmo.engine import Engine
 from nican_fmo.nmers import Structure
+from nican_fmo.team import Team
 
 WORLD = MPI.COMM_WORLD
 
@@ -26,31 +26,26 @@ def settle(engine):
     alone = Team(MPI.COMM_SELF, float("inf"))
 
     def run(sweep):
-        field = engine.field(sweep.densities, sweep.site_charges, THRESHOLD)
-        lasts = sweep.last or [None] * engine.structure.count
-        return [
-            engine.monomer(k, field, last, sweep.tolerance, alone) for k, last in enumerate(lasts)
-        ]
+        solve = engine.sweep(sweep)
+        return [solve(index, alone) for index in range(engine.structure.count)]
 
-    return sweeps.converge(engine.structure.system, run, float)
+    return sweeps.converge(engine.structure.system, engine.overlaps(), run, float)[1]
 
 
 def main():
-    settled = settle(prepare("rhf")[0])
+    monomers = settle(prepare("rhf")[0])
     for method, choice, repeats in (("rhf", 0, 3), ("mp2", 0, 2), ("rhf", 1, 1)):
         engine, costs = prepare(method)
-        field = engine.field(settled.densities, settled.site_charges, THRESHOLD)
-        members = max(engine.structure.dimers, key=lambda each: costs.task(each).size)
+        settled = engine.settle(monomers)
+        members = max(engine.structure.neighbours.dimers, key=lambda each: costs.task(each).size)
         implementation, best = costs.task(members).implementations[choice], {}
         for comm in (MPI.COMM_SELF, WORLD) * repeats:
             wait(WORLD.Ibarrier())
             WORLD.Barrier()  # A rank that slept through the wait wakes up to 20 ms late.
             if comm is WORLD or WORLD.rank == 0:
-                team, start = (
-                    Team(comm, implementation.bytes_per_rank(comm.size)),
-                    time.perf_counter(),
-                )
-                engine.nmer(members, field, settled.last, team)
+                team = Team(comm, implementation.bytes_per_rank(comm.size))
+                start = time.perf_counter()
+                settled.nmer(members, team)
                 best[comm.size] = min(best.get(comm.size, 1e9), time.perf_counter() - start)
         if WORLD.rank == 0:
             one, every = best[1], best[WORLD.size]

@@ -4,42 +4,32 @@ A shell is all the functions of an atom that share exponents, such as a Pople se
 kind is their angular momenta, and a class is a pair of kinds. Every function has norm one.
 """
 
+import hashlib
 import itertools
+import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from nican_fmo import hermite
+from nican_fmo.arrays import Floats, Integers, starts_of
 from nican_fmo.basis_sets import Element, monomials
-from nican_fmo.hermite import Floats, Integers
-
-# The columns of a class's shape, and of a pair of shells.
-FIRST, COUNT, HEIGHT, WIDTH, DEGREE, START = range(6)
-ROW, COLUMN, CLASS = range(2, 5)
+from nican_fmo.kernels.tables import (
+    CLOUD,
+    DEGREE,
+    HEIGHT,
+    LANES,
+    MOMENTUM,
+    START,
+    WIDTH,
+    Classes,
+    Primitives,
+)
 
 Polynomial = tuple[tuple[tuple[int, int, int], float], ...]
 """The angular part of a function: the powers of x, y and z in each term, and its factor."""
-
-
-class Primitives(NamedTuple):
-    exponents: Floats
-    weights: Floats
-    """Each primitive's coefficient in each function of its shell."""
-
-
-class Classes(NamedTuple):
-    shapes: Integers
-    """FIRST and COUNT in `recipes`, the two sizes, the DEGREE, and the START in `starts`."""
-    starts: Integers
-    """Where each product of two functions starts in `derivatives`, and where the last ends."""
-    derivatives: Integers
-    """The derivatives that a product can hold. A cloud has a coefficient for each such term."""
-    recipes: Integers
-    """A term, its two functions, and the places of its three factors in the table of axes."""
-    factors: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,15 +64,15 @@ class Basis:
         self.kinds = np.array([kinds.index(each) for each in functions])
         self.sizes = np.array([len(each) for each in functions])
         counts = np.array([len(shell.exponents) for _, shell in owned])
-        self.rows = np.column_stack([counts.cumsum() - counts, counts, [*map(_highest, functions)]])
-        """Each type's first primitive, number of primitives and highest angular momentum."""
+        self.rows = np.column_stack([starts_of(counts), counts, [*map(_highest, functions)]])
+        """Each type's FIRST, COUNT and MOMENTUM."""
         weights = np.zeros((counts.sum(), self.sizes.max()))
         for (element, shell), (first, count, _) in zip(owned, self.rows, strict=True):
             block = shell.normalised().repeat([len(element.angular[l]) for l in shell.momenta], 1)
             weights[first : first + count, : block.shape[1]] = block
         self.primitives = Primitives(np.concatenate([s.exponents for _, s in owned]), weights)
 
-        top = int(self.rows[:, 2].max())
+        top = int(self.rows[:, MOMENTUM].max())
         self.hermite = hermite.tables(top)
         self.axes_shape = (3, top + 1, top + 3, 2 * top + 5)
         """Of the one-dimensional coefficients, by axis, the two powers and the derivative."""
@@ -97,13 +87,39 @@ class Basis:
         self.classes = _classes([(kinds[a], kinds[b]) for a, b in order], self.axes_shape)
         shapes, starts = self.classes.shapes, self.classes.starts
         self.products = shapes[:, HEIGHT] * shapes[:, WIDTH]
+        """Each class's products of two functions."""
         self.terms = starts[shapes[:, START] + self.products] - starts[shapes[:, START]]
+        """The coefficients that each of its clouds has."""
 
     def shells(self, keys: Sequence[int], positions: Floats) -> Shells:
         each = [self.types_of[key] for key in keys]
         types = np.concatenate(each)
         atoms = np.arange(len(each)).repeat([len(own) for own in each])
         return Shells(types, positions[atoms], atoms, np.append(0, self.sizes[types].cumsum()))
+
+    def scratch_size(self, classes: Integers, depths: Integers, functions: int) -> int:
+        """The doubles that the two-electron kernels need, for pairs with so many clouds each."""
+        shapes, counts = self.classes.shapes[classes], self.hermite.counts
+        degree, widest = shapes[:, DEGREE].max(), self.products[classes].max()
+        layers = (depths * (CLOUD + self.terms[classes])).max()
+        to_fill = layers + widest * counts[degree] + counts[2 * degree] + 2 * degree + 4
+        to_digest = 2 * (widest + functions * (shapes[:, HEIGHT] + shapes[:, WIDTH]).max())
+        return int(max(to_fill, to_digest) + 1) * LANES
+
+    def fingerprint(self) -> str:
+        """A hash of the tables and their order, which a library may revise under the same name."""
+        tables = [
+            [
+                key,
+                [
+                    [s.exponents.tolist(), s.momenta, s.coefficients.tolist()]
+                    for s in element.shells
+                ],
+                element.core_potential,
+            ]
+            for key, element in sorted(self.elements.items())
+        ]
+        return hashlib.sha256(json.dumps(tables).encode()).hexdigest()
 
 
 def _polynomials(element: Element, momenta: Sequence[int]) -> tuple[Polynomial, ...]:
@@ -123,6 +139,14 @@ def _classes(
 ) -> Classes:
     number = {each: k for k, each in enumerate(hermite.derivatives(2 * axes_shape[1]))}
     places = np.arange(math.prod(axes_shape)).reshape(axes_shape).tolist()
+
+    def expand(one: Polynomial, other: Polynomial) -> Iterator[tuple[int, list[int], float]]:
+        """A product's parts: a derivative, where each axis has its coefficient, and a factor."""
+        for (p, f), (q, g) in itertools.product(one, other):
+            for t, u, v in itertools.product(*(range(p[k] + q[k] + 1) for k in range(3))):
+                where = [places[k][p[k]][q[k]][n] for k, n in enumerate((t, u, v))]
+                yield number[t, u, v], where, f * g
+
     shapes, factors = [], []
     recipes: list[tuple[int, ...]] = []
     starts: list[int] = []
@@ -131,20 +155,12 @@ def _classes(
         first, start, base = len(recipes), len(starts), len(derivatives)
         for (a, one), (b, other) in itertools.product(enumerate(left), enumerate(right)):
             starts.append(len(derivatives))
-            entries = [
-                (
-                    number[t, u, v],
-                    [places[k][p[k]][q[k]][n] for k, n in enumerate((t, u, v))],
-                    f * g,
-                )
-                for (p, f), (q, g) in itertools.product(one, other)
-                for t, u, v in itertools.product(*(range(p[k] + q[k] + 1) for k in range(3)))
-            ]
-            held = sorted({entry[0] for entry in entries})
+            parts = list(expand(one, other))
+            held = sorted({derivative for derivative, _, _ in parts})
             term = {each: len(derivatives) - base + k for k, each in enumerate(held)}
             derivatives += held
-            recipes += [(term[each], a, b, *where) for each, where, _ in entries]
-            factors += [entry[2] for entry in entries]
+            recipes += [(term[derivative], a, b, *where) for derivative, where, _ in parts]
+            factors += [factor for _, _, factor in parts]
         starts.append(len(derivatives))
         degree = _highest(left) + _highest(right)
         shapes.append((first, len(recipes) - first, len(left), len(right), degree, start))

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from nican_fmo import scf
-from nican_fmo.hermite import Floats
+from nican_fmo.arrays import Floats
 
 _ROUNDS = 10
 _LEAST_GAP_HARTREE = 0.1

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, fields
-from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,14 +11,21 @@ from nican.protocol.work import Task
 from nican_clients import Group, Session
 from nican_fmo import hybrids, sweeps
 from nican_fmo.costs import Costs
-from nican_fmo.embedding import THRESHOLD
 from nican_fmo.energy import Far, Monomer, Terms, assemble
-from nican_fmo.engine import Engine, Team
-from nican_fmo.nmers import Members, Structure
+from nican_fmo.engine import Engine
+from nican_fmo.neighbours import Members
+from nican_fmo.nmers import Structure
 from nican_fmo.results import Result
-from nican_fmo.store import Store
+from nican_fmo.store import Record, Store
 from nican_fmo.system import System
+from nican_fmo.team import Team
 from nican_fmo.warm_up import warm_up
+
+_SETTLED = "sweeps"
+"""The record that says which sweep was the last."""
+
+Subject = TypeVar("Subject")
+Found = TypeVar("Found", Monomer, Terms, Far)
 
 
 @dataclass(frozen=True)
@@ -35,92 +41,88 @@ def run(system: System, session: Session) -> Outcome | None:
     notice = "compiling the integral kernels (first run only)"
     warm_up(structure.basis, lambda: session.note(notice) if comm.rank == 0 else None)
     table = comm.bcast(hybrids.table(structure) if system.cuts and comm.rank == 0 else np.empty(0))
-    costs = Costs(structure)
+    costs, neighbours = Costs(structure), structure.neighbours
     engine = Engine(structure, costs, table)
-    store = session.out and closing(Store(session.out / "tasks", system.fingerprint()))
-    with store or nullcontext() as opened:
-        phases = _Phases(session, opened)
-        monomer_tasks = [costs.sweep_task(index) for index in range(structure.count)]
-        settled = sweeps.converge(
-            system, partial(_sweep, phases, engine, monomer_tasks), comm.bcast
-        )
-        engine.end_sweeps()
-        field = engine.field(settled.densities, settled.site_charges, THRESHOLD)
-
-        def solve(members: Members, team: Team) -> Terms | None:
-            return engine.nmer(members, field, settled.last, team)
-
-        def interact(index: int, team: Team) -> Far | None:
-            partners = structure.far_partners(index).tolist()
-            return Far(
-                team.sum(np.array([field.electrostatic(index, k, team.comm) for k in partners]))
-            )
-
+    fingerprints = system.fingerprint(), structure.basis.fingerprint()
+    opening = closing(Store(session.out / "tasks", *fingerprints)) if session.out else nullcontext()
+    with opening as store:
+        phases = _Phases(session, store)
+        sweep_count, monomers = _sweep(phases, engine, costs, comm)
+        settled = engine.settle(monomers)
         nmers: dict[Members, Terms] = {}
-        for label, listed in structure.phases().items():
-            tasks = [costs.task(members) for members in listed]
-            nmers |= zip(listed, phases.run(label, listed, tasks, solve, Terms), strict=True)
-        rows = structure.far_rows()
-        far = phases.run("far pairs", rows, [*map(costs.far_task, rows)], interact, Far)
+        for label, listed in neighbours.phases().items():
+            found = phases.run(label, listed, [*map(costs.task, listed)], settled.nmer, Terms)
+            nmers |= zip(listed, found, strict=True)
+        rows = neighbours.far_rows()
+        far = phases.run("far pairs", rows, [*map(costs.far_task, rows)], settled.far, Far)
     if comm.rank:
         return None
-    counts = {"sweeps": settled.number - 1, "dimers": len(structure.dimers)}
-    counts |= {"trimers": len(structure.trimers), **phases.counts}
-    result = assemble(structure, settled.last, nmers, dict(zip(rows, far, strict=True)))
-    return Outcome(result, counts)
+    counts = {"sweeps": sweep_count, "dimers": len(neighbours.dimers)}
+    counts |= {"trimers": len(neighbours.trimers), **phases.counts}
+    return Outcome(assemble(structure, monomers, nmers, dict(zip(rows, far, strict=True))), counts)
 
 
-def _sweep(
-    phases: "_Phases", engine: Engine, tasks: list[Task], sweep: sweeps.Sweep
-) -> list[Monomer]:
-    slack = np.clip(sweep.tolerance / engine.settings.density_tolerance, 1, 1e4)
-    field = engine.field(sweep.densities, sweep.site_charges, THRESHOLD * slack)
+def _sweep(phases: "_Phases", engine: Engine, costs: Costs, comm: Any) -> tuple[int, list[Monomer]]:
+    """The number of sweeps, and the last one's results."""
+    fragments = range(engine.structure.count)
+    tasks = [costs.sweep_task(index) for index in fragments]
+    # A settled field is taken as it is, since another release might not repeat its sweeps.
+    [marker] = phases.recall([_SETTLED])
+    if marker:
+        last = phases.recall([f"sweep {marker['count']}: {task.name}" for task in tasks])
+        if all(last):
+            phases.counts["resumed"] += marker["count"] * len(tasks)
+            return marker["count"], [Monomer(**record) for record in last]
 
-    def solve(index: int, team: Team) -> Monomer | None:
-        last = sweep.last[index] if sweep.last else None
-        return engine.monomer(index, field, last, sweep.tolerance, team)
+    def run_one(sweep: sweeps.Sweep) -> list[Monomer]:
+        return phases.run(f"sweep {sweep.number}", fragments, tasks, engine.sweep(sweep), Monomer)
 
-    return phases.run(f"sweep {sweep.number}", range(len(tasks)), tasks, solve, Monomer)
+    count, monomers = sweeps.converge(
+        engine.structure.system, engine.overlaps(), run_one, comm.bcast
+    )
+    if phases.store and comm.rank == 0:
+        phases.store.put(_SETTLED, {"count": count})
+    return count, monomers
 
 
 class _Phases:
     """Runs the tasks that are not stored yet, and stores each as it ends."""
 
     def __init__(self, session: Session, store: Store | None) -> None:
-        self._session, self._store = session, store
+        self._session, self.store = session, store
         self.counts = {"computed": 0, "resumed": 0}
         if store and session.comm.rank == 0:
             store.scan()
 
+    def recall(self, keys: list[str]) -> list[Record]:
+        """Collective. A record that is missing comes back empty."""
+        store, comm = self.store, self._session.comm
+        return list(
+            comm.bcast([store.get(key) if store and comm.rank == 0 else {} for key in keys])
+        )
+
     def run(
         self,
         label: str,
-        subjects: Sequence[Any],
+        subjects: Sequence[Subject],
         tasks: Sequence[Task],
-        compute: Callable[[Any, Team], Any],
-        kind: type,
-    ) -> list[Any]:
-        store, comm = self._store, self._session.comm
+        compute: Callable[[Subject, Team], Found | None],
+        kind: type[Found],
+    ) -> list[Found]:
         subject_of = {task.name: each for task, each in zip(tasks, subjects, strict=True)}
 
         def work(task: Task, group: Group) -> Any:
-            chosen = next(
-                each for each in task.implementations if each.name == group.implementation
-            )
+            [chosen] = (each for each in task.implementations if each.name == group.implementation)
             team = Team(group.comm, chosen.bytes_per_rank(group.comm.size))
             result = compute(subject_of[task.name], team)
-            if store and group.comm.rank == 0:
-                record = {each.name: getattr(result, each.name) for each in fields(result)}
-                store.put(f"{label}: {task.name}", record)
+            if self.store and team.leads:
+                record = {each.name: getattr(result, each.name) for each in fields(kind)}
+                self.store.put(f"{label}: {task.name}", record)
             return result
 
-        stored = {}
-        if store and comm.rank == 0:
-            stored = {task.name: store.get(f"{label}: {task.name}") for task in tasks}
-        results = {name: kind(**record) for name, record in comm.bcast(stored).items() if record}
-        missing = [task for task in tasks if task.name not in results]
-        self.counts["resumed"] += len(results)
+        stored = self.recall([f"{label}: {task.name}" for task in tasks])
+        missing = [task for task, record in zip(tasks, stored, strict=True) if not record]
+        self.counts["resumed"] += len(tasks) - len(missing)
         self.counts["computed"] += len(missing)
-        computed = self._session.map(missing, work, label)
-        results |= zip((task.name for task in missing), computed, strict=True)
-        return [results[task.name] for task in tasks]
+        computed = iter(self._session.map(missing, work, label))
+        return [kind(**record) if record else next(computed) for record in stored]

@@ -1,44 +1,30 @@
-"""The field that the other fragments exert on an n-mer, and the energy between distant ones."""
+"""The field that the other fragments exert on an n-mer, and the Coulomb energy between two."""
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Generic, Protocol, TypeVar
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from nican_fmo.hermite import Floats, Integers
-from nican_fmo.integrals import Charge, Products, add_potential, interaction, share
-from nican_fmo.nmers import Nmer, Structure, within
+from nican_fmo.arrays import Floats, Integers
+from nican_fmo.integrals import (
+    Charge,
+    Products,
+    add_potential,
+    interaction,
+    nuclear_repulsion,
+    share,
+)
+from nican_fmo.multipoles import from_afar
+from nican_fmo.neighbours import Members, within
+from nican_fmo.nmers import Nmer, Structure
+from nican_fmo.shelf import Shelf
 
 THRESHOLD = 1e-11
 """Pairs of clouds with a smaller Schwarz bound are left out."""
 
-EXACT, POPULATIONS, POINTS, ABSENT, AFAR = range(5)
-"""The levels at which a fragment can be felt. The last is exact, but only from far away."""
-
-
-class _Sized(Protocol):
-    @property
-    def nbytes(self) -> int: ...
-
-
-Kept = TypeVar("Kept", bound=_Sized)
-
-
-class Shelf(Generic[Kept]):
-    """Keeps what fits. Sweeps come round in a cycle, in which evicting would only lose."""
-
-    def __init__(self, room_bytes: int) -> None:
-        self.room_bytes = room_bytes
-        self.items: dict[Hashable, Kept] = {}
-
-    def get(self, key: Hashable, make: Callable[[], Kept]) -> Kept:
-        if key in self.items:
-            return self.items[key]
-        item = make()
-        if item.nbytes <= self.room_bytes:
-            self.items[key] = item
-            self.room_bytes -= item.nbytes
-        return item
+EXACT, POPULATIONS, POINTS, ABSENT = range(4)
+"""The levels at which a fragment can be felt."""
 
 
 class Field:
@@ -51,9 +37,9 @@ class Field:
         site_charges: Floats,
         products: Callable[[int], Products],
         room_bytes: int,
-        threshold: float = THRESHOLD,
+        threshold: float,
     ) -> None:
-        self.structure, self.densities, self.threshold = structure, densities, threshold
+        self._structure, self._densities, self._threshold = structure, densities, threshold
         self._site_charges, self._products = site_charges, products
         self._site_positions = structure.positions[structure.site_atoms]
         self._sources = Shelf[Charge](room_bytes)
@@ -66,70 +52,87 @@ class Field:
         `known` may hold the matrices of the members alone. An unbonded n-mer then starts its
         diagonal blocks from them, and corrects for the fragments that it feels differently.
         """
-        members, potential = list(nmer.members), products.blank()
-        absent = np.full(self.structure.count, ABSENT)
+        members, potential = nmer.members, products.blank()
+        absent, together = np.full(self._structure.count, ABSENT), self._levels(members, members)
         if not known or nmer.bonded:
-            chosen = share(products.order, comm)
-            self._add(potential, chosen, self._levels(members, members), absent)
+            self._add(potential, share(products.order, comm), members, together, absent)
             return products.matrix(potential)
 
-        owners = self.structure.system.fragment_of[nmer.atoms]
+        owners = np.empty_like(nmer.atoms)
         for member, places in zip(members, nmer.places, strict=True):
             owners[nmer.function_atoms[places]] = member
         sides = np.sort(owners[products.cloud_atoms[products.order]], axis=1)
-        blockwise = self.structure.system.approximations.modesp == 1
-        together = self._levels(members, members)
-        between = sides[:, 0] != sides[:, 1]
-        if not blockwise:
-            self._add(potential, share(products.order[between], comm), together, absent)
-        for place, one in enumerate(members):
-            for other in members[place:] if blockwise else [one]:
-                chosen = products.order[(sides[:, 0] == one) & (sides[:, 1] == other)]
-                new = self._levels([one, other], members) if blockwise else together
-                old = self._levels([one], [one]) if one == other else absent
-                self._add(potential, share(chosen, comm), new, old)
+        blockwise = self._structure.system.approximations.modesp == 1
+        for block in itertools.combinations_with_replacement(members, 2):
+            chosen = products.order[(sides == block).all(axis=1)]
+            new = self._levels(block, members) if blockwise else together
+            old = self._levels(block, block) if block[0] == block[1] else absent
+            self._add(potential, share(chosen, comm), block, new, old)
         matrix = products.matrix(potential)
-        for places, block in zip(nmer.places, known if comm.rank == 0 else (), strict=False):
-            matrix[np.ix_(places, places)] += block
+        if comm.rank == 0:
+            for places, own in zip(nmer.places, known, strict=True):
+                matrix[np.ix_(places, places)] += own
         return matrix
 
     def electrostatic(self, one: int, other: int, comm: Any) -> float:
-        """This rank's share of the Coulomb energy between two fragments that share no atom."""
-        level = AFAR if self.structure.separation[one, other] > self.structure.reach else EXACT
-        sources = self._source(one, level), self._source(other, level)
-        return interaction(self.structure.basis, *sources, self.threshold, comm)
+        """This rank's share of the Coulomb energy between two fragments, for one < other."""
+        structure = self._structure
 
-    def _levels(self, near: list[int], members: list[int]) -> Integers:
-        separation = self.structure.separation[near].min(axis=0)
-        limits = self.structure.system.approximations
+        def between(first: Charge, second: Charge) -> float:
+            return interaction(structure.basis, first, second, self._threshold, comm)
+
+        if (one, other) not in structure.system.bonded_pairs:
+            afar = bool(structure.neighbours.separation[one, other] > structure.reach)
+            return between(self._source(one, EXACT, afar), self._source(other, EXACT, afar))
+        # A detached atom and its copy lie on one spot, so the nuclei are taken apart.
+        nuclear = nuclear_repulsion(*self._nuclei(one), *self._nuclei(other))
+        return (
+            between(self._electrons(one, EXACT), self._source(other, EXACT, afar=False))
+            + between(Charge.nuclei(*self._nuclei(one)), self._electrons(other, EXACT))
+            + (nuclear if comm.rank == 0 else 0.0)
+        )
+
+    def _levels(self, feeling: Members, left_out: Members) -> Integers:
+        separation = self._structure.neighbours.separation_from(feeling)
+        limits = self._structure.system.approximations
         levels = np.where(within(separation, limits.respap), EXACT, POPULATIONS)
         levels[~within(separation, limits.resppc)] = POINTS
-        levels[members] = ABSENT
+        levels[list(left_out)] = ABSENT
         return levels
 
-    def _add(self, potential: Charge, chosen: Integers, new: Integers, old: Integers) -> None:
-        """Add the field of the fragments at their new levels, less that at the old."""
-        basis = self.structure.basis
+    def _add(
+        self, potential: Charge, chosen: Integers, on: Members, new: Integers, old: Integers
+    ) -> None:
+        """Add the field at its new levels, less that at the old, to clouds on these fragments."""
+        structure = self._structure
+        afar = structure.neighbours.separation_from(on) > structure.reach
         for levels, sign in ((new, 1.0), (old, -1.0)):
             for fragment in np.flatnonzero((new != old) & (levels < POINTS)).tolist():
-                source = self._source(fragment, int(levels[fragment]))
-                add_potential(basis, potential, chosen, source, sign, self.threshold)
-        signs = ((new == POINTS) * 1.0 - (old == POINTS))[self.structure.site_fragments]
-        sites = np.flatnonzero(signs)
-        points = Charge.nuclei(
-            self._site_positions[sites], signs[sites] * self._site_charges[sites]
-        )
-        add_potential(basis, potential, chosen, points, 1.0, self.threshold)
+                source = self._source(fragment, int(levels[fragment]), bool(afar[fragment]))
+                add_potential(structure.basis, potential, chosen, source, sign, self._threshold)
+        signs = (new == POINTS).astype(float) - (old == POINTS)
+        self._add_points(potential, chosen, signs[structure.site_fragments] * self._site_charges)
 
-    def _source(self, fragment: int, level: int) -> Charge:
+    def _add_points(self, potential: Charge, chosen: Integers, site_charges: Floats) -> None:
+        if len(sites := np.flatnonzero(site_charges)):
+            points = Charge.nuclei(self._site_positions[sites], site_charges[sites])
+            add_potential(self._structure.basis, potential, chosen, points, 1.0, self._threshold)
+
+    def _source(self, fragment: int, level: int, afar: bool) -> Charge:
         def make() -> Charge:
-            monomer, density = self.structure.monomers[fragment], self.densities[fragment]
-            products = self._products(fragment)
-            if level == POPULATIONS:
-                density = np.diag((density * products.overlap).sum(axis=1))
-            nuclei = self.structure.positions[monomer.atoms], monomer.charges
-            if level == AFAR:
-                return products.from_afar(products.electrons(density), *nuclei)
-            return Charge.nuclei(*nuclei) + products.electrons(density)
+            electrons, nuclei = self._electrons(fragment, level), self._nuclei(fragment)
+            if afar:
+                return from_afar(self._products(fragment), electrons, *nuclei)
+            return Charge.nuclei(*nuclei) + electrons
 
-        return self._sources.get((fragment, level), make)
+        return self._sources.get((fragment, level, afar), make)
+
+    def _electrons(self, fragment: int, level: int) -> Charge:
+        products, density = self._products(fragment), self._densities[fragment]
+        if level == POPULATIONS:
+            density = np.diag((density * products.overlap).sum(axis=1))
+        return products.electrons(density)
+
+    def _nuclei(self, fragment: int) -> tuple[Floats, Floats]:
+        monomer = self._structure.monomers[fragment]
+        return self._structure.positions[monomer.atoms], monomer.charges

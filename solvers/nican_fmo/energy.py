@@ -3,15 +3,16 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import gemmi
 import numpy as np
 
-from nican_fmo.hermite import Floats, Integers
-from nican_fmo.nmers import Members, Structure
+from nican_fmo.arrays import Floats, Integers
+from nican_fmo.neighbours import Members
+from nican_fmo.nmers import Structure
 from nican_fmo.results import Pairs, Result
 
 DEBYE_PER_AU = 2.541746473
@@ -24,7 +25,7 @@ class Monomer:
     energy: float
     """Without its energy in the field."""
     orbitals: Floats
-    """The occupied ones, as columns."""
+    """The occupied ones, as columns, the lowest first."""
     potential: Floats
     """The field's matrix."""
     charges: Floats
@@ -46,8 +47,10 @@ class Terms:
     electrostatic: float
     exchange: float
     transfer: float
+    """The electrons that the second fragment gains. It and the two above are for dimers."""
     atoms: Integers
     charges: Floats
+    """The change in these atoms' net Mulliken charges."""
     moment: Floats
 
 
@@ -64,64 +67,71 @@ def assemble(
     nmers: Mapping[Members, Terms],
     far: Mapping[int, Far],
 ) -> Result:
-    system = structure.system
+    system, neighbours = structure.system, structure.neighbours
     internal = np.array([monomer.energy for monomer in monomers])
     correlation = np.zeros(structure.count)
     if system.method == "mp2":
         correlation[:] = [nmers[index,].correlation for index in range(structure.count)]
 
-    def beyond_monomers(members: Members) -> float:
-        if not structure.correlated(members):
+    def mp2_excess(members: Members) -> float:
+        """Zero for an n-mer that got no MP2."""
+        if members not in nmers or not neighbours.correlated(members):
             return 0.0
         return float(nmers[members].correlation - correlation[list(members)].sum())
 
-    first, second = np.triu_indices(structure.count if system.order > 1 else 0, 1)
-    electrostatic, exchange, rhf, dispersion, transfer = np.zeros((5, len(first)))
+    pairs = _pairs(structure, nmers, far, mp2_excess)
+    pair_rhf = pairs.electrostatic + pairs.exchange + pairs.ct_mix
+    triple_rhf, triple_mp2 = [], []
+    counts = Counter(neighbours.dimers + neighbours.trimers)
+    for trimer in neighbours.trimers:
+        sides = list(itertools.combinations(trimer, 2))
+        counts.subtract(side for side in sides if side in nmers)
+        triple_rhf.append(nmers[trimer].rhf - sum(pair_rhf[_place(structure, *s)] for s in sides))
+        if neighbours.correlated(trimer):
+            triple_mp2.append(mp2_excess(trimer) - sum(map(mp2_excess, sides)))
 
-    def place(one: int, other: int | Integers) -> int | Integers:
-        return one * (2 * structure.count - one - 3) // 2 + other - 1
+    rhf = np.cumsum([math.fsum(terms) for terms in (internal, pair_rhf, triple_rhf)])
+    mp2 = np.cumsum([math.fsum(terms) for terms in (correlation, pairs.dispersion, triple_mp2)])
+    totals = {"rhf": rhf, "mp2": rhf + mp2} if system.method == "mp2" else {"rhf": rhf}
+    energies = {
+        f"fmo{n + 1}_{method}": float(by_order[n])
+        for method, by_order in totals.items()
+        for n in range(system.order)
+    }
+    changes = [(nmers[members], count) for members, count in counts.items()]
+    charges, dipole = _properties(structure, monomers, changes)
+    return Result(system, energies, internal + correlation, pairs, charges, dipole)
 
+
+def _place(structure: Structure, one: int, other: int | Integers) -> int | Integers:
+    """Of the pair one < other, in the order of `numpy.triu_indices`."""
+    return one * (2 * structure.count - one - 3) // 2 + other - 1
+
+
+def _pairs(
+    structure: Structure,
+    nmers: Mapping[Members, Terms],
+    far: Mapping[int, Far],
+    mp2_excess: Callable[[Members], float],
+) -> Pairs:
+    neighbours = structure.neighbours
+    first, second = np.triu_indices(structure.count if structure.system.order > 1 else 0, 1)
+    electrostatic, exchange, ct_mix, dispersion, transfer = np.zeros((5, len(first)))
     for fragment, row in far.items():
-        at = place(fragment, structure.far_partners(fragment))
-        electrostatic[at] = rhf[at] = row.energies
-    for members in structure.dimers:
-        terms, at = nmers[members], place(*members)
-        electrostatic[at], exchange[at], rhf[at] = terms.electrostatic, terms.exchange, terms.rhf
-        dispersion[at], transfer[at] = beyond_monomers(members), terms.transfer
-
-    sides = Counter[Members](
-        pair for trimer in structure.trimers for pair in itertools.combinations(trimer, 2)
-    )
-    rhf3 = [nmers[trimer].rhf for trimer in structure.trimers]
-    rhf3 += [-count * float(rhf[place(*pair)]) for pair, count in sides.items()]
-    mp23 = [
-        beyond_monomers(trimer)
-        - sum(dispersion[place(*p)] for p in itertools.combinations(trimer, 2))
-        for trimer in structure.trimers
-        if structure.correlated(trimer)
-    ]
-    energies: dict[str, float] = {}
-    totals = np.cumsum([math.fsum(each) for each in (internal, rhf, rhf3)])
-    for method in dict.fromkeys(["rhf", system.method]):
-        energies |= {f"fmo{n + 1}_{method}": float(totals[n]) for n in range(system.order)}
-        totals += np.cumsum([math.fsum(each) for each in (correlation, dispersion, mp23)])
-
-    counts = {pair: 1 - sides[pair] for pair in structure.dimers}
-    counts |= dict.fromkeys(structure.trimers, 1)
-    return Result(
-        system,
-        energies,
-        internal + correlation,
-        Pairs(
-            fragments=np.column_stack([first, second]),
-            separation=structure.separation[first, second],
-            electrostatic=electrostatic,
-            exchange=exchange,
-            ct_mix=rhf - electrostatic - exchange,
-            dispersion=dispersion,
-            charge_transfer=transfer,
-        ),
-        *_properties(structure, monomers, [(nmers[key], count) for key, count in counts.items()]),
+        electrostatic[_place(structure, fragment, neighbours.far_partners(fragment))] = row.energies
+    for members in neighbours.dimers:
+        terms, at = nmers[members], _place(structure, *members)
+        electrostatic[at], exchange[at] = terms.electrostatic, terms.exchange
+        ct_mix[at] = terms.rhf - terms.electrostatic - terms.exchange
+        dispersion[at], transfer[at] = mp2_excess(members), terms.transfer
+    return Pairs(
+        fragments=np.column_stack([first, second]),
+        separation=neighbours.separation[first, second],
+        electrostatic=electrostatic,
+        exchange=exchange,
+        ct_mix=ct_mix,
+        dispersion=dispersion,
+        charge_transfer=transfer,
     )
 
 

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from nican_fmo.basis import CLASS, COUNT, DEGREE, HEIGHT, WIDTH
-from nican_fmo.hermite import LANES, NEGLIGIBLE_INTEGRAL, Floats, Integers, aligned
+from nican_fmo.arrays import Floats, Integers, aligned
 from nican_fmo.integrals import Products
-from nican_fmo.kernels import repulsion
-from nican_fmo.kernels.coulomb import CLOUD
+from nican_fmo.kernels import digestion, repulsion
+from nican_fmo.kernels.tables import CLASS, COUNT, LANES, NEGLIGIBLE_INTEGRAL
 
 
 class Columns:
@@ -20,12 +19,11 @@ class Columns:
         self.tiles = np.column_stack([firsts, np.append(firsts[1:], len(classes))])
         self.widths = basis.products[classes[firsts]]
         """The products of functions in each tile's pairs."""
-        shapes, counts = basis.classes.shapes[classes[firsts]], basis.hermite.counts
-        packed = (products.pairs[:, COUNT] * (CLOUD + basis.terms[classes])).max()
-        degree, widest = shapes[:, DEGREE].max(), self.widths.max()
-        to_fill = packed + widest * counts[degree] + counts[2 * degree] + 2 * degree + 4
-        to_digest = 2 * (widest + products.size * (shapes[:, HEIGHT] + shapes[:, WIDTH]).max())
-        self.scratch_size = int(max(to_fill, to_digest) + 1) * LANES
+        self.scratch_size = basis.scratch_size(classes, products.pairs[:, COUNT], products.size)
+
+    @property
+    def nbytes(self) -> int:
+        return self.products.nbytes + 8 * self.scratch_size
 
     def sizes(self, threshold: float) -> Integers:
         """The doubles in each tile's column of unique integrals."""
@@ -51,7 +49,7 @@ class Columns:
         half: Floats,
     ) -> None:
         scratch = np.empty(self.scratch_size)
-        repulsion.digest(*self._pairs(), tiles, filled, cutoff, integrals, density, scratch, half)
+        digestion.digest(*self._pairs(), tiles, filled, cutoff, integrals, density, scratch, half)
 
     def _pairs(self) -> tuple[Integers, Integers, Floats]:
         return self.products.basis.classes.shapes, self.products.pairs, self.products.bounds
@@ -97,6 +95,7 @@ class Repulsion:
     def __call__(self, density: Floats) -> Floats:
         """The smaller the density, the more integrals are passed over, so pass changes in it."""
         columns, half = self._columns, np.zeros(density.shape)
+        # An integral meets up to four elements of the density in one of the Fock matrix.
         cutoff = NEGLIGIBLE_INTEGRAL / min(1.0, 4 * np.abs(density).max() + 1e-5)
         columns.digest(self._kept, NEGLIGIBLE_INTEGRAL, cutoff, self._integrals, density, half)
         for tile in self._fresh[:, None]:

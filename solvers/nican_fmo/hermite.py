@@ -6,40 +6,12 @@ cloud. The derivatives are numbered by rising degree t + u + v.
 
 import math
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Integers = NDArray[np.int64]
-
-LANES = 8
-"""How many integrals a kernel computes side by side."""
-BOYS_COLUMNS = 8
-"""Seven Taylor coefficients and exp(-T): one cache line, and good to 1e-13."""
-BOYS_ROWS_PER_UNIT = 8
-NEGLIGIBLE_CLOUD = 1e-12
-NEGLIGIBLE_INTEGRAL = 1e-10
-"""Clouds and two-electron integrals with smaller Schwarz bounds than these are left out."""
-POINT_WIDTH = 1e-20
-"""The inverse exponent of a cloud that stands for a point charge."""
-
-
-class Hermite(NamedTuple):
-    counts: Integers
-    """How many derivatives have at most each degree."""
-    steps: Integers
-    """For each derivative: an axis, the derivatives one and two lower on it, and the order."""
-    orders: Floats
-    """The factor of the second term in each step."""
-    sums: Integers
-    """The number of the derivative that two derivatives add up to."""
-    signs: Floats
-    norms: Floats
-    """The root of each derivative's repulsion with itself, at exponent 1."""
-    boys: Floats
-    """By order, the Boys function's Taylor series on a grid. See `_boys_table`."""
+from nican_fmo.arrays import Floats, aligned
+from nican_fmo.kernels.tables import BOYS_COLUMNS, BOYS_ROWS_PER_UNIT, Hermite
 
 
 def derivatives(degree: int) -> list[tuple[int, int, int]]:
@@ -56,13 +28,6 @@ def odd_factorial(n: int) -> int:
     return math.prod(range(1, 2 * n, 2))
 
 
-def aligned(count: int) -> Floats:
-    """Uninitialised doubles that start on a cache line."""
-    spare = np.empty(count + 7)
-    start = -spare.__array_interface__["data"][0] % 64 // 8
-    return spare[start : start + count]
-
-
 @cache
 def tables(max_l: int) -> Hermite:
     """For products of functions up to this angular momentum."""
@@ -76,18 +41,17 @@ def tables(max_l: int) -> Hermite:
         steps.append((axis, number[lower[0]], number.get(lower[1], 0)))
         orders.append(order - 1.0)
     half = derivatives(top // 2)
+    self_repulsions = [
+        math.sqrt(2 / math.pi) * math.prod(map(odd_factorial, each)) / (2 * sum(each) + 1)
+        for each in half
+    ]
     return Hermite(
         counts=np.array([math.comb(n + 3, 3) for n in range(top + 1)]),
         steps=np.array(steps),
         orders=np.array(orders),
         sums=np.array([[number[t + a, u + b, v + c] for a, b, c in half] for t, u, v in half]),
         signs=np.array([(-1.0) ** sum(each) for each in half]),
-        norms=np.sqrt(
-            [
-                math.sqrt(2 / math.pi) * math.prod(map(odd_factorial, each)) / (2 * sum(each) + 1)
-                for each in half
-            ]
-        ),
+        norms=np.sqrt(self_repulsions),
         boys=_boys_table(top),
     )
 
@@ -101,6 +65,7 @@ def _boys_table(top: int) -> Floats:
     grid = np.arange((32 + 2 * top) * BOYS_ROWS_PER_UNIT + 1) / BOYS_ROWS_PER_UNIT
     terms = BOYS_COLUMNS - 1
     decay = np.exp(-grid) * 2 / math.sqrt(math.pi)
+    # The highest order comes from its power series, and the others by the stable way, downwards.
     highest = top + terms
     series = np.cumprod(2 * grid[:, None] / (2 * np.arange(highest + 1, highest + 250) + 1), axis=1)
     values = [decay * (1 + series.sum(axis=1)) / (2 * highest + 1)]

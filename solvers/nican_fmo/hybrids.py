@@ -4,8 +4,8 @@ import numpy as np
 
 from nican.errors import InputError
 from nican_fmo import basis_sets
+from nican_fmo.arrays import Floats
 from nican_fmo.basis_sets import Element, monomials
-from nican_fmo.hermite import Floats
 from nican_fmo.integrals import Products
 from nican_fmo.nmers import TABLE_CARBON, Nmer, Structure
 

@@ -6,10 +6,26 @@ from typing import Any
 
 import numpy as np
 
-from nican_fmo.basis import CLASS, COLUMN, COUNT, DEGREE, ROW, Basis, Shells
-from nican_fmo.hermite import LANES, POINT_WIDTH, Floats, Integers
+from nican_fmo.arrays import Floats, Integers, starts_of
+from nican_fmo.basis import Basis, Shells
 from nican_fmo.kernels import coulomb, products
-from nican_fmo.kernels.coulomb import BOUND, CLOUD
+from nican_fmo.kernels.tables import (
+    BOUND,
+    BREADTH,
+    CLASS,
+    CLOUD,
+    COLUMN,
+    COUNT,
+    DEGREE,
+    LANES,
+    OFFSET,
+    PAIR,
+    RANK,
+    ROW,
+)
+
+_POINT_BREADTH = 1e-20
+"""The inverse exponent of a cloud that stands for a point."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,12 +38,19 @@ class Charge:
     weights: Floats
 
     @classmethod
+    def points(cls, positions: Floats, layout: Integers, weights: Floats) -> "Charge":
+        """Multipoles, whose weights lie in the order of `layout`."""
+        clouds = np.empty((len(layout), CLOUD))
+        clouds[:, :3], clouds[:, BREADTH] = positions, _POINT_BREADTH
+        # A point has no Schwarz bound. This is about that of a core orbital with its charge.
+        clouds[:, BOUND] = 4 * np.add.reduceat(abs(weights), layout[:, OFFSET])
+        return cls(clouds, layout, weights)
+
+    @classmethod
     def nuclei(cls, positions: Floats, charges: Floats) -> "Charge":
-        clouds = np.empty((len(charges), CLOUD))
-        clouds[:, :3], clouds[:, 3], clouds[:, BOUND] = positions, POINT_WIDTH, 4 * abs(charges)
         layout = np.zeros((len(charges), 2), dtype=np.int64)
-        layout[:, 1] = np.arange(len(charges))
-        return cls(clouds, layout, -charges)
+        layout[:, OFFSET] = np.arange(len(charges))
+        return cls.points(positions, layout, -charges)
 
     def __add__(self, other: "Charge") -> "Charge":
         return Charge(
@@ -43,11 +66,11 @@ class Charge:
     @cached_property
     def order(self) -> Integers:
         """The clouds, with those that the kernel can treat together side by side."""
-        return np.lexsort((-self.clouds[:, BOUND], self.layout[:, 0]))
+        return np.lexsort((-self.clouds[:, BOUND], self.layout[:, RANK]))
 
     def first_moment(self) -> Floats:
-        starts = self.layout[:, 1]
-        slopes = starts[self.layout[:, 0] > 0, None] + np.arange(1, 4)
+        starts = self.layout[:, OFFSET]
+        slopes = starts[self.layout[:, RANK] > 0, None] + np.arange(1, 4)
         return self.weights[starts] @ self.clouds[:, :3] + self.weights[slopes].sum(axis=0)
 
 
@@ -72,6 +95,12 @@ def interaction(basis: Basis, one: Charge, other: Charge, threshold: float, comm
     return float(potential.weights @ one.weights)
 
 
+def nuclear_repulsion(here: Floats, charges: Floats, there: Floats, others: Floats) -> float:
+    """Between two sets of nuclei. None repels itself or its copy."""
+    distances = np.linalg.norm(here[:, None] - there, axis=2)
+    return float(charges @ (1 / np.where(distances > 0, distances, np.inf)) @ others)
+
+
 def share(clouds: Integers, comm: Any) -> Integers:
     """This rank's part of the clouds, dealt a vector at a time."""
     if comm.size == 1:
@@ -91,12 +120,13 @@ class Products:
         if which is None:
             which = np.column_stack(np.tril_indices(len(shells.types)))
         kinds = basis.kinds[shells.types][which]
+        # A class is tabulated with its heavier shell first.
         which = np.where(kinds[:, :1] < kinds[:, 1:], which[:, ::-1], which)
         rows = np.column_stack([basis.rows[shells.types], shells.starts[:-1]])
-        pairs = np.empty((len(which), 5), dtype=np.int64)
+        pairs = np.empty((len(which), PAIR), dtype=np.int64)
         pairs[:, [ROW, COLUMN]] = shells.starts[which]
         pairs[:, CLASS] = classes = basis.class_of[kinds[:, 0], kinds[:, 1]]
-        depths = rows[which[:, 0], 1] * rows[which[:, 1], 1]
+        depths = rows[which[:, 0], COUNT] * rows[which[:, 1], COUNT]
         bounds, clouds = np.zeros(len(which)), np.empty((depths.sum(), CLOUD))
         offsets = np.empty(len(clouds), dtype=np.int64)
         coefficients = np.empty(depths @ basis.terms[classes])
@@ -110,6 +140,7 @@ class Products:
             array.resize((length, *array.shape[1:]), refcheck=False)
         self.clouds, self.offsets, self.coefficients = clouds, offsets, coefficients
 
+        # The kernel filled one block of each two, and all of those on the diagonal.
         shell_of = np.arange(len(rows)).repeat(np.diff(shells.starts))
         mirrored = shell_of[:, None] != shell_of
         self.overlap: Floats = overlap + overlap.T * mirrored
@@ -117,7 +148,7 @@ class Products:
         self.cloud_atoms = shells.atoms[which].repeat(pairs[:, COUNT], axis=0)
         degrees = basis.classes.shapes[classes, DEGREE].repeat(pairs[:, COUNT])
         counts = basis.hermite.counts[degrees]
-        self.layout = np.column_stack([degrees, counts.cumsum() - counts])
+        self.layout = np.column_stack([degrees, starts_of(counts)])
         self._derivatives = int(counts.sum())
         self.order = self.blank().order
 
@@ -138,25 +169,6 @@ class Products:
         self._transfer(np.ascontiguousarray(density), weights, to_clouds=True)
         products.weigh(self.basis.hermite, self.layout, weights, clouds)
         return Charge(clouds, self.layout, weights)
-
-    def from_afar(self, charge: Charge, positions: Floats, nuclear: Floats) -> Charge:
-        """These electrons and nuclei as they look from where none of the clouds reach.
-
-        There a cloud's width does not matter, so all that sit on one atom add up to one.
-        """
-        atoms = self.cloud_atoms[:, 0]
-        central = atoms == self.cloud_atoms[:, 1]
-        merged = Charge.nuclei(positions, nuclear)
-        np.maximum.at(merged.layout[:, 0], atoms[central], self.layout[central, 0])
-        counts = self.basis.hermite.counts
-        merged.layout[:, 1] = starts = np.arange(len(nuclear)) * counts[merged.layout[:, 0].max()]
-        weights = np.zeros(len(nuclear) * counts[merged.layout[:, 0].max()])
-        weights[starts] = merged.weights
-        cloud = np.arange(len(atoms)).repeat(counts[self.layout[:, 0]])
-        places = starts[atoms[cloud]] + np.arange(len(cloud)) - self.layout[cloud, 1]
-        np.add.at(weights, places[central[cloud]], charge.weights[central[cloud]])
-        rest = Charge(charge.clouds[~central], self.layout[~central], charge.weights)
-        return Charge(merged.clouds, merged.layout, weights) + rest
 
     def matrix(self, potential: Charge) -> Floats:
         half = np.zeros((self.size, self.size))

@@ -14,8 +14,9 @@ from pyscf import gto, scf
 from pyscf.data.elements import ELEMENTS
 
 from nican.errors import InputError
+from nican_fmo.arrays import Floats
 from nican_fmo.basis_sets import Element, monomials, shells_from
-from nican_fmo.hermite import Floats, derivatives, odd_factorial
+from nican_fmo.hermite import derivatives, odd_factorial
 
 MAX_L = 6
 _VALENCE_ONLY = re.compile(r"gth|ecp|bfd|pp$")

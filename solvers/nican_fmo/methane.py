@@ -6,8 +6,8 @@ from scipy.optimize import minimize_scalar
 
 from nican.errors import NicanError
 from nican_fmo import basis_sets
+from nican_fmo.arrays import Floats
 from nican_fmo.geometry import ANGSTROM_PER_BOHR
-from nican_fmo.hermite import Floats
 from nican_fmo.libraries import molecule
 
 _BOND_BOHR = 1.09 / ANGSTROM_PER_BOHR

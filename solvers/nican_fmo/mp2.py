@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from nican_fmo.basis import CLASS, COLUMN, HEIGHT, ROW, WIDTH
+from nican_fmo.arrays import Floats, Integers, Mask, aligned, starts_of
 from nican_fmo.costs import mp2_doubles
 from nican_fmo.fock import Columns, deal
-from nican_fmo.hermite import LANES, NEGLIGIBLE_INTEGRAL, Floats, Integers, aligned
+from nican_fmo.kernels.tables import CLASS, COLUMN, HEIGHT, LANES, NEGLIGIBLE_INTEGRAL, ROW, WIDTH
 
 
 def correlation(
@@ -26,23 +26,12 @@ def correlation(
         return 0.0
     occupied, virtual = orbitals[:, :filled].T.copy(), orbitals[:, filled:].T.copy()
     gaps = levels[:filled, None] - levels[filled:]
-    products = columns.products
+    products, owners = columns.products, deal(columns.widths, comm.size)
     sizes = products.basis.products[products.pairs[:, CLASS]]
-    starts = np.append(0, sizes.cumsum())
-    by_pair = _places(columns, starts[:-1], np.ones_like(sizes), int(starts[-1]))
+    by_pair = _places(columns, starts_of(sizes), np.ones_like(sizes), int(sizes.sum()))
+    by_rank, shares = _after_trade(columns, owners, comm.size)
 
-    # After the trade, the products mn lie rank by rank, and in a tile function by function.
-    owners = deal(columns.widths, comm.size)
-    lanes = np.diff(columns.tiles)[:, 0]
-    lengths = columns.widths * lanes
-    order = np.argsort(owners, kind="stable")
-    tile_starts = np.empty_like(lengths)
-    tile_starts[order] = lengths[order].cumsum() - lengths[order]
-    firsts = (tile_starts - columns.tiles[:, 0]).repeat(lanes) + np.arange(len(sizes))
-    by_rank = _places(columns, firsts, lanes.repeat(lanes), int(starts[-1]))
-    shares = np.bincount(owners, lengths, comm.size).astype(np.int64)
-
-    room_bytes -= 8 * mp2_doubles(products.size, filled, empty, starts[-1], columns.widths.max())
+    room_bytes -= 8 * mp2_doubles(products.size, filled, empty, sizes.sum(), columns.widths.max())
     fitting = comm.bcast(int(min(filled, max(1, room_bytes // (8 * empty * shares.max())))))
     energy = 0.0
     for batch in np.array_split(np.arange(filled), -(-filled // fitting)):
@@ -55,30 +44,46 @@ def correlation(
                 np.divide(exchange, amplitudes, out=amplitudes)
                 energy += 2 * np.vdot(amplitudes, exchange)
                 energy -= np.einsum("ajb,bja", amplitudes, exchange)
-                del exchange, amplitudes
+                del exchange, amplitudes  # The budget has no room for two of each at once.
             del whole
         del half
     return float(comm.allreduce(energy))
 
 
+def _after_trade(columns: Columns, owners: Integers, ranks: int) -> tuple[Integers, Integers]:
+    """The places of the products mn once they lie rank by rank, and each rank's number of them.
+
+    Within a tile they lie function by function, and then lane by lane.
+    """
+    lanes = np.diff(columns.tiles)[:, 0]
+    lengths = columns.widths * lanes
+    order = np.argsort(owners, kind="stable")
+    tile_starts = np.empty_like(lengths)
+    tile_starts[order] = starts_of(lengths[order])
+    firsts = (tile_starts - columns.tiles[:, 0]).repeat(lanes) + np.arange(lanes.sum())
+    places = _places(columns, firsts, lanes.repeat(lanes), int(lengths.sum()))
+    return places, np.bincount(owners, lengths, ranks).astype(np.int64)
+
+
 def _places(columns: Columns, firsts: Integers, strides: Integers, nowhere: int) -> Integers:
-    """For each two functions, the place of their product, given each pair's first and stride."""
+    """For each two functions, the place of their product, given each pair's first and stride.
+
+    A product that was screened out gets `nowhere`, where the caller keeps a zero.
+    """
     products = columns.products
     places = np.full((products.size, products.size), nowhere)
-    for kind in np.unique(products.pairs[:, CLASS]):
+    for kind in set(products.pairs[:, CLASS].tolist()):
         chosen = products.pairs[:, CLASS] == kind
         shape, pairs = products.basis.classes.shapes[kind], products.pairs[chosen]
         within = np.arange(shape[HEIGHT] * shape[WIDTH])[:, None]
-        rows, others = (
-            pairs[:, ROW] + within // shape[WIDTH],
-            pairs[:, COLUMN] + within % shape[WIDTH],
-        )
+        rows = pairs[:, ROW] + within // shape[WIDTH]
+        others = pairs[:, COLUMN] + within % shape[WIDTH]
         places[rows, others] = places[others, rows] = firsts[chosen] + within * strides[chosen]
     return places
 
 
 def _first_half(
-    columns: Columns, mine: np.ndarray, places: Integers, occupied: Floats, virtual: Floats
+    columns: Columns, mine: Mask, places: Integers, occupied: Floats, virtual: Floats
 ) -> Floats:
     """(ia|mn) by [i][mn][a], for the products mn of this rank's tiles."""
     products, tiles, widths = columns.products, columns.tiles[mine], columns.widths[mine]

@@ -1,31 +1,23 @@
-"""Fragments and their unions: their atoms, electrons and functions, and which are worth solving."""
+"""Fragments and their unions: their atoms, electrons and functions."""
 
 import itertools
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from nican.errors import InputError
-from nican_fmo import basis_sets
+from nican_fmo import basis_sets, cores
+from nican_fmo.arrays import Floats, Integers
 from nican_fmo.basis import Basis, Shells
 from nican_fmo.geometry import ANGSTROM_PER_BOHR
-from nican_fmo.hermite import Floats, Integers
+from nican_fmo.neighbours import RADII_ANGSTROM, Members, Neighbours
 from nican_fmo.system import Cut, System
 
-MAX_NMERS = 1_000_000
-
-# The radii that GAMESS and OpenFMO scale distances by, in angstrom, which are not Bondi's.
-_RADII = np.full(119, 2.5)
-_RADII[1:11] = 1.20, 1.20, 1.37, 1.45, 1.45, 1.50, 1.50, 1.40, 1.35, 1.30
-_RADII[11:18] = 1.57, 1.36, 1.24, 1.17, 1.80, 1.75, 1.70
-_RADII[35] = 2.30
-
-# From each of these atomic numbers on, MP2 freezes this many orbitals.
-_CORES = {1: 0, 3: 1, 11: 5, 19: 9, 31: 14, 37: 18, 49: 23, 55: 27, 72: 34, 81: 39, 87: 43}
-
-Members = tuple[int, ...]
+TABLE_CARBON = -6
+"""The key in `Basis` of the Cartesian carbon that a user's table of hybrids refers to."""
+_APART = 20
+"""Clouds whose overlap has decayed by this power of e act on each other as points."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,19 +29,16 @@ class Nmer:
     """Nuclear charges: a detached atom leaves one proton to its copy."""
     occupied: int
     frozen: int
+    """The occupied orbitals that MP2 leaves out."""
     cuts: tuple[Cut, ...]
     """Those with one side outside."""
     bonded: bool
+    """Whether any cut has both sides inside."""
     shells: Shells
     function_atoms: Integers
     """Each function's place in `atoms`."""
     places: tuple[Integers, ...]
     """Where each member's functions are."""
-
-
-def within(separation: Floats, limit: float) -> np.ndarray:
-    """A limit of zero is no limit."""
-    return separation <= (limit or np.inf)
 
 
 class Structure:
@@ -67,8 +56,6 @@ class Structure:
         replaced = np.array([elements[z].core_electrons for z in system.numbers.tolist()])
         self.nuclear_charges = system.numbers - replaced
         """Less the electrons that core potentials replace."""
-        cores = np.array(list(_CORES.values()))[np.digitize(system.numbers, [*_CORES]) - 1]
-        self._cores = np.maximum(0, cores - replaced // 2)
         if (replaced % 2).any() or any(replaced[cut.detached] for cut in system.cuts):
             raise InputError(
                 f"The basis {system.basis} has a core potential on a cut bond's carbon, or one for "
@@ -76,20 +63,17 @@ class Structure:
             )
 
         self.count = len(system.fragments)
-        self._cuts: list[list[Cut]] = [[] for _ in system.fragments]
-        sites = [
-            {a: float(self.nuclear_charges[a]) for a in each.atoms} for each in system.fragments
+        self._sites, self._cuts = _divide(system, self.nuclear_charges)
+        self.site_atoms = np.array([atom for own in self._sites for atom in own])
+        self.site_fragments = np.arange(self.count).repeat([len(own) for own in self._sites])
+        site_starts = np.searchsorted(self.site_fragments, np.arange(self.count + 1))
+        self.neighbours = Neighbours(system, self.site_atoms, site_starts)
+        self._occupied = [
+            round(sum(own.values()) - fragment.charge) // 2
+            for own, fragment in zip(self._sites, system.fragments, strict=True)
         ]
-        for cut in system.cuts:
-            detached, attached = system.fragment_of[[cut.detached, cut.attached]]
-            sites[detached][cut.detached] -= 1
-            sites[attached][cut.detached] = 1
-            self._cuts[detached].append(cut)
-            self._cuts[attached].append(cut)
-        self._sites = sites
-        self.site_atoms = np.array([atom for own in sites for atom in own])
-        self.site_fragments = np.arange(self.count).repeat([len(own) for own in sites])
-        self.site_starts = np.searchsorted(self.site_fragments, np.arange(self.count + 1))
+        frozen = np.bincount(system.fragment_of, cores.count(system.numbers, replaced))
+        self._frozen = np.minimum(frozen, self._occupied).astype(int).tolist()
         self.monomers = [self.nmer((index,)) for index in range(self.count)]
         for index, monomer in enumerate(self.monomers):
             if not 0 <= monomer.occupied <= monomer.shells.size:
@@ -111,15 +95,12 @@ class Structure:
         functions = {atom: range(*span) for atom, span in zip(charges, spans, strict=True)}
         cuts = [cut for member in members for cut in self._cuts[member]]
         outer = tuple(cut for cut in cuts if cuts.count(cut) == 1)
-        fragments = [system.fragments[member] for member in members]
-        occupied = round(sum(charges.values()) - sum(each.charge for each in fragments)) // 2
-        cores = sum(int(self._cores[list(each.atoms)].sum()) for each in fragments)
         return Nmer(
             members=members,
             atoms=atoms,
             charges=np.array(list(charges.values())),
-            occupied=occupied,
-            frozen=min(cores, occupied),
+            occupied=sum(self._occupied[member] for member in members),
+            frozen=sum(self._frozen[member] for member in members),
             cuts=outer,
             bonded=len(outer) < len(cuts),
             shells=self.basis.shells(system.numbers[atoms].tolist(), self.positions[atoms]),
@@ -134,85 +115,27 @@ class Structure:
         return list(dict.fromkeys(atom for member in members for atom in self._sites[member]))
 
     @cached_property
-    def separation(self) -> Floats:
-        """Between fragments: the least distance of two sites, over the sum of their radii."""
-        positions = self.system.positions_angstrom[self.site_atoms].T.copy()
-        radii = _RADII[self.system.numbers[self.site_atoms]]
-        table = np.empty((self.count, self.count))
-        for index, (first, end) in enumerate(itertools.pairwise(self.site_starts)):
-            squares = sum((axis[first:end, None] - axis) ** 2 for axis in positions)
-            scaled = (squares / (radii[first:end, None] + radii) ** 2).min(axis=0)
-            table[index] = np.sqrt(np.minimum.reduceat(scaled, self.site_starts[:-1]))
-        return table
-
-    @cached_property
     def reach(self) -> float:
-        """The separation past which the two most diffuse clouds overlap by less than exp(-25)."""
-        bohr = (25 / self.basis.primitives.exponents.min()) ** 0.5
-        return float(bohr * ANGSTROM_PER_BOHR / (2 * _RADII[self.system.numbers].min()))
-
-    @cached_property
-    def dimers(self) -> list[Members]:
-        """The pairs that get an SCF."""
-        near = np.triu(within(self.separation, self.system.approximations.resdim), 1)
-        pairs = map(tuple, np.argwhere(near) if self.system.order > 1 else [])
-        return _limited(((int(i), int(j)) for i, j in pairs), "dimers", "resdim")
-
-    def far_partners(self, fragment: int) -> Integers:
-        """The later fragments whose pair with this one is electrostatic."""
-        far = ~within(self.separation[fragment, fragment + 1 :], self.system.approximations.resdim)
-        return np.flatnonzero(far & (self.system.order > 1)) + fragment + 1
-
-    def far_rows(self) -> list[int]:
-        return [index for index in range(self.count) if len(self.far_partners(index))]
-
-    def phases(self) -> dict[str, list[Members]]:
-        """The n-mers to solve once the monomers' field has settled."""
-        correlated: list[Members] = [
-            (index,) for index in range(self.count) if self.correlated((index,))
-        ]
-        return {"monomers": correlated, "dimers": self.dimers, "trimers": self.trimers}
-
-    @cached_property
-    def trimers(self) -> list[Members]:
-        return sorted(_limited(self._trimers(), "trimers", "ritrim"))
-
-    def _trimers(self) -> Iterator[Members]:
-        """Each is found from the member opposite its longest side."""
-        first, second, third, _ = self.system.approximations.ritrim
-        table = self.separation
-        for centre in range(self.count if self.system.order > 2 else 0):
-            near = np.flatnonzero(within(table[centre], third))
-            near = near[near != centre]
-            for place, one in enumerate(near.tolist()):
-                others = near[place + 1 :]
-                to_one, to_others, across = (
-                    table[centre, one],
-                    table[centre, others],
-                    table[one, others],
-                )
-                keep = (across > to_one) | ((across == to_one) & (centre < others))
-                keep &= (across > to_others) | ((across == to_others) & (centre < one))
-                shorter, longer = np.minimum(to_one, to_others), np.maximum(to_one, to_others)
-                keep &= within(shorter, first) | (longer <= second)
-                yield from (tuple(sorted((centre, one, k))) for k in others[keep].tolist())
-
-    def correlated(self, members: Members) -> bool:
-        if self.system.method != "mp2" or len(members) == 1:
-            return self.system.method == "mp2"
-        sides = sorted(self.separation[pair] for pair in itertools.combinations(members, 2))
-        limits = self.system.approximations
-        return bool(
-            within(sides[len(members) - 2], (limits.rcorsd, limits.ritrim[3])[len(sides) > 1])
-        )
+        """The separation past which even the most diffuse clouds of two fragments are apart."""
+        bohr = (_APART / self.basis.primitives.exponents.min()) ** 0.5
+        return float(bohr * ANGSTROM_PER_BOHR / (2 * RADII_ANGSTROM[self.system.numbers].min()))
 
     def describe(self, members: Members) -> str:
         named = " and ".join(map(self.system.describe, members))
         return ("", "the dimer of ", "the trimer of ")[len(members) - 1] + named
 
 
-TABLE_CARBON = -6
-"""The key in `Basis` of the Cartesian carbon that a user's table of hybrids refers to."""
+def _divide(system: System, charges: Integers) -> tuple[list[dict[int, float]], list[list[Cut]]]:
+    """Each fragment's nuclear charge on each of its sites, and its cuts."""
+    sites = [{atom: float(charges[atom]) for atom in each.atoms} for each in system.fragments]
+    cuts: list[list[Cut]] = [[] for _ in system.fragments]
+    for cut in system.cuts:
+        detached, attached = system.fragment_of[[cut.detached, cut.attached]]
+        sites[detached][cut.detached] -= 1
+        sites[attached][cut.detached] = 1
+        cuts[detached].append(cut)
+        cuts[attached].append(cut)
+    return sites, cuts
 
 
 def _table_carbon(system: System, table: Floats) -> basis_sets.Element:
@@ -224,13 +147,3 @@ def _table_carbon(system: System, table: Floats) -> basis_sets.Element:
             "out to have them generated."
         )
     return carbon
-
-
-def _limited(nmers: Iterator[Members], plural: str, key: str) -> list[Members]:
-    listed = list(itertools.islice(nmers, MAX_NMERS + 1))
-    if len(listed) > MAX_NMERS:
-        raise InputError(
-            f"This job has more than {MAX_NMERS:,} {plural} to solve, which is the limit. "
-            f"Set a shorter approximations.{key}."
-        )
-    return listed

@@ -9,7 +9,8 @@ from nican.units import show_bytes, show_seconds
 from nican.views import Table, View
 from nican_fmo import output
 from nican_fmo.costs import DIRECT, IN_CORE, Costs
-from nican_fmo.nmers import Members, Structure
+from nican_fmo.neighbours import Members
+from nican_fmo.nmers import Structure
 from nican_fmo.system import System
 
 _SHOWN = 12
@@ -22,14 +23,14 @@ def plan(system: System, detailed: bool) -> Plan:
     sizes = [monomer.shells.size for monomer in structure.monomers]
     tasks: list[tuple[Task, Members]] = [(costs.sweep_task(k), (k,)) for k in range(len(sizes))]
     stands_for = [1.0] * len(tasks)
-    for listed in structure.phases().values():
+    for listed in structure.neighbours.phases().values():
         # To start a run, the largest n-mers and an even sample of the rest say enough.
         ordered = sorted(listed, key=lambda members: -sum(sizes[m] for m in members))
         largest, rest = (listed, []) if detailed else (ordered[:_SAMPLED], ordered[_SAMPLED:])
         sample = rest[:: len(rest) // _SAMPLED + 1]
         tasks += [(costs.task(members), members) for members in largest + sample]
         stands_for += [1.0] * len(largest) + [len(rest) / len(sample) for _ in sample]
-    tasks += [(costs.far_task(index), (index,)) for index in structure.far_rows()]
+    tasks += [(costs.far_task(index), (index,)) for index in structure.neighbours.far_rows()]
     stands_for += [1.0] * (len(tasks) - len(stands_for))
     summary = output.system_json(system)
     if detailed:

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nican_fmo.hermite import Floats
+from nican_fmo.arrays import Floats
 
 PROJECTOR_HARTREE = 1e6
 DIIS_DEPTH = 10
-_LINEAR_DEPENDENCE = 1e-8
+_LINEAR_DEPENDENCE = 1e-6
+"""As in PySCF. Below it, the integrals' errors grow into noise that no iteration settles."""
 PROJECTOR_NOISE = 5e-9
 """Rounding in a matrix that holds the projector keeps the gradient from falling much below this."""
 

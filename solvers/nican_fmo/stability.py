@@ -13,7 +13,7 @@ import numpy as np
 from scipy.sparse.linalg import lobpcg
 
 from nican_fmo import descent, scf
-from nican_fmo.hermite import Floats
+from nican_fmo.arrays import Floats
 
 _CLEARLY_LOWER = 1e-5
 _DESCENTS = 5

@@ -28,8 +28,15 @@ Record = dict[str, Any]
 
 
 class Store:
-    def __init__(self, folder: Path, fingerprint: str) -> None:
-        self._folder, self._fingerprint = folder, fingerprint
+    def __init__(self, folder: Path, fingerprint: str, basis: str) -> None:
+        """The two hashes are of the job and of its basis set's tables."""
+        self._folder = folder
+        self._header = {
+            "format": FORMAT,
+            "version": VERSION,
+            "fingerprint": fingerprint,
+            "basis": basis,
+        }
         self._places: dict[str, list[tuple[Path, int]]] = {}
         self._file: BinaryIO | None = None
         self._synced_at = time.monotonic()
@@ -44,8 +51,8 @@ class Store:
                         self._places.setdefault(entry["task"], []).append((path, entry["at"]))
                         file.seek(entry["bytes"], os.SEEK_CUR)
 
-    def get(self, task: str) -> Record | None:
-        """A record that fails its checksum counts as missing, so its task runs again."""
+    def get(self, task: str) -> Record:
+        """Empty if the record is missing or fails its checksum, so that its task runs again."""
         for path, at in self._places.get(task, ()):
             with self._failing("read"), path.open("rb") as file:
                 file.seek(at)
@@ -53,7 +60,7 @@ class Store:
                 payload = file.read(entry["bytes"]) if entry else b""
             if entry and _checksum(task, entry["arrays"], payload) == entry.get("crc32"):
                 return dict(_arrays(entry["arrays"], payload))
-        return None
+        return {}
 
     def put(self, task: str, record: Mapping[str, Any]) -> None:
         arrays = {name: np.asarray(value) for name, value in record.items()}
@@ -65,8 +72,7 @@ class Store:
             if self._file is None:
                 self._folder.mkdir(parents=True, exist_ok=True)
                 self._file = (self._folder / f"{uuid.uuid4().hex}.tasks").open("xb")
-                header = {"format": FORMAT, "version": VERSION, "fingerprint": self._fingerprint}
-                self._file.write(json.dumps(header).encode() + b"\n")
+                self._file.write(json.dumps(self._header).encode() + b"\n")
             self._file.write(json.dumps(entry).encode() + b"\n" + payload)
             self._file.flush()
             if time.monotonic() > self._synced_at + _SYNC_S:
@@ -84,8 +90,14 @@ class Store:
                 f"{path} is not in version {VERSION} of the format of stored tasks. "
                 "Use the release of NICAN that wrote it, or choose another folder."
             )
-        if header.get("fingerprint") != self._fingerprint:
+        if header.get("fingerprint") != self._header["fingerprint"]:
             raise InputError(f"{self._folder} holds another job's tasks. Choose another folder.")
+        if header.get("basis") != self._header["basis"]:
+            raise InputError(
+                f"The tasks in {self._folder} were computed with other tables for this basis set. "
+                "Use the release of basis-set-exchange or PySCF that had them, or choose another "
+                "folder."
+            )
 
     @contextmanager
     def _failing(self, verb: str) -> Iterator[None]:
@@ -107,6 +119,7 @@ def _line(file: BinaryIO) -> dict[str, Any] | None:
 
 
 def _entry(file: BinaryIO) -> dict[str, Any] | None:
+    """A record's line and its place in the file, if it is sound."""
     at = file.tell()
     match entry := _line(file) or {}:
         case {"task": str(), "arrays": list(), "bytes": int(size)} if size >= 0:

@@ -1,17 +1,21 @@
 """The self-consistent field of the monomers: what each sweep feels, and when to stop."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from nican.errors import NicanError
 from nican_fmo import scf
+from nican_fmo.arrays import Floats
 from nican_fmo.energy import Monomer
-from nican_fmo.hermite import Floats
 from nican_fmo.system import System
 
 _MIXED_SWEEPS = 8
+_FIRST_TOLERANCE, _SECOND_TOLERANCE = 1e-3, 3e-4
+_TIGHTER = 3e-3
+"""Later SCFs are converged to this part of the last sweep's change."""
+_BLURRED = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,26 +40,38 @@ class Sweep:
 
 
 def converge(
-    system: System, run: Callable[[Sweep], list[Monomer]], agree: Callable[[float], float]
-) -> Sweep:
-    """Sweep until no density changes, and return what a further sweep would feel.
+    system: System,
+    overlaps: Iterable[Floats],
+    run: Callable[[Sweep], list[Monomer]],
+    agree: Callable[[float], float],
+) -> tuple[int, list[Monomer]]:
+    """Sweep until no density changes. Returns the number of sweeps, and the last one's results.
 
+    Changes are taken over orthonormal functions, since nearly dependent ones magnify their noise.
     The next field is extrapolated from the last few, which also tames fields that oscillate.
     `agree` returns one rank's number on all, since processors may round differently.
     """
     target = max(system.scf.density_tolerance, scf.PROJECTOR_NOISE * bool(system.cuts))
-    monomers = run(Sweep(1, (), (), np.empty(0), 1e-3))
-    state, tolerance = _state(monomers), 3e-4
+    roots = [*map(_root, overlaps)]
+    monomers = run(Sweep(1, (), (), np.empty(0), _FIRST_TOLERANCE))
+    state, tolerance = _state(monomers), _SECOND_TOLERANCE
     mix = scf.Diis(_MIXED_SWEEPS, len(state))
     for number in range(2, system.scf.max_sweeps + 2):
         sweep = Sweep.after(number, monomers, state, tolerance)
         monomers = run(sweep)
-        changes = [abs(m.density - d).max() for m, d in zip(monomers, sweep.densities, strict=True)]
+        moved = [
+            root @ (monomer.density - felt) @ root
+            for root, monomer, felt in zip(roots, monomers, sweep.densities, strict=True)
+        ]
+        changes = [abs(each).max() for each in moved]
         change, result = agree(max(changes)), _state(monomers)
         if change < target and tolerance <= target:
-            return Sweep.after(number + 1, monomers, result, target)
-        state = mix(result, result - state)
-        tolerance = min(tolerance, max(3e-3 * change, target / 10))
+            return number, monomers
+        # A change that is mostly a loose SCF's own error would mislead the mixing for many sweeps.
+        blurred = tolerance > max(target, _BLURRED * change)
+        charges = np.concatenate([monomer.charges for monomer in monomers]) - sweep.site_charges
+        state = result if blurred else mix(result, np.concatenate([*map(np.ravel, moved), charges]))
+        tolerance = min(tolerance, max(_TIGHTER * change, target / 10))
     raise NicanError(
         f"The monomers' field did not settle in {system.scf.max_sweeps} sweeps: the density of "
         f"{system.describe(int(np.argmax(changes)))} still changed by {change:.0e}, and the target "
@@ -63,5 +79,11 @@ def converge(
     )
 
 
+def _root(overlap: Floats) -> Floats:
+    values, vectors = np.linalg.eigh(overlap)
+    return vectors * np.sqrt(abs(values)) @ vectors.T
+
+
 def _state(monomers: Sequence[Monomer]) -> Floats:
+    """All that the field depends on, as one vector, which `Sweep.after` takes apart."""
     return np.concatenate([m.density.ravel() for m in monomers] + [m.charges for m in monomers])

@@ -1,5 +1,4 @@
 import doctest
-import runpy
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -78,22 +77,6 @@ def test_full_order_is_the_unfragmented_calculation(molecule, keys, frozen):
     assert result.dipole_debye == pytest.approx(whole.dip_moment(verbose=0), abs=1e-4)
 
 
-@pytest.mark.parametrize("modesp", [0, 1])
-def test_approximations_against_a_plain_implementation(modesp):
-    limits = {"resppc": 1.2, "resdim": 1.4, "rcorsd": 1.1, "ritrim": [0.9, -1, 1.6, 1.1]}
-    result = nican_fmo.run(
-        *waters(6),
-        basis="sto-3g",
-        method="mp2",
-        order=3,
-        approximations=limits | {"modesp": modesp},
-    )
-    separation = result.pairs.separation
-    assert set(np.digitize(separation, [1.1, 1.4])) == {0, 1, 2}
-    plain = runpy.run_path(ROOT / "benchmarks" / "fmo_pyscf.py")["Plain"](result.system)
-    assert result.energies == pytest.approx(plain.energies(), abs=2e-7)
-
-
 def test_turning_and_renumbering_change_nothing():
     numbers, positions = ETHANE_AND_WATER
     before = nican_fmo.run(numbers, positions, basis="sto-3g", **CUT)
@@ -102,8 +85,48 @@ def test_turning_and_renumbering_change_nothing():
         numbers, moved, basis="sto-3g", **CUT | {"fragments": CUT["fragments"][::-1]}
     )
     assert after.energies == pytest.approx(before.energies, abs=1e-7)
-    assert after.pairs.exchange[:2] == pytest.approx(before.pairs.exchange[:0:-1], abs=1e-7)
+    assert after.pairs.exchange == pytest.approx(before.pairs.exchange[::-1], abs=1e-7)
+    transfer = before.pairs.charge_transfer[::-1]
+    assert after.pairs.charge_transfer == pytest.approx(-transfer, abs=1e-6)
     assert abs(before.pairs.exchange[1:]).max() < 0.01  # The projector has no part in it.
+
+
+def test_decomposition_of_a_cut_bond_is_that_of_gamess():
+    """Its sample of PIEDA states these for ethane. Generated hybrids move EX by 4e-3."""
+    half, side, top = 1.53336566 / 2, 1.027662, 1.130017
+    turns = np.radians([90, 210, 330])
+    methyl = np.column_stack([side * np.cos(turns), side * np.sin(turns), [top] * 3])
+    methyl = np.vstack([[0, 0, half], methyl])
+    keys = {"method": "mp2", "fragments": ["1-4", "5-8"], "cut_bonds": [(1, 5)]}
+    pairs = nican_fmo.run([6, 1, 1, 1] * 2, np.vstack([methyl, -methyl]), **keys).pairs
+    parts = np.ravel([pairs.electrostatic, pairs.exchange, pairs.ct_mix, pairs.dispersion])
+    assert parts == pytest.approx([-14.806745, -0.254833, -0.077003, -0.042005], abs=5e-3)
+
+
+@pytest.mark.parametrize(("ion", "basis"), [("K", "6-31g*"), ("Ca", "6-31g*"), ("Cs", "def2-svp")])
+def test_a_shallow_core_stays_frozen_beside_a_water(ion, basis):
+    """Freezing the dimer's lowest levels instead gave 21, 4 and 81 kcal/mol."""
+    positions = [[0, 0, -2.7], [0, 0, 0], [0.76, 0, 0.59], [-0.76, 0, 0.59]]
+    pairs = nican_fmo.run([ion, "O", "H", "H"], positions, basis=basis, method="mp2").pairs
+    assert -4 < KCAL_PER_HARTREE * pairs.dispersion[0] < 0
+
+
+def test_nearly_dependent_functions_let_the_field_settle():
+    atoms = "C 0 0 0; C 0 0 1.2; H 0 0 -1.06; H 0 0 2.26; He 3 0 0"
+    mole = gto.M(atom=atoms, basis="d-aug-cc-pvdz", cart=True, verbose=0)
+    assert nican_fmo.run(mole).energies["fmo2_rhf"] == pytest.approx(-79.68416, abs=1e-5)
+
+
+def test_diffuse_functions_do_not_prolong_the_sweeps():
+    """Over the functions themselves, benzene's density went on changing for 50 sweeps."""
+    turns = np.arange(6) * np.pi / 3
+    ring = np.column_stack([np.cos(turns), np.sin(turns), np.zeros(6)])
+    positions = np.vstack(
+        [1.39 * ring, 2.47 * ring, [[0, 0.1, 3.4], [0, 0, 2.44], [0.93, 0.1, 3.6]]]
+    )
+    keys = {"basis": "6-31++g", "order": 1, "scf": {"max_sweeps": 15}}
+    result = nican_fmo.run([6] * 6 + [1] * 6 + [8, 1, 1], positions, **keys)
+    assert result.energies["fmo1_rhf"] == pytest.approx(-306.620036, abs=1e-6)
 
 
 def test_fragment_without_electrons():

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from mpi4py import MPI
 from pyscf import scf
 from scipy.spatial.transform import Rotation
 
@@ -9,7 +10,8 @@ from nican.errors import InputError
 from nican_fmo import basis_sets, hybrids, libraries, methane
 from nican_fmo.basis import Basis
 from nican_fmo.fock import Columns, Repulsion
-from nican_fmo.integrals import Charge, Products, add_potential
+from nican_fmo.integrals import Charge, Products, add_potential, interaction
+from nican_fmo.multipoles import from_afar
 
 BASES = [("sto-3g", False), ("6-31+g*", True), ("cc-pvdz", False), ("6-31g(2d,p)", False)]
 
@@ -66,6 +68,24 @@ def test_shares_add_up_in_any_room(ranks, room_bytes):
     density = columns.products.overlap
     shares = [Repulsion(columns, room_bytes, rank, ranks)(density) for rank in range(ranks)]
     np.testing.assert_allclose(sum(shares), Repulsion(columns, np.inf)(density), atol=1e-12)
+
+
+@settings(max_examples=10)
+@given(st.sampled_from(BASES), st.integers(1, 4), st.integers(0, 1000))
+def test_multipoles_have_the_potential_of_their_clouds(basis, count, seed):
+    name, cartesian = basis
+    basis = Basis({number: basis_sets.load(name, number, cartesian) for number in (6, 1, 8)})
+    positions = np.array([[0, 0, 0], [-1, 1.8, 0], [2.7, 0, 0], [3.4, 0.6, 1.6]])[:count]
+    products = Products(basis, basis.shells([6, 1, 8, 1][:count], positions))
+    density = np.random.default_rng(seed).normal(size=products.overlap.shape) / 20
+    electrons, nuclear = products.electrons(density + density.T), np.ones(count)
+    reach = 4 + (20 / basis.primitives.exponents.min()) ** 0.5
+    probe = Charge.nuclei(Rotation.random(rng=seed).apply([[0, 0, reach]]), np.ones(1))
+    whole = Charge.nuclei(positions, nuclear) + electrons
+    few = from_afar(products, electrons, positions, nuclear)
+    exact, short = (interaction(basis, probe, each, 0.0, MPI.COMM_SELF) for each in (whole, few))
+    assert short == pytest.approx(exact, abs=1e-10)
+    assert len(few.clouds) <= count + 3 * count * (count - 1)
 
 
 def test_generated_hybrids_are_those_of_a_full_localisation():

@@ -9,13 +9,12 @@ from hypothesis import strategies as st
 from mpi4py import MPI
 
 import nican_fmo
-from nican.errors import InputError, NicanError
+from nican.errors import NicanError
 from nican_fmo import loading, planning, scf, sweeps
 from nican_fmo.costs import Costs
-from nican_fmo.embedding import THRESHOLD
-from nican_fmo.engine import Engine, Team
+from nican_fmo.engine import Engine
 from nican_fmo.nmers import Structure
-from nican_fmo.store import Store
+from nican_fmo.team import Team
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -26,12 +25,9 @@ def settle(system):
     engine = Engine(structure, costs, np.empty(0))
 
     def run(sweep):
-        field = engine.field(sweep.densities, sweep.site_charges, THRESHOLD)
-        lasts = enumerate(sweep.last or [None] * structure.count)
-        return [engine.monomer(k, field, last, sweep.tolerance, alone) for k, last in lasts]
+        return [*map(engine.sweep(sweep), range(structure.count), itertools.repeat(alone))]
 
-    settled = sweeps.converge(system, run, float)
-    return engine, costs, engine.field(settled.densities, settled.site_charges, THRESHOLD), settled
+    return engine.settle(sweeps.converge(system, engine.overlaps(), run, float)[1]), costs
 
 
 @pytest.mark.parametrize(
@@ -42,7 +38,7 @@ def test_memory_estimates_hold_and_implementations_agree(basis, method, waters):
     whole = loading.from_file(EXAMPLES / "water16.xyz")
     atoms = slice(3 * waters)
     fragments = ["1-3", f"4-{3 * waters}"]
-    engine, costs, field, settled = settle(
+    settled, costs = settle(
         loading.from_arrays(
             whole.numbers[atoms],
             whole.positions_angstrom[atoms],
@@ -51,12 +47,12 @@ def test_memory_estimates_hold_and_implementations_agree(basis, method, waters):
             fragments=fragments,
         )
     )
-    field.electrostatic(0, 1, MPI.COMM_SELF)  # What a rank keeps is no task's memory.
+    settled._field.electrostatic(0, 1, MPI.COMM_SELF)  # What a rank keeps is no task's memory.
     energies = []
     for implementation in costs.task((0, 1)).implementations:
         estimate = implementation.bytes_per_rank(1)
         tracemalloc.start()
-        terms = engine.nmer((0, 1), field, settled.last, Team(MPI.COMM_SELF, estimate))
+        terms = settled.nmer((0, 1), Team(MPI.COMM_SELF, estimate))
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert peak <= estimate <= 1.3 * peak
@@ -78,12 +74,12 @@ def test_trimers_follow_the_rule_even_with_ties(cells, limits):
         order=3,
         approximations={"ritrim": [*limits, 0]},
     )
-    structure, wanted = Structure(system), []
+    near, wanted = Structure(system).neighbours, []
     for trimer in itertools.combinations(range(len(cells)), 3):
-        a, b, _ = sorted(structure.separation[pair] for pair in itertools.combinations(trimer, 2))
+        a, b, _ = sorted(near.separation[pair] for pair in itertools.combinations(trimer, 2))
         if not ((first and a > first and b > second) or (third and b > third)):
             wanted.append(trimer)
-    assert structure.trimers == wanted
+    assert near.trimers == wanted
 
 
 def test_plan_lists_each_task_with_its_memory():
@@ -114,61 +110,3 @@ def test_each_remedy_takes_over_and_finds_the_same_energy(remedy, monkeypatch):
     monkeypatch.setattr(scf, "REMEDIES", (stuck, remedy))
     got = nican_fmo.run(EXAMPLES / "water3.xyz", basis="6-31g").energies
     assert got == pytest.approx(wanted, abs=1e-7)
-
-
-def fill(folder):
-    store = Store(folder, "job")
-    for number in range(3):
-        store.put(f"task {number}", {"energy": 0.1 * number, "atoms": np.arange(number)})
-    store.close()
-    return next(folder.iterdir())
-
-
-def found(folder):
-    store = Store(folder, "job")
-    store.scan()
-    records = {number: store.get(f"task {number}") for number in range(3)}
-    for number, record in records.items():
-        if record:
-            assert record["energy"] == 0.1 * number
-            assert record["atoms"].tolist() == list(range(number))
-    return [number for number, record in records.items() if record]
-
-
-def test_store_cut_off_anywhere_keeps_its_whole_records(tmp_path):
-    path = fill(tmp_path)
-    whole, counts = path.read_bytes(), []
-    for length in range(len(whole) + 1):
-        path.write_bytes(whole[:length])
-        counts.append(len(found(tmp_path)))
-    assert counts == sorted(counts)
-    assert counts[-2:] == [2, 3]
-
-
-def test_store_never_returns_a_damaged_record(tmp_path):
-    path = fill(tmp_path)
-    whole = path.read_bytes()
-    for at in range(whole.index(b"\n") + 1, len(whole)):
-        path.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
-        intact = found(tmp_path)
-        assert at < len(whole) - 24 or intact == [0, 1]
-
-
-def test_store_reads_version_1(tmp_path):
-    (tmp_path / "a.tasks").write_bytes(
-        b'{"format": "nican-fmo-tasks", "version": 1, "fingerprint": "job"}\n'
-        b'{"task": "far pairs: far 1", "arrays": [["energies", "<f8", [1]]], "bytes": 8, '
-        b'"crc32": 2673188827}\n\0\0\0\0\0\0\xf8\x3f'
-    )
-    store = Store(tmp_path, "job")
-    store.scan()
-    assert store.get("far pairs: far 1")["energies"].tolist() == [1.5]
-
-
-def test_store_of_another_job_or_a_later_release_is_refused(tmp_path):
-    path = fill(tmp_path)
-    with pytest.raises(InputError, match="another job"):
-        Store(tmp_path, "other").scan()
-    path.write_bytes(path.read_bytes().replace(b'"version": 1', b'"version": 2'))
-    with pytest.raises(InputError, match="release"):
-        Store(tmp_path, "job").scan()

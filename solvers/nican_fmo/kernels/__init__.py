@@ -1,1 +1,1 @@
-"""Gaussian integrals over Hermite functions, compiled by Numba. Arrays in, arrays out."""
+"""The compiled loops. Every constant that they are compiled with belongs in this folder."""

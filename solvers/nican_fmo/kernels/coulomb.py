@@ -1,5 +1,6 @@
 """The Coulomb interaction of clouds, with one of each pair of clouds in each lane."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -7,7 +8,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from nican_fmo.hermite import BOYS_ROWS_PER_UNIT, LANES, Floats, Hermite, Integers, tables
+from nican_fmo.arrays import Floats, Integers
+from nican_fmo.hermite import tables
 from nican_fmo.kernels.simd import (
     FUSED,
     aligned_rows,
@@ -20,11 +22,36 @@ from nican_fmo.kernels.simd import (
     sqrt,
     where_less,
 )
+from nican_fmo.kernels.tables import (
+    BOUND,
+    BOYS_ROWS_PER_UNIT,
+    BREADTH,
+    CLOUD,
+    LANES,
+    OFFSET,
+    RANK,
+    Hermite,
+)
 
-BOUND = 4
-"""A cloud is a row of x, y, z, its inverse exponent, and this: its Schwarz bound."""
-CLOUD = 5
 _UNROLLED = 4
+"""Up to this degree the recursion is straight code."""
+
+
+def unrolled(loop: Callable[[Any, int], None]) -> Any:
+    """Inline a loop over `count` derivatives, as straight code for the commonest counts."""
+    body = inlined(loop)
+
+    def choose(work: Any, count: int) -> None:
+        if count == 1:
+            body(work, 1)
+        elif count == 4:
+            body(work, 4)
+        elif count == 10:
+            body(work, 10)
+        else:
+            body(work, count)
+
+    return inlined(choose)
 
 
 def _emit_recursion(builder: Any, r: Any, degree: int) -> None:
@@ -77,6 +104,35 @@ def unpack(hermite: Hermite, degree: int) -> Any:
 
 
 @inlined
+def _seed_near(
+    boys: Any, far_row: float, degree: int, square: Any, breadth: Any, seeds: Any
+) -> None:
+    """The seeds R_000 of each order, from the Boys function. Lanes out of reach use its limit."""
+    reach = breadth * ((far_row - 1.0) / BOYS_ROWS_PER_UNIT)
+    inverse = 1.0 / where_less(square, reach, breadth, square)
+    t = square * inverse
+    position = where_less(square, reach, t * BOYS_ROWS_PER_UNIT, far_row)
+    row, c0, c1, c2, c3, c4, c5, c6, decay = look_up(boys, position)
+    d = row - position
+    value = c0 + d * (c1 + d * (c2 + d * (c3 + d * (c4 + d * (c5 + d * c6)))))
+    if degree:
+        # The lower orders follow from the highest and exp(-t), which is a series in d too.
+        d = d * (1.0 / BOYS_ROWS_PER_UNIT)
+        tail = 1 / 24 + d * (1 / 120 + d * (1 / 720 + d * (1 / 5040)))
+        decay *= 1.0 + d * (1.0 + d * (0.5 + d * (1 / 6 + d * tail)))
+        t = t + t
+        for n in range(degree, 0, -1):
+            seeds[n] = value
+            value = (t * value + decay) * (1.0 / (2 * n - 1))
+    scale = sqrt(inverse)
+    seeds[0] = value * scale
+    inverse *= -2.0
+    for n in range(1, degree + 1):
+        scale *= inverse
+        seeds[n] *= scale
+
+
+@inlined
 def interact(recipe: Any, cloud: Any, lanes: Any, r: Any) -> None:
     """Fill r with the derivatives R_tuv, by the cloud's centre, of its repulsion with the lanes.
 
@@ -84,33 +140,13 @@ def interact(recipe: Any, cloud: Any, lanes: Any, r: Any) -> None:
     """
     degree, boys, far_row, counts, steps, orders = recipe
     x, y, z = cloud[0] - lanes[0], cloud[1] - lanes[1], cloud[2] - lanes[2]
-    width = cloud[3] + lanes[3]
+    breadth = cloud[BREADTH] + lanes[BREADTH]
     square = x * x + y * y + z * z
-    reach = width * ((far_row - 1.0) / BOYS_ROWS_PER_UNIT)
     axes = r + counts[degree]
     seeds = axes + 3
-    if any_less(square, reach):
-        inverse = 1.0 / where_less(square, reach, width, square)
-        t = square * inverse
-        position = where_less(square, reach, t * BOYS_ROWS_PER_UNIT, far_row)
-        row, c0, c1, c2, c3, c4, c5, c6, decay = look_up(boys, position)
-        d = row - position
-        value = c0 + d * (c1 + d * (c2 + d * (c3 + d * (c4 + d * (c5 + d * c6)))))
-        if degree:
-            d = d * (1.0 / BOYS_ROWS_PER_UNIT)
-            tail = 1 / 24 + d * (1 / 120 + d * (1 / 720 + d * (1 / 5040)))
-            decay *= 1.0 + d * (1.0 + d * (0.5 + d * (1 / 6 + d * tail)))
-            t = t + t
-            for n in range(degree, 0, -1):
-                seeds[n] = value
-                value = (t * value + decay) * (1.0 / (2 * n - 1))
-        scale = sqrt(inverse)
-        seeds[0] = value * scale
-        inverse *= -2.0
-        for n in range(1, degree + 1):
-            scale *= inverse
-            seeds[n] *= scale
-    else:
+    if any_less(square, breadth * ((far_row - 1.0) / BOYS_ROWS_PER_UNIT)):
+        _seed_near(boys, far_row, degree, square, breadth, seeds)
+    else:  # The clouds act as points.
         inverse = 1.0 / square
         value = sqrt(inverse)
         seeds[0] = value
@@ -133,8 +169,9 @@ def interact(recipe: Any, cloud: Any, lanes: Any, r: Any) -> None:
         r[0] = seeds[degree - level]
 
 
-@inlined
+@unrolled
 def _gather(work: Any, terms: int) -> None:
+    """Add the potential of a source with so many derivatives to each of the lanes' sums."""
     sums, count, table, stride, weight, r = work
     for t in range(count):
         value = weight[0] * r[t]
@@ -159,8 +196,7 @@ def add_potential(
 ) -> None:
     """Add the sources' potential at each derivative of the chosen targets.
 
-    A layout gives each cloud's degree and where its derivatives start, in `weights` for a source
-    and in `potential` for a target. It is fastest with `chosen` sorted by degree and bound.
+    The layouts index `potential` and `weights`. Sort `chosen` by degree and bound, for speed.
     """
     stride = hermite.sums.shape[1]
     lanes = aligned_rows(scratch)
@@ -168,10 +204,11 @@ def add_potential(
     r = sums + stride
     first = 0
     while first < len(chosen):
-        degree = target_layout[chosen[first], 0]
+        degree = target_layout[chosen[first], RANK]
         used, bound = 0, 0.0
+        # The lanes take targets of one degree. Spare lanes repeat the last.
         for lane in range(LANES):
-            if first + used < len(chosen) and target_layout[chosen[first + used], 0] == degree:
+            if first + used < len(chosen) and target_layout[chosen[first + used], RANK] == degree:
                 used += 1
             target = pointer(targets, CLOUD * chosen[first + used - 1])
             bound = max(bound, target[BOUND])
@@ -185,19 +222,12 @@ def add_potential(
             if source[BOUND] * bound < threshold:
                 continue
             layout = pointer(source_layout, 2 * index)
-            interact(unpack(hermite, degree + layout[0]), source, lanes, r)
-            weight, terms = pointer(weights, layout[1]), pointer(hermite.counts, 0)[layout[0]]
+            interact(unpack(hermite, degree + layout[RANK]), source, lanes, r)
+            weight = pointer(weights, layout[OFFSET])
             work = sums, count, pointer(hermite.sums, 0), stride, weight, r
-            if terms == 1:
-                _gather(work, 1)
-            elif terms == 4:
-                _gather(work, 4)
-            elif terms == 10:
-                _gather(work, 10)
-            else:
-                _gather(work, terms)
+            _gather(work, pointer(hermite.counts, 0)[layout[RANK]])
         for lane in range(used):
-            into = pointer(potential, target_layout[chosen[first + lane], 1])
+            into = pointer(potential, target_layout[chosen[first + lane], OFFSET])
             for t in range(count):
                 into[t] += factor * hermite.signs[t] * scalars(sums)[t * LANES + lane]
         first += used

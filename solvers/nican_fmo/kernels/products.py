@@ -1,22 +1,40 @@
 """Products of two shells as clouds, and the maps between matrices and clouds."""
 
 import math
+from typing import Any
 
-from nican_fmo.basis import (
+from nican_fmo.arrays import Floats, Integers
+from nican_fmo.kernels.simd import inlined, kernel, pointer
+from nican_fmo.kernels.tables import (
+    BOUND,
+    BREADTH,
     CLASS,
+    CLOUD,
     COLUMN,
     COUNT,
     FIRST,
+    FUNCTION,
     HEIGHT,
+    LEFT,
+    MOMENTUM,
+    NEGLIGIBLE_CLOUD,
+    OFFSET,
+    RANK,
+    RIGHT,
     ROW,
     START,
+    TERM,
     WIDTH,
     Classes,
+    Hermite,
     Primitives,
+    X,
+    Y,
+    Z,
 )
-from nican_fmo.hermite import NEGLIGIBLE_CLOUD, Floats, Hermite, Integers
-from nican_fmo.kernels.coulomb import BOUND, CLOUD
-from nican_fmo.kernels.simd import inlined, kernel, pointer
+
+_VANISHED = 40
+"""A product of primitives that has decayed by this power of e is not even bounded."""
 
 
 @inlined
@@ -40,6 +58,33 @@ def _expand_axis(
             e[axis, i, j, -1] = kinetic
 
 
+@inlined
+def _bound(
+    hermite: Hermite, derivatives: Any, starts: Any, functions: int, root: float, out: Any
+) -> float:
+    """The largest Schwarz bound of a cloud's functions, given the root of its exponent."""
+    bound = 0.0
+    for function in range(functions):
+        size, power, degree = 0.0, math.sqrt(root), 0
+        for term in range(starts[function], starts[function + 1]):
+            while derivatives[term] >= hermite.counts[degree]:
+                power, degree = power * root, degree + 1
+            size += abs(out[term - starts[0]]) * hermite.norms[derivatives[term]] * power
+        bound = max(bound, size)
+    return bound
+
+
+@inlined
+def _sort_in(clouds: Floats, offsets: Integers, first: int, last: int) -> None:
+    """Move the last cloud up to its place among those from the first, by falling bound."""
+    for at in range(last, first, -1):
+        if clouds[at - 1, BOUND] >= clouds[at, BOUND]:
+            break
+        for k in range(CLOUD):
+            clouds[at - 1, k], clouds[at, k] = clouds[at, k], clouds[at - 1, k]
+        offsets[at - 1], offsets[at] = offsets[at], offsets[at - 1]
+
+
 @kernel
 def expand(
     hermite: Hermite,
@@ -59,11 +104,11 @@ def expand(
 ) -> tuple[int, int]:
     """Fill the arrays from `pairs` on for these pairs of shells; return the numbers used.
 
-    A shell is a row of first primitive, primitives, highest l and first function. Each pair's
-    clouds come out sorted by falling bound. `overlap` and `kinetic` get one block for each pair.
+    `e` is scratch. `overlap` and `kinetic` get one block for each pair.
     """
     used = filled = 0
-    table, last = pointer(e, 0), e.shape[3] - 1
+    table, kinetic_table = pointer(e, 0), pointer(e, e.shape[3] - 1)
+    derivatives = pointer(classes.derivatives, 0)
     for pair in range(len(which)):
         a, b = which[pair, 0], which[pair, 1]
         shape = pointer(classes.shapes, pairs[pair, CLASS] * classes.shapes.shape[1])
@@ -74,60 +119,52 @@ def expand(
         for axis in range(3):
             square += (centres[a, axis] - centres[b, axis]) ** 2
         pairs[pair, FIRST] = used
-        for i in range(shells[a, 0], shells[a, 0] + shells[a, 1]):
+        for i in range(shells[a, FIRST], shells[a, FIRST] + shells[a, COUNT]):
             # On one shell, primitives i, j and j, i make the same cloud.
-            for j in range(shells[b, 0], i + 1 if a == b else shells[b, 0] + shells[b, 1]):
+            end = i + 1 if a == b else shells[b, FIRST] + shells[b, COUNT]
+            for j in range(shells[b, FIRST], end):
                 alpha, beta = primitives.exponents[i], primitives.exponents[j]
-                width = 1 / (alpha + beta)
-                if alpha * beta * width * square > 40:
+                breadth = 1 / (alpha + beta)
+                decay = alpha * beta * breadth * square
+                if decay > _VANISHED:
                     continue
-                charge = math.exp(-alpha * beta * width * square) * math.pi * width
-                charge *= math.sqrt(math.pi * width)
+                charge = math.exp(-decay) * math.pi * breadth * math.sqrt(math.pi * breadth)
                 cloud, out = pointer(clouds, CLOUD * used), pointer(coefficients, filled)
                 for term in range(terms):
                     out[term] = 0.0
                 for turn in range(2 if a == b and i != j else 1):
                     k, m = (j, i) if turn else (i, j)
                     for axis in range(3):
-                        centre = (alpha * centres[a, axis] + beta * centres[b, axis]) * width
+                        centre = (alpha * centres[a, axis] + beta * centres[b, axis]) * breadth
                         cloud[axis] = centre
                         to_a, to_b = centre - centres[a, axis], centre - centres[b, axis]
                         exponent = primitives.exponents[m]
-                        la, lb = shells[a, 2], shells[b, 2]
-                        _expand_axis(e, axis, la, lb, to_a, to_b, width / 2, exponent)
+                        la, lb = shells[a, MOMENTUM], shells[b, MOMENTUM]
+                        _expand_axis(e, axis, la, lb, to_a, to_b, breadth / 2, exponent)
                     left = pointer(primitives.weights, k * primitives.weights.shape[1])
                     right = pointer(primitives.weights, m * primitives.weights.shape[1])
                     for entry in range(shape[FIRST], shape[FIRST] + shape[COUNT]):
-                        step = pointer(classes.recipes, entry * classes.recipes.shape[1])
-                        weight = charge * classes.factors[entry] * left[step[1]] * right[step[2]]
-                        x, y, z = table[step[3]], table[step[4]], table[step[5]]
-                        out[step[0]] += weight * x * y * z
-                        if classes.derivatives[starts[0] + step[0]] == 0:
-                            row, column = shells[a, 3] + step[1], shells[b, 3] + step[2]
+                        recipe = pointer(classes.recipes, entry * classes.recipes.shape[1])
+                        weight = charge * classes.factors[entry]
+                        weight *= left[recipe[LEFT]] * right[recipe[RIGHT]]
+                        x, y, z = table[recipe[X]], table[recipe[Y]], table[recipe[Z]]
+                        out[recipe[TERM]] += weight * x * y * z
+                        if derivatives[starts[0] + recipe[TERM]] == 0:
+                            row = shells[a, FUNCTION] + recipe[LEFT]
+                            column = shells[b, FUNCTION] + recipe[RIGHT]
                             overlap[row, column] += weight * x * y * z
                             kinetic[row, column] += weight * (
-                                table[step[3] + last] * y * z
-                                + x * (table[step[4] + last] * z + y * table[step[5] + last])
+                                kinetic_table[recipe[X]] * y * z
+                                + x * kinetic_table[recipe[Y]] * z
+                                + x * y * kinetic_table[recipe[Z]]
                             )
-                root, bound = math.sqrt(alpha + beta), 0.0
-                for function in range(functions):
-                    size, power, degree = 0.0, math.sqrt(root), 0
-                    for term in range(starts[function], starts[function + 1]):
-                        derivative = classes.derivatives[term]
-                        while derivative >= hermite.counts[degree]:
-                            power, degree = power * root, degree + 1
-                        size += abs(out[term - starts[0]]) * hermite.norms[derivative] * power
-                    bound = max(bound, size)
+                root = math.sqrt(alpha + beta)
+                bound = _bound(hermite, derivatives, starts, functions, root, out)
                 if bound < NEGLIGIBLE_CLOUD:
                     continue
-                cloud[3], cloud[BOUND], offsets[used] = width, bound, filled
+                cloud[BREADTH], cloud[BOUND], offsets[used] = breadth, bound, filled
                 bounds[pair] += bound
-                for at in range(used, pairs[pair, FIRST], -1):
-                    if clouds[at - 1, BOUND] >= bound:
-                        break
-                    for k in range(CLOUD):
-                        clouds[at - 1, k], clouds[at, k] = clouds[at, k], clouds[at - 1, k]
-                    offsets[at - 1], offsets[at] = offsets[at], offsets[at - 1]
+                _sort_in(clouds, offsets, pairs[pair, FIRST], used)
                 used, filled = used + 1, filled + terms
         pairs[pair, COUNT] = used - pairs[pair, FIRST]
     return used, filled
@@ -152,7 +189,7 @@ def transfer(
         factor = (0.5 if pair[ROW] == pair[COLUMN] else 1.0) * (2.0 if to_clouds else 1.0)
         derivatives = pointer(classes.derivatives, 0)
         for cloud in range(pair[FIRST], pair[FIRST] + pair[COUNT]):
-            value = pointer(values, layout[cloud, 1])
+            value = pointer(values, layout[cloud, OFFSET])
             coefficient = pointer(coefficients, offsets[cloud] - starts[0])
             for a in range(shape[HEIGHT]):
                 row = pointer(matrix, (pair[ROW] + a) * len(matrix) + pair[COLUMN])
@@ -169,10 +206,10 @@ def transfer(
 def weigh(hermite: Hermite, layout: Integers, weights: Floats, clouds: Floats) -> None:
     """Set each cloud's Schwarz bound from the weights of its derivatives."""
     for cloud in range(len(clouds)):
-        root = 1 / math.sqrt(clouds[cloud, 3])
+        root = 1 / math.sqrt(clouds[cloud, BREADTH])
         bound, power, first = 0.0, math.sqrt(root), 0
-        for degree in range(layout[cloud, 0] + 1):
+        for degree in range(layout[cloud, RANK] + 1):
             for t in range(first, hermite.counts[degree]):
-                bound += abs(weights[layout[cloud, 1] + t]) * hermite.norms[t] * power
+                bound += abs(weights[layout[cloud, OFFSET] + t]) * hermite.norms[t] * power
             power, first = power * root, hermite.counts[degree]
         clouds[cloud, BOUND] = bound

@@ -1,0 +1,32 @@
+"""A cache with a limit in bytes."""
+
+from collections.abc import Callable, Hashable
+from typing import Generic, Protocol, TypeVar
+
+
+class _Sized(Protocol):
+    @property
+    def nbytes(self) -> int: ...
+
+
+Kept = TypeVar("Kept", bound=_Sized)
+
+
+class Shelf(Generic[Kept]):
+    """Keeps what fits. Sweeps come round in a cycle, in which evicting would only lose."""
+
+    def __init__(self, room_bytes: int) -> None:
+        self._room_bytes = room_bytes
+        self._items: dict[Hashable, Kept] = {}
+
+    def find(self, key: Hashable) -> Kept | None:
+        return self._items.get(key)
+
+    def offer(self, key: Hashable, item: Kept) -> Kept:
+        if item.nbytes <= self._room_bytes:
+            self._items[key] = item
+            self._room_bytes -= item.nbytes
+        return item
+
+    def get(self, key: Hashable, make: Callable[[], Kept]) -> Kept:
+        return self.find(key) or self.offer(key, make())
