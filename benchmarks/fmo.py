@@ -5,7 +5,6 @@ Times are CPU seconds. Start-up, taken as the time of a water trimer, is subtrac
 
 import argparse
 import json
-import resource
 import subprocess
 import sys
 import tempfile
@@ -125,13 +124,12 @@ def write_waters(folder, count):
     return path
 
 
-def scaling(folder, start_s):
-    print("waters, 6-31G*   near pairs  seconds  ms a near pair  peak MiB")
+def scaling(folder):
+    """Each size runs in a process of its own, for its peak memory."""
     for count in (32, 100, 320):
-        result = ours(write_waters(folder, count), {}).result
-        seconds, near = result["timing"]["cpu_s"] - start_s, result["counts"]["dimers"]
-        peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
-        print(f"{count:<16}{near:11}{seconds:9.1f}{1000 * seconds / near:16.1f}{peak:10.0f}")
+        script = Path(__file__).with_name("fmo_parts.py")
+        command = [sys.executable, script, write_waters(folder, count)]
+        subprocess.run(command, check=True, stdin=subprocess.DEVNULL)
 
 
 def two_ranks(cases):
@@ -157,7 +155,7 @@ def main():
         two_ranks(args.cases)
     with tempfile.TemporaryDirectory() as scratch:
         if args.scaling:
-            scaling(Path(scratch), start_up_s())
+            scaling(Path(scratch))
         if args.pyscf:
             beside_pyscf(Path(scratch), start_up_s())
     if not (args.pyscf or args.scaling or args.two_ranks):
