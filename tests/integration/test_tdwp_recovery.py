@@ -62,4 +62,4 @@ def test_asking_for_a_gpu_without_the_extra_says_what_to_install(bench):
     process = start(bench, "out", device="gpu")
     errors = process.communicate(timeout=60)[1]
     assert process.returncode == 2
-    assert "--extra gpu" in errors
+    assert "pip install" in errors and "cupy" in errors

@@ -1,5 +1,7 @@
 """Each kind of surface gives the right energies, and a faulty one is named with its geometry."""
 
+import re
+import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +11,13 @@ import pytest
 
 import nican_tdwp
 from nican.errors import InputError
+from nican_tdwp import extras
 from nican_tdwp.constants import ANGSTROM, EV
+from nican_tdwp.coordinates import System
+from nican_tdwp.surfaces import fortran
+from nican_tdwp.surfaces.files import files_digest, sources_digest
+from nican_tdwp.surfaces.mending import mended
+from nican_tdwp.surfaces.settings import SurfaceSettings
 from tdwp_jobs import atoms, h3, length, morse, needs_chempotpy, needs_gfortran, python_surface
 from tdwp_jobs import study as studied
 
@@ -59,6 +67,7 @@ def test_chempotpy_gets_its_atoms_in_its_own_order(name, elements, angstrom, exp
         ("NH4_VBMM_1997", "HHNHH", r"hole(.|\n)*Z2 H"),
         ("NH4_VBMM_2010", "HHH", "for 5 atoms"),
         ("FH2_GEN_6SEC_1993", "HHH", "does not take the atoms H H H"),
+        ("CH4_GEN_SP_2001", "HHCHH", "faulty as chempotpy ships it"),
         ("NH4_VBMM_2011", "HHNHH", "Did you mean 'NH4_VBMM_2010'"),
     ],
 )
@@ -78,15 +87,83 @@ def test_surfaces_that_repeat_their_set_up_or_stop_in_line(name, X, barrier_ev):
     assert found.survey.barrier() / EV == pytest.approx(barrier_ev, abs=0.04)
 
 
+@needs_chempotpy
+@pytest.mark.parametrize(
+    ("name", "elements", "new_bond", "old_bond", "expected_ev"),
+    [("FH2O_PIPNN", "FHOH", 0.917, 0.970, -0.70), ("H3S_PIPNN", "HHSH", 0.741, 1.341, -0.58)],
+)
+def test_mended_networks_give_the_reaction_energy(name, elements, new_bond, old_bond, expected_ev):
+    """The expected values are differences of bond energies, without zero-point motion."""
+    products = [[9, 0, new_bond], [9, 0, 0], [0, 0, 0], [0, old_bond, 0]]
+    energy, zero = energy_ev(f"chempotpy:{name}", elements, np.array(products) * ANGSTROM)
+    assert energy - zero / EV == pytest.approx(expected_ev, abs=0.05)
+
+
+@needs_gfortran
+def test_a_set_up_in_every_call_is_run_once(tmp_path):
+    source = """
+      module weights
+      real(8), allocatable :: w(:)
+      integer :: reads = 0
+      end module
+      subroutine pes(x, igrad, path, p)
+      use weights
+      character(len=1024) path
+      real(8) x(3, 3), p
+      call pes_init(path)
+      p = w(1)
+      deallocate(w)
+      endsubroutine
+      subroutine pes_init(path)
+      use weights
+      character(len=1024) path
+      reads = reads + 1
+      allocate(w(1))
+      w = reads
+      end
+    """
+    (tmp_path / "fit.f90").write_text(mended("fit", source.rstrip() + "\n"))
+    arguments = ["coordinates", 0, {"text": "here"}, "energy"]
+    surface = opened(tmp_path, routine="pes", arguments=arguments)
+    assert surface.energy([(np.arange(3.0), 0, n) for n in range(3)]).tolist() == [1, 1, 1]
+
+
+@needs_gfortran
+def test_a_stuck_routine_is_ended(tmp_path, monkeypatch):
+    (tmp_path / "fit.f90").write_text("subroutine pot(x, v)\nif (x > 0) call sleep(999)\nend\n")
+    surface = opened(tmp_path, routine="pot", precision="single")
+    surface.energy([(0, 0, n) for n in range(3)])
+    monkeypatch.setattr(fortran, "_SILENCE_LIMIT_S", 0.01)
+    with pytest.raises(InputError, match="was stuck"):
+        surface.energy([(1, 0, n) for n in range(3)])
+
+
+def opened(folder, **keys):
+    """A surface without the checks of its values."""
+    units = {"length_unit": "bohr", "energy_unit": "hartree"}
+    settings = SurfaceSettings(fortran="fit.f90", **units, **keys)
+    return fortran.fortran_surface(settings, System(("H",) * 3, (1837.0,) * 3), folder)
+
+
+def test_the_hashes_by_which_checkpoints_know_a_surface_never_change(tmp_path):
+    (tmp_path / "fit.f90").write_bytes(b"end\n")
+    assert files_digest([tmp_path / "fit.f90"]) == "5a7cf735e006ebde57a3a579ff4cd254"
+    assert sources_digest([tmp_path / "fit.f90"], ["-O0"]) == "765d7e64635c966a99470a7ee01d11a8"
+
+
 def test_a_surface_with_a_memory_is_refused():
     noise = np.random.default_rng(0)
     with pytest.raises(InputError, match="another energy each time"):
         studied(h3(surface=python_surface(lambda p: of_positions(p) + noise.random(len(p)))))
 
 
-def test_a_missing_package_says_what_to_install(monkeypatch):
+@pytest.mark.parametrize("pip", [True, False])
+def test_a_missing_package_says_how_to_install_it_here(monkeypatch, pip):
     monkeypatch.setitem(sys.modules, "chempotpy", None)
-    with pytest.raises(InputError, match="pip install chempotpy"):
+    monkeypatch.setattr(extras, "find_spec", lambda _: pip)
+    python = re.escape(shlex.quote(sys.executable))
+    start = f"{python} -m pip install" if pip else f"uv pip install --python {python}"
+    with pytest.raises(InputError, match=rf"`{start} chempotpy==[\d.]+`"):
         studied(h3(surface="chempotpy:H3_GEN_CCI_2002"))
 
 

@@ -12,6 +12,7 @@ from nican.protocol.work import MAX_RANKS, Demand
 from nican.units import MIB, show_bytes
 from nican_tdwp.engine.layout import LANES, tiles
 from nican_tdwp.engine.outcome import Options
+from nican_tdwp.extras import install_command
 
 if TYPE_CHECKING:
     from nican_tdwp.problem import Problem
@@ -194,7 +195,7 @@ def has_gpu_libraries(required: bool) -> bool:
     if required and not found:
         raise InputError(
             'device = "gpu" needs an NVIDIA GPU, CuPy and numba-cuda. Install them with '
-            '`uv sync --extra gpu` in NICAN\'s folder, or set device = "cpu".'
+            f'`{install_command("gpu")}`, or set device = "cpu".'
         )
     return found
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import platform
 import re
 import shutil
@@ -16,12 +17,19 @@ from nican.errors import InputError
 from nican.files import replacing
 from nican_tdwp.digest import cache_folder, digest
 
-# Old surfaces expect local variables to keep their values and to start at zero.
-_FLAGS = ("-O2", "-shared", "-fPIC", "-std=legacy", "-w", "-fno-automatic", "-Wl,-Bsymbolic")
-_FREE_FORM = ("-ffree-line-length-none",)
+_FLAGS = (
+    *("-O2", "-shared", "-fPIC", "-std=legacy", "-w", "-ffree-line-length-none"),
+    "-fno-automatic",  # Old surfaces expect local variables to start at zero, and to be kept.
+    "-Wl,-Bsymbolic",  # A surface's own routines win over any of the same name in Python's process.
+)
 _INCLUDE = re.compile(rb"""^[ \t#]*include\s*['"]([^'"\r\n]+)['"]""", re.I | re.M)
 _COMPILE_LIMIT_S = 1800
 _SHOWN_LINES = 12
+_SOURCE_ADVICE = (
+    "List modules before the files that use them. Long fixed-form lines need "
+    'flags = ["-ffixed-line-length-none"].'
+)
+_LIBRARY_ADVICE = "Install that library, as with `sudo apt install liblapack-dev` for LAPACK."
 
 
 def files_digest(paths: Sequence[Path]) -> str:
@@ -39,11 +47,19 @@ def files_digest(paths: Sequence[Path]) -> str:
     return digest(hashes)
 
 
-def compiled(sources: Sequence[Path], flags: Sequence[str] = ()) -> Path:
-    """A shared library of these sources, from the cache if they have not changed."""
+def sources_digest(sources: Sequence[Path], flags: Sequence[str]) -> str:
+    """A hash of Fortran sources, with the files that they include and the user's own flags."""
     sources = [source.resolve() for source in sources]
-    options = [*_FLAGS, *_FREE_FORM]
-    key = digest(files_digest(sources), files_digest(_included(sources)), options, flags)
+    return digest(files_digest(sources), files_digest(_included(sources)), flags)
+
+
+def compiled(sources: Sequence[Path], flags: Sequence[str] = (), advice: str = "") -> Path:
+    """A shared library of these sources, from the cache if they have not changed.
+
+    `advice` replaces the usual one if they do not compile.
+    """
+    sources = [source.resolve() for source in sources]
+    key = digest(sources_digest(sources, flags), _FLAGS)
     library = cache_folder("surfaces") / f"{sources[-1].stem}-{platform.machine()}-{key}.so"
     if library.exists():
         return library
@@ -51,19 +67,13 @@ def compiled(sources: Sequence[Path], flags: Sequence[str] = ()) -> Path:
     if compiler is None:
         raise InputError(
             f"Compiling the surface {sources[-1].name} needs gfortran, which is not on the PATH. "
-            "Install it, as with `apt install gfortran` or `conda install gfortran`."
+            "Install it, as with `sudo apt install gfortran`, `brew install gcc` or "
+            "`conda install -c conda-forge gfortran`; on a cluster, try `module load gcc`."
         )
-    try:
-        library.parent.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=library.parent).close()
-    except OSError as error:
-        raise InputError(
-            f"The compiled surface cannot be kept in {library.parent}: {error.strerror}. Set "
-            "XDG_CACHE_HOME to a folder that you can write in."
-        ) from None
+    check_writable(library.parent)
     print(f"Compiling {sources[-1].name} with gfortran (first use only).", file=sys.stderr)
     with replacing(library) as scratch, tempfile.TemporaryDirectory() as modules:
-        command = [compiler, *options, *map(str, sources), *flags, "-o", str(scratch)]
+        command = [compiler, *_FLAGS, *map(str, sources), *flags, "-o", str(scratch)]
         try:
             done = subprocess.run(
                 command,
@@ -79,18 +89,29 @@ def compiled(sources: Sequence[Path], flags: Sequence[str] = ()) -> Path:
             ) from None
         if done.returncode:
             said = "\n".join(done.stderr.decode(errors="replace").splitlines()[:_SHOWN_LINES])
-            raise InputError(
-                f"gfortran could not compile the surface:\n{said}\nList modules before the files "
-                'that use them. Long fixed-form lines need flags = ["-ffixed-line-length-none"].'
-            )
+            advice = _LIBRARY_ADVICE if "cannot find -l" in said else advice or _SOURCE_ADVICE
+            raise InputError(f"gfortran could not compile the surface:\n{said}\n{advice}")
     return library
+
+
+def check_writable(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(
+            f"The compiled surface cannot be kept in {folder}: {error.strerror}. Set "
+            "XDG_CACHE_HOME to a folder that you can write in."
+        ) from None
 
 
 def _included(sources: Sequence[Path]) -> list[Path]:
     """The files that the sources include, at any depth."""
     found = list(sources)
-    for path in found:
+    for path in found:  # It grows meanwhile.
         for name in _INCLUDE.findall(path.read_bytes()):
-            near = [(file.parent / name.decode(errors="replace")) for file in (path, *sources)]
-            found += {p.resolve(): None for p in near if p.is_file() and p.resolve() not in found}
+            for beside in (path, *sources):
+                file = (beside.parent / os.fsdecode(name)).resolve()
+                if file.is_file() and file not in found:
+                    found.append(file)
     return found[len(sources) :]

@@ -12,7 +12,7 @@ import sys
 import tempfile
 import weakref
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
@@ -21,23 +21,30 @@ from nican.errors import InputError
 from nican_tdwp.constants import Array
 from nican_tdwp.coordinates import System
 from nican_tdwp.digest import digest
-from nican_tdwp.surfaces.files import compiled, files_digest
+from nican_tdwp.surfaces.files import compiled, files_digest, sources_digest
 from nican_tdwp.surfaces.settings import SurfaceSettings
 from nican_tdwp.surfaces.surface import FailedAt, Surface, wrapped
 
 _BATCH = 4096
 _SILENCE_LIMIT_S = 300
 _PENDING = np.float32(-3.21e38)
+"""Marks an energy that is not there yet, in either precision."""
 _SHOWN_BYTES = 600
+_ADVICE = (
+    "Check the arguments and data_files in [tdwp.surface], or keep the grid's ranges where the "
+    "surface is defined."
+)
 
 
 def fortran_surface(
-    settings: SurfaceSettings, system: System, folder: Path, name: str | None = None
+    settings: SurfaceSettings, system: System, folder: Path, name: str = "", advice: str = ""
 ) -> Surface:
+    """`name` and `advice` replace the usual ones in messages, for code that is not the user's."""
     if settings.fortran:
-        library = compiled([folder / file for file in settings.fortran], settings.flags)
-        # A library's name holds the hash of its sources; its bytes differ from build to build.
-        code = library.stem.rpartition("-")[2]
+        sources = [folder / file for file in settings.fortran]
+        # The library's own bytes differ from build to build.
+        code = sources_digest(sources, settings.flags)
+        library = compiled(sources, settings.flags, advice)
     else:
         library = (folder / str(settings.library)).resolve()
         code = files_digest([library])
@@ -51,7 +58,7 @@ def fortran_surface(
         try:
             worker = idle.pop()
         except IndexError:
-            worker = _Worker(name, library, settings, folder, rows.shape[1])
+            worker = _Worker(name, library, settings, folder, rows.shape[1], advice or _ADVICE)
         energies = worker.energies(rows)
         idle.append(worker)
         return energies
@@ -63,8 +70,15 @@ class _Worker:
     """One process with the library loaded, in a private folder that holds its data files."""
 
     def __init__(
-        self, name: str, library: Path, settings: SurfaceSettings, folder: Path, width: int
+        self,
+        name: str,
+        library: Path,
+        settings: SurfaceSettings,
+        folder: Path,
+        width: int,
+        advice: str,
     ) -> None:
+        self._advice, self._is_stuck = advice, False
         resources = ExitStack()
         weakref.finalize(self, resources.close)
         home = Path(tempfile.mkdtemp(prefix="nican-surface-"))
@@ -109,7 +123,8 @@ class _Worker:
             if self._log.tell():  # A routine that prints at every call must not fill the disk.
                 self._log.seek(0)
                 self._log.truncate()
-            os.write(self._requests, count.to_bytes(4, "little"))
+            with suppress(BrokenPipeError):  # It has died, so it will not answer either.
+                os.write(self._requests, count.to_bytes(4, "little"))
             if not self._answered():
                 raise FailedAt(start + int(np.argmax(self._out == _PENDING)), self._last_words())
             energies[start : start + count] = self._out[:count]
@@ -119,23 +134,26 @@ class _Worker:
         """Wait for as long as the process lives and gets through geometries."""
         poll = select.poll()
         poll.register(self._answers, select.POLLIN)
-        pending = _BATCH
+        pending = self._pending()
         while not poll.poll(1000 * _SILENCE_LIMIT_S):
-            before, pending = pending, int(np.count_nonzero(self._out == _PENDING))
+            before, pending = pending, self._pending()
             if pending == before:
+                self._is_stuck = True
                 self._process.kill()
                 return False
         return bool(os.read(self._answers, 1))
+
+    def _pending(self) -> int:
+        return int(np.count_nonzero(self._out == _PENDING))
 
     def _last_words(self) -> str:
         status = self._process.wait()
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _SHOWN_BYTES))
         said = self._log.read().decode(errors="replace").strip()
         ending = f"was ended by signal {-status}" if status < 0 else f"stopped with status {status}"
-        return (
-            f"Its process {ending}{f', saying: {said}' if said else '.'}\nCheck the arguments and "
-            "data_files in [tdwp.surface], or keep the grid's ranges where the surface is defined."
-        )
+        if self._is_stuck:
+            ending = f"was stuck for {_SILENCE_LIMIT_S:g} s, and was ended"
+        return f"Its process {ending}{f', saying: {said}' if said else '.'}\n{self._advice}"
 
 
 def _link(names: Sequence[str], folder: Path, home: Path) -> None:

@@ -10,6 +10,7 @@ import io
 import re
 import runpy
 from contextlib import redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 
 from nican.config import suggest
@@ -17,31 +18,25 @@ from nican.errors import InputError
 from nican.files import write_text
 from nican_tdwp.coordinates import System
 from nican_tdwp.digest import cache_folder, digest
+from nican_tdwp.extras import install_command
+from nican_tdwp.surfaces.files import check_writable, files_digest
 from nican_tdwp.surfaces.fortran import fortran_surface
+from nican_tdwp.surfaces.mending import ENTRY, mended
 from nican_tdwp.surfaces.settings import SurfaceSettings
 from nican_tdwp.surfaces.surface import Surface
 
-_ENTRY = re.compile(r"^\s*subroutine\s+pes\s*\(\s*x\s*,\s*igrad\s*(,\s*path)?", re.I | re.M)
-_DISABLED_GUARD = re.compile(r"!(if\(first_time_data\) then\s+call prepot\s+)!(.*\s+)!(endif)")
 _ATOMS = re.compile(r"parameter.*\bnatoms\s*=\s*(\d+)", re.I)
+_LINEAR_ALGEBRA = re.compile(r"^[^!c*].*\bcall\s+(d(?:ge|sy|sp)\w{2,3})\s*\(", re.I | re.M)
+_ADVICE = (
+    "This surface may be faulty as chempotpy ships it. Choose another, or name a mended copy as "
+    "`fortran` in [tdwp.surface]."
+)
 
 
 def published_surface(name: str, settings: SurfaceSettings, system: System) -> Surface:
-    package = importlib.util.find_spec("chempotpy")
-    if package is None or package.origin is None:
-        raise InputError(
-            f"The surface chempotpy:{name} needs the chempotpy package and gfortran. Install the "
-            "first with `pip install chempotpy==1.0.7`, or in a clone of NICAN with "
-            "`uv sync --extra surfaces`."
-        )
-    root = Path(package.origin).parent
-    files = [*root.glob("*/*.f"), *root.glob("*/*.f90")]
-    source = next((file for file in files if file.stem.lower() == name.lower()), None)
-    if source is None:
-        hint = suggest(name, sorted({file.stem for file in files}))[:300]
-        raise InputError(f"chempotpy has no surface '{name}'. {hint}")
+    source = _source(name)
     text = source.read_text(encoding="latin-1")
-    entry = _ENTRY.search(text)
+    entry = ENTRY.search(text)
     if entry is None:
         raise InputError(f"chempotpy's {source.stem} is not an adiabatic surface of few atoms.")
     atoms = _ATOMS.search(text, entry.end())
@@ -50,29 +45,54 @@ def published_surface(name: str, settings: SurfaceSettings, system: System) -> S
             f"chempotpy's {source.stem} is for {atoms[1]} atoms, but [tdwp.atoms] has "
             f"{len(system.roles)}."
         )
-    path = [{"text": str(root)}] if entry[1] else []
+    data_folder = [{"text": str(source.parents[1])}] if entry["path"] else []
     calling = {
-        "fortran": str(_mended(source, text)),
+        "atom_order": settings.atom_order or _atom_order(source, system),
+        "fortran": str(_sound_copy(source, text)),
+        "flags": ["-llapack", "-lblas"] if _needs_lapack(text) else [],
         "routine": "pes",
-        "arguments": ["coordinates", 0, *path, "energy", "scratch", "scratch"],
+        "arguments": ["coordinates", 0, *data_folder, "energy", "scratch", "scratch"],
         "coordinates": "cartesian-transposed",
         "length_unit": "angstrom",
         "energy_unit": "eV",
-        "atom_order": settings.atom_order or _atom_order(source, system),
     }
     converted = SurfaceSettings.model_validate(calling)
-    return fortran_surface(converted, system, source.parent, f"chempotpy:{source.stem}")
+    surface = fortran_surface(converted, system, source.parent, f"chempotpy:{source.stem}", _ADVICE)
+    # Checkpoints know a surface by this, so it must not depend on how we mend the source.
+    return replace(surface, identity=files_digest([source]))
 
 
-def _mended(source: Path, text: str) -> Path:
-    """Two ClH2 surfaces rerun their set-up at each call, which converts their units once more."""
-    mended, count = _DISABLED_GUARD.subn(r"\1\2\3", text)
-    if not count:
+def _source(name: str) -> Path:
+    package = importlib.util.find_spec("chempotpy")
+    if package is None or package.origin is None:
+        raise InputError(
+            f"The surface chempotpy:{name} needs the chempotpy package and gfortran. Install the "
+            f"first with `{install_command('surfaces')}`."
+        )
+    root = Path(package.origin).parent
+    files = [*root.glob("*/*.f"), *root.glob("*/*.f90")]
+    source = next((file for file in files if file.stem.lower() == name.lower()), None)
+    if source is None:
+        hint = suggest(name, sorted({file.stem for file in files}))[:300]
+        raise InputError(f"chempotpy has no surface '{name}'. {hint}")
+    return source
+
+
+def _sound_copy(source: Path, text: str) -> Path:
+    """The source itself, or a mended copy in the cache."""
+    sound = mended(source.stem, text)
+    if sound == text:
         return source
-    copy = cache_folder("surfaces") / digest(mended) / source.name
+    copy = cache_folder("surfaces") / digest(sound) / source.name
     if not copy.exists():
-        write_text(copy, mended)
+        check_writable(copy.parent)
+        write_text(copy, sound)
     return copy
+
+
+def _needs_lapack(text: str) -> bool:
+    called = {routine.lower() for routine in _LINEAR_ALGEBRA.findall(text)}
+    return any(not re.search(rf"subroutine\s+{routine}\b", text, re.I) for routine in called)
 
 
 def _atom_order(source: Path, system: System) -> list[str]:

@@ -1,0 +1,59 @@
+"""Faults in chempotpy's Fortran, and how a copy of the source is mended."""
+
+from __future__ import annotations
+
+import re
+
+ENTRY = re.compile(r"^\s*subroutine\s+pes\s*\(\s*x\s*,\s*igrad\s*(?P<path>,\s*path)?", re.I | re.M)
+"""The routine that every adiabatic surface of the package has."""
+
+_END = re.compile(r"^\s*end\s*(subroutine.*)?$", re.I | re.M)
+_REPEATED_SET_UP = re.compile(
+    r"(^ *call (?=pes_init|potread)|!if\(first_time_data\) then\s+call )"
+    r"(?P<routine>\w+)(?P<arguments>\(path\))?",
+    re.I | re.M,
+)
+_DEALLOCATE = re.compile(r"^ *deallocate *\(.*\n", re.I | re.M)
+_ONCE = """
+      subroutine set_up_once{arguments}
+      character(len=1024) path
+      logical done
+      data done /.false./
+      if (.not. done) call {routine}{arguments}
+      done = .true.
+      end
+"""
+_LONGER_HEADERS = {"FH2O_PIPNN", "FH2O_SOC_PIPNN", "N4_1A_PIPNN"}
+_READ_HEADER = "read(nfile,*)nhid,noutput"
+
+
+def mended(name: str, text: str) -> str:
+    text = _with_one_set_up(text)
+    if name in _LONGER_HEADERS:
+        return _with_longer_headers(text)
+    if name == "H3S_PIPNN":  # Its network gives eV, which the source converts as if from kcal/mol.
+        return text.replace("p(istate)=v/23.0609d0", "p(istate)=v")
+    return text
+
+
+def _with_one_set_up(text: str) -> str:
+    """Many surfaces repeat their set-up at every call.
+
+    The neural networks then read their weights anew for each energy, which takes far longer than
+    the energy itself. Two ClH2 surfaces convert their units once more each time.
+    """
+    entry = ENTRY.search(text)
+    end = entry and _END.search(text, entry.end())
+    call = entry and end and _REPEATED_SET_UP.search(text, entry.end(), end.start())
+    if not (call and end):
+        return text
+    rest = _DEALLOCATE.sub("", text[call.end("routine") : end.start()])
+    once = _ONCE.format(routine=call["routine"], arguments=call["arguments"] or "")
+    return f"{text[: call.start('routine')]}set_up_once{rest}{text[end.start() :]}{once}"
+
+
+def _with_longer_headers(text: str) -> str:
+    """These average three networks. In their files the second and third have one more number in
+    their header, the count of inputs, than the source reads. `nscale` is set right afterwards."""
+    first, header, others = text.partition(_READ_HEADER)
+    return first + header + others.replace(_READ_HEADER, "read(nfile,*)nscale,nhid,noutput")
