@@ -1,6 +1,6 @@
 """The parallel experiments of Zhou, Lu, Zhang and Zhang, as far as two cores allow.
 
-    python benchmarks/tdwp_scaling.py [strong] [weak] [kcol] [network] [--cases DIR]
+    python benchmarks/tdwp_scaling.py [strong] [large] [weak] [kcol] [network] [--cases DIR]
 
 All times are by the wall clock, so both cores must be idle. `network` needs root: it puts two
 ranks in network namespaces of their own, joined by TCP, and fits a model to what it measures.
@@ -14,6 +14,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from common import DEFAULT_CASES, run_nican
 from nican.launch.site import mpiexec
 
 MESSAGES = ("two-sided", "one-sided")
+SHARED = ("shared", 16)
 KCOLS = (8, 16, 32, 64, 128, 256)
 GRID = {"grid.L_max": 14}
 """Changes to sample.toml, which make a step long enough to time."""
@@ -40,7 +42,7 @@ def work(orders: dict[str, Any]) -> None:
     comm, settings = MPI.COMM_WORLD, orders["settings"]
     problem = load_problem(Path(orders["job"]), orders["changes"])
     packet = Propagator(problem, comm, CpuKernels(orders["threads"]))
-    sharing = list(range(comm.size)) if settings[0][0] == "shared" else [comm.rank]
+    sharing = [comm.rank] if orders["apart"] else list(range(comm.size))
     packet.allocate(packet.layout_for([1] * comm.size), sharing)
     packet.fill_potential(lambda *_: None)
     packet.start()
@@ -72,9 +74,10 @@ class Bench:
         changes: dict[str, Any] = GRID,
         namespaces: Sequence[str] = (),
         turns: int = 3,
+        job: Path | None = None,
     ) -> list[float]:
-        orders = {"job": str(self.job), "changes": changes, "threads": threads}
-        orders |= {"settings": settings, "turns": turns}
+        orders = {"job": str(job or self.job), "changes": changes, "threads": threads}
+        orders |= {"settings": settings, "turns": turns, "apart": bool(namespaces)}
         worker = [sys.executable, __file__, "--work", json.dumps(orders)]
         command, environment = [*mpiexec(), "-n", str(ranks), *worker], {"OMP_NUM_THREADS": "1"}
         if namespaces:
@@ -88,20 +91,23 @@ class Bench:
         times, self.stored, self.columns = json.loads(output.splitlines()[-1])
         return times
 
-    def on_two_cores(self, changes: dict[str, Any]) -> dict[str, float]:
-        shared = [("shared", 16)]
-        found = {
-            "2 threads": self.seconds(shared, 1, 2, changes)[0],
-            "2 ranks, shared": self.seconds(shared, changes=changes)[0],
-        }
-        times = self.seconds([(name, 64) for name in MESSAGES], changes=changes)
-        return found | {f"2 ranks, {name}": t for name, t in zip(MESSAGES, times, strict=True)}
+    def on_two_cores(self, **options: Any) -> dict[str, float]:
+        """Messages get the better of two block widths, as they would from the tuner."""
+        found = {"2 threads": self.seconds([SHARED], 1, 2, **options)[0]}
+        settings = [SHARED, *product(MESSAGES, (64, 128))]
+        for (name, _), seconds in zip(settings, self.seconds(settings, **options), strict=True):
+            found[f"2 ranks, {name}"] = min(seconds, found.get(f"2 ranks, {name}", seconds))
+        return found
 
-    def strong(self) -> None:
-        (alone,) = self.seconds([("shared", 16)], 1)
+    def strong(self, **options: Any) -> None:
+        (alone,) = self.seconds([SHARED], 1, **options)
         print(f"Strong scaling, {self.stored:,} stored elements: {alone:.3f} s a step on one core")
-        for name, seconds in self.on_two_cores(GRID).items():
+        for name, seconds in self.on_two_cores(**options).items():
             print(f"  {name:22}{seconds:7.3f} s{alone / seconds:7.2f}x")
+
+    def large(self) -> None:
+        """Strong scaling on medium.toml, which computes more for each byte that it sends."""
+        self.strong(job=self.cases / "speed" / "medium.toml", changes={}, turns=2)
 
     def weak(self) -> None:
         """As in the paper's Method-II, the points of R grow with the cores."""
@@ -109,9 +115,9 @@ class Bench:
         def grid(cores: int) -> dict[str, Any]:
             return {**GRID, "grid.R.points": 60 * cores, "grid.R.interaction_points": 20 * cores}
 
-        (alone,) = self.seconds([("shared", 16)], 1, changes=grid(1))
+        (alone,) = self.seconds([SHARED], 1, changes=grid(1))
         print(f"Weak scaling, {self.stored:,} stored elements a core: {alone:.3f} s on one core")
-        for name, seconds in self.on_two_cores(grid(2)).items():
+        for name, seconds in self.on_two_cores(changes=grid(2)).items():
             print(f"  {name:22}{seconds:7.3f} s{alone / seconds:8.0%}")
 
     def sweep(self, title: str, **options: Any) -> dict[Setting, float]:
@@ -134,7 +140,7 @@ class Bench:
             print(f"  {name}: the tuner chose {kcol}, {times[name, kcol] / best - 1:.1%} slower")
 
     def network(self) -> None:
-        (alone,) = self.seconds([("shared", 16)], 1)
+        (alone,) = self.seconds([SHARED], 1)
         with two_namespaces() as names:
             times = self.sweep("Seconds a step across two namespaces", namespaces=names, turns=2)
             # Each rank sends half of its rows, and gives back as many.
@@ -219,9 +225,8 @@ def main() -> None:
     if arguments.work:
         return work(arguments.work)
     bench = Bench(arguments.cases)
-    experiments = {
-        each.__name__: each for each in (bench.strong, bench.weak, bench.kcol, bench.network)
-    }
+    methods = (bench.strong, bench.large, bench.weak, bench.kcol, bench.network)
+    experiments = {each.__name__: each for each in methods}
     if unknown := set(arguments.experiments) - set(experiments):
         parser.error(
             f"there is no experiment {unknown.pop()}; choose from {', '.join(experiments)}"
