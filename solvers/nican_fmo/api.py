@@ -1,5 +1,6 @@
 """FMO from Python, with the results of the command line."""
 
+import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -40,6 +41,13 @@ class Atoms(Protocol):
     def get_pbc(self) -> Any: ...
 
 
+class _LoggedSession(Session):
+    """With no manager to show them, notes such as the one on compiling go to the log."""
+
+    def note(self, text: str) -> None:
+        logging.getLogger("nican_fmo").warning(text)
+
+
 def run(
     molecule: str | os.PathLike[str] | Mole | Atoms | Sequence[str | int] | NDArray[Any],
     positions: ArrayLike | None = None,
@@ -60,20 +68,22 @@ def run(
     -1.11676
     """
     system = _system(molecule, positions, job)
-    session = Session.unmanaged(comm, None if out is None else Path(out))
+    session = _LoggedSession.unmanaged(comm, None if out is None else Path(out))
     try:
         # The matrices are too small for threads to pay.
         with threadpool_limits(1):
             outcome = driver.run(system, session)
     finally:
         session.close()
+    if outcome and comm.size == 1:
+        return outcome.result  # A broadcast would copy every pair, twice.
     result: Result = comm.bcast(outcome and outcome.result)
     return result
 
 
 def _system(molecule: Any, positions: ArrayLike | None, job: dict[str, Any]) -> System:
-    whole = isinstance(molecule, str | os.PathLike | Mole | Atoms)
-    if whole == (positions is not None):
+    has_own_positions = isinstance(molecule, str | os.PathLike | Mole | Atoms)
+    if has_own_positions == (positions is not None):
         raise InputError(
             "Give a path, a PySCF Mole or ASE Atoms alone, or a list of elements with positions."
         )

@@ -21,24 +21,14 @@ def charge_fragments(
     fragments: Sequence[Fragment], cuts: Sequence[Cut], reading: Reading, job: Job
 ) -> tuple[list[Fragment], list[str]]:
     """Return the fragments with their charges, and notes on those that the structure disputes."""
-    stated = dict(enumerate(job.charges or ()))
-    names = list(job.fragment_charges)
-    found = find_fragments("fragment_charges", names, fragments, reading.geometry)
-    # The narrower name wins, as in { SQA = -2, SQA-7 = 0 }.
-    for name, indices in sorted(zip(names, found, strict=True), key=lambda each: -len(each[1])):
-        stated |= dict.fromkeys(indices, job.fragment_charges[name])
+    stated = _stated_charges(fragments, job, reading.geometry)
     _check_hydrogens(fragments, stated, reading)
 
     rest = reading.without({atom for index in stated for atom in fragments[index].atoms})
     total = None if job.charge is None else job.charge - sum(stated.values())
     by_atom = _settle(rest, total, fragments)
-    charged = [
-        replace(
-            each,
-            charge=stated[index] if index in stated else sum(map(by_atom.__getitem__, each.atoms)),
-        )
-        for index, each in enumerate(fragments)
-    ]
+    found = [sum(by_atom.get(atom, 0) for atom in each.atoms) for each in fragments]
+    charged = [replace(each, charge=stated.get(n, found[n])) for n, each in enumerate(fragments)]
     evident = _evident_charges(fragments, reading)
     _check_total(charged, job, reading.geometry)
     _check_electrons(charged, cuts, evident, reading.geometry)
@@ -51,6 +41,16 @@ def charge_fragments(
     return charged, [note] if disputed else []
 
 
+def _stated_charges(fragments: Sequence[Fragment], job: Job, geometry: Geometry) -> dict[int, int]:
+    stated = dict(enumerate(job.charges or ()))
+    named = find_fragments("fragment_charges", list(job.fragment_charges), fragments, geometry)
+    entries = zip(named, job.fragment_charges.values(), strict=True)
+    # The narrower name wins, as in { SQA = -2, SQA-7 = 0 }.
+    for indices, charge in sorted(entries, key=lambda entry: -len(entry[0])):
+        stated |= dict.fromkeys(indices, charge)
+    return stated
+
+
 def _settle(reading: Reading, total: int | None, fragments: Sequence[Fragment]) -> dict[int, int]:
     """Each atom's charge. The `total` settles close calls or else the metals, if it is known."""
     owners = {atom: index for index, each in enumerate(fragments) for atom in each.atoms}
@@ -58,12 +58,9 @@ def _settle(reading: Reading, total: int | None, fragments: Sequence[Fragment]) 
     if total is not None and not metals:
         reading = reading.with_total(total)
     is_confirmed = reading.charge == total and not metals
-    doubtful = [
-        atom
-        for atom, state in reading.states.items()
-        if state.doubtful
-        and not (total is not None and _is_vouched_for(atom, reading, is_confirmed))
-    ]
+    doubtful = [atom for atom, state in reading.states.items() if state.doubtful]
+    if total is not None:
+        doubtful = [atom for atom in doubtful if not _is_vouched_for(atom, reading, is_confirmed)]
     if doubtful:
         raise unusual_valence_error(doubtful, reading)
 
@@ -76,7 +73,8 @@ def _settle(reading: Reading, total: int | None, fragments: Sequence[Fragment]) 
     # A total that the structure contradicts has a message of its own.
     if total is None or metals or is_confirmed:
         rivals = reading.rivals(total_is_fixed=is_confirmed)
-        if len({owners[choice.first_atom] for choice, _ in rivals}) > is_confirmed:
+        # Under a fixed total, two groups of one fragment may trade electrons with no effect.
+        if len({owners[choice.first_atom] for choice, _ in rivals}) > int(is_confirmed):
             raise _undecided_error(rivals, owners, fragments, charges, total is None and not metals)
     return charges
 
@@ -110,7 +108,7 @@ def _undecided_error(
         f"fragment {index + 1} ({fragments[index].name}) fits both {one} and {other}"
         for index, (one, other) in options.items()
     ]
-    index, (_, example) = next(iter(options.items()))
+    index, (example, _) = next(iter(options.items()))
     return InputError(
         f"The geometry does not decide a charge: {some(listed, 4)}. State it by the fragment's "
         f"number or name, as in `--set fragment_charges.{index + 1}={example}`"

@@ -12,18 +12,18 @@ from nican_fmo.bonds import Bonds, connected, overlap_error
 from nican_fmo.elements import ION_CHARGES, IS_METAL, C, H, N, O, atomic_number
 from nican_fmo.geometry import Geometry
 from nican_fmo.lewis import Group
+from nican_fmo.limits import MAX_FRAGMENT_ATOMS
 from nican_fmo.ranges import some
 from nican_fmo.resonance import Candidate, candidates
 from nican_fmo.valence import RARE, State, Valences
 
-MAX_CONJUGATED_ATOMS = 1000
 _CLOSE = 2.0
 """The difference in cost below which the structure does not decide between two charges."""
 _REFUTED = 10.0
 """The difference in cost that not even the job's total charge can overcome."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Choice:
     """The charges that a conjugated group can have, and the one that it is given."""
 
@@ -78,13 +78,17 @@ class Reading:
         """Change the groups that it costs least to change. If too few can, change none."""
         needed, odd = divmod(abs(total - self.charge), 2)
         step = 2 if total > self.charge else -2
-        choices = sorted(self.choices, key=lambda choice: choice.extra_cost(step))
-        movable = [choice for choice in choices if choice.extra_cost(step) < _REFUTED]
+        movable = [choice for choice in self.choices if choice.extra_cost(step) < _REFUTED]
+        if any(state.doubtful for state in self.states.values()):
+            # A sound molecule must not pay for hydrogens that are missing elsewhere.
+            movable = [each for each in movable if each.candidates[each.charge].structure.doubts]
         if odd or not 0 < needed <= len(movable):
             return self
-        moved = [replace(choice, charge=choice.charge + step) for choice in movable[:needed]]
-        changed = {atom: state for choice in moved for atom, state in choice.states.items()}
-        return replace(self, states=self.states | changed, choices=moved + choices[needed:])
+        movable.sort(key=lambda choice: choice.extra_cost(step))
+        moved = {each: replace(each, charge=each.charge + step) for each in movable[:needed]}
+        changed = {atom: state for each in moved.values() for atom, state in each.states.items()}
+        choices = [moved.get(choice, choice) for choice in self.choices]
+        return replace(self, states=self.states | changed, choices=choices)
 
     def rivals(self, total_is_fixed: bool) -> list[tuple[Choice, int]]:
         """The groups that might as well have another charge, each with the step to it."""
@@ -183,10 +187,11 @@ def _states_with(charge: int, states: list[State]) -> list[State]:
 def _choose(
     atoms: list[int], options: dict[int, list[State]], valences: Valences, geometry: Geometry
 ) -> Choice:
-    if len(atoms) > MAX_CONJUGATED_ATOMS:
+    if len(atoms) > MAX_FRAGMENT_ATOMS:
         raise InputError(
             f"The conjugated group around {geometry.label(atoms[0])} has {len(atoms):,} atoms, "
-            f"over the limit of {MAX_CONJUGATED_ATOMS:,}. It cannot be cut, so use a smaller model."
+            f"over the limit of {MAX_FRAGMENT_ATOMS:,} for a fragment. It cannot be cut, so use a "
+            "smaller model."
         )
     found = candidates(Group(atoms, options, valences), valences)
     fewest_doubts = min(candidate.structure.doubts for candidate in found.values())

@@ -1,5 +1,7 @@
 """The report's plots of a result: the map of pair energies, and their decomposition."""
 
+import math
+
 import matplotlib
 import numpy as np
 from matplotlib.colors import SymLogNorm
@@ -39,12 +41,10 @@ def figures(result: Json) -> list[Figure]:
 def pair_map(result: Json) -> Figure:
     """Where fragments outnumber pixels, a pixel shows the strongest of its pairs."""
     count = len(result["fragments"])
-    per_pixel = -(-count // _MAP_PIXELS)
-    pixels = -(-count // per_pixel)
+    per_pixel = math.ceil(count / _MAP_PIXELS)
+    pixels = math.ceil(count / per_pixel)
     energies = np.array([np.nan if p["bonded"] else p["total_kcal"] for p in result["pairs"]])
-    cells = (
-        np.array([p["fragments"] for p in result["pairs"]], dtype=int).reshape(-1, 2) - 1
-    ) // per_pixel
+    cells = (np.array([pair["fragments"] for pair in result["pairs"]]) - 1) // per_pixel
     sizes = np.nan_to_num(np.abs(energies))
     order = np.argsort(sizes)
     image = np.zeros((pixels, pixels))
@@ -75,11 +75,8 @@ def pair_map(result: Json) -> Figure:
         axes.set(xlabel="Fragment", ylabel="Fragment")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.yaxis.set_major_locator(MaxNLocator(integer=True))
-    which = (
-        "Pair energies"
-        if len(energies) == result["pair_count"]
-        else "Energies of near or strong pairs"
-    )
+    is_complete = len(energies) == result["pair_count"]
+    which = "Pair energies" if is_complete else "Energies of near or strong pairs"
     axes.set_title(f"{which}{' (bonded pairs in grey)' if np.isnan(energies).any() else ''}")
     return figure
 

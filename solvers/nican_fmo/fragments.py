@@ -12,11 +12,10 @@ from nican_fmo.cutting import backbone_cuts, split
 from nican_fmo.elements import C
 from nican_fmo.geometry import Geometry
 from nican_fmo.job import Job
+from nican_fmo.limits import MAX_FRAGMENT_ATOMS, MAX_FRAGMENTS
 from nican_fmo.names import name_pieces
 from nican_fmo.ranges import some
 from nican_fmo.system import Cut, Fragment
-
-MAX_FRAGMENTS = 10_000
 
 
 def make_fragments(geometry: Geometry, job: Job) -> tuple[list[Fragment], list[Cut], list[str]]:
@@ -31,18 +30,25 @@ def make_fragments(geometry: Geometry, job: Job) -> tuple[list[Fragment], list[C
     if automatic:  # A disulfide between neighbours in the chain bridges their cut.
         cuts = [cut for cut in cuts if owners[cut.detached] != owners[cut.attached]]
     _check_borders(geometry, bonds, cuts, owners)
-    _check_counts(len(pieces), job)
+    _check_sizes(pieces, geometry, job)
     names = job.names or name_pieces(geometry, pieces)
     uncharged = [Fragment(name, tuple(piece), 0) for name, piece in zip(names, pieces, strict=True)]
     fragments, notes = charge_fragments(uncharged, cuts, reading, job)
     return fragments, cuts, notes
 
 
-def _check_counts(count: int, job: Job) -> None:
+def _check_sizes(pieces: list[list[int]], geometry: Geometry, job: Job) -> None:
+    count, largest = len(pieces), max(pieces, key=len)
     if count > MAX_FRAGMENTS:
         raise InputError(
             f"There are {count:,} fragments, over the limit of {MAX_FRAGMENTS:,}. Remove "
             "distant solvent, or group molecules with `fragments`."
+        )
+    if len(largest) > MAX_FRAGMENT_ATOMS:
+        raise InputError(
+            f"The fragment of {geometry.label(largest[0])} has {len(largest):,} atoms, over the "
+            f"limit of {MAX_FRAGMENT_ATOMS:,}. Divide it with `cut_bonds`. A protein is divided "
+            "by itself if it comes in a PDB or mmCIF file."
         )
     for key, values in (("names", job.names), ("charges", job.charges)):
         if values is not None and len(values) != count:

@@ -13,10 +13,9 @@ from numpy.typing import NDArray
 
 from nican.errors import InputError
 from nican_fmo.elements import SYMBOLS
-from nican_fmo.ranges import MAX_ATOMS
+from nican_fmo.limits import MAX_ATOMS, MAX_COORDINATE_ANGSTROM
 
 ANGSTROM_PER_BOHR = 0.52917724924
-MAX_COORDINATE_ANGSTROM = 1e5
 WATERS = frozenset({"HOH", "WAT", "H2O", "DOD", "SOL", "TIP", "TIP3", "TIP4", "T3P", "T4P", "SPC"})
 
 _FORCE_FIELD_RESIDUES = re.compile(

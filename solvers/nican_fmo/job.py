@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, field_validator
 
 from nican.config import Settings
-from nican_fmo.ranges import MAX_ATOMS, parse_ranges
+from nican_fmo.limits import MAX_ATOMS
+from nican_fmo.ranges import parse_ranges
 
 RITRIM = (1.25, -1.0, 2.0, 2.0)
 

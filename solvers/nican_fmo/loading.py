@@ -20,21 +20,32 @@ from nican_fmo.job import Job
 from nican_fmo.names import find_ligand
 from nican_fmo.system import System
 
-_FORMATS = {".xyz": "XYZ", ".extxyz": "XYZ", ".pdb": "PDB", ".ent": "PDB"}
-_FORMATS |= {".cif": "mmCIF", ".mmcif": "mmCIF", ".inp": "GAMESS"}
+_FORMATS = {
+    ".xyz": "XYZ",
+    ".extxyz": "XYZ",
+    ".pdb": "PDB",
+    ".ent": "PDB",
+    ".cif": "mmCIF",
+    ".mmcif": "mmCIF",
+    ".inp": "GAMESS",
+}
 _FORMATS_OF_KEY = {
     "model": ("XYZ", "PDB", "mmCIF"),
     "altloc": ("PDB", "mmCIF"),
     "units": ("XYZ", "array"),
+}
+_GAMESS_TERMS = {
+    "fragments": "INDAT",
+    "charges": "$FMO ICHARG",
+    "charge": "$CONTRL ICHARG",
+    "cut_bonds": "$FMOBND",
 }
 
 
 def load(source: Source) -> System:
     job = validate(Job, source.table, source.path, "fmo")
     if source.path.suffix.lower() in _FORMATS:
-        if job.geometry is not None:
-            raise InputError(f"{source.path} is the geometry, so `geometry` cannot be set too.")
-        return _from_geometry_file(source.path, job)
+        return _from_geometry_file(source.path, _without_geometry(job))
     if job.geometry is None:
         raise InputError(f'{source.path}: [fmo] needs a file of atoms, as in geometry = "a.xyz".')
     return _from_geometry_file(source.path.parent / Path(job.geometry).expanduser(), job)
@@ -44,7 +55,7 @@ def from_file(path: Path | str, **keys: Any) -> System:
     """Load a job file or a geometry, with `keys` in place of the job's."""
     path = Path(path)
     if path.suffix.lower() != ".toml":
-        return _from_geometry_file(path, _job_of(keys))
+        return _from_geometry_file(path, _without_geometry(_job_of(keys)))
     tables = {name.lower(): table for name, table in read_toml(path).items()}
     if list(tables) != ["fmo"]:
         raise InputError(f"{path} must have one top table, [fmo].")
@@ -54,7 +65,7 @@ def from_file(path: Path | str, **keys: Any) -> System:
 
 def from_arrays(elements: Sequence[str | int], positions: ArrayLike, **keys: Any) -> System:
     """Build a system from symbols or atomic numbers, positions in ångström, and a job's keys."""
-    job = _job_of(keys)
+    job = _without_geometry(_job_of(keys))
     _check_keys_apply(job, "array")
     numbers = [element(str(entry)) for entry in elements]
     if None in numbers:
@@ -68,11 +79,17 @@ def from_arrays(elements: Sequence[str | int], positions: ArrayLike, **keys: Any
         raise InputError(f"The positions have the shape {table.shape}, not ({len(numbers)}, 3).")
     table *= ANGSTROM_PER_BOHR if job.units == "bohr" else 1.0
     serials = range(1, len(numbers) + 1)
-    return _assemble(Geometry(np.array(numbers, dtype=np.int64), table, serials, None), job)
+    return _assemble(Geometry(np.array(numbers, dtype=np.int64), table, serials), job)
 
 
 def _job_of(keys: dict[str, Any]) -> Job:
     return validate(Job, _plain(keys), "")
+
+
+def _without_geometry(job: Job) -> Job:
+    if job.geometry is not None:
+        raise InputError("The atoms are given already, so `geometry` cannot be set too.")
+    return job
 
 
 def _plain(value: Any) -> Any:
@@ -114,8 +131,7 @@ def _from_gamess(path: Path, job: Job) -> System:
 
 
 def _in_gamess_terms(message: str, job: Job) -> str:
-    terms = {"fragments": "INDAT", "charges": "$FMO ICHARG", "charge": "$CONTRL ICHARG"}
-    for key, term in (terms | {"cut_bonds": "$FMOBND"}).items():
+    for key, term in _GAMESS_TERMS.items():
         if key not in job.model_fields_set:
             message = message.replace(f"`{key}`", term)
     return message.replace('`units = "bohr"`', "UNITS=BOHR")
@@ -135,17 +151,17 @@ def _assemble(geometry: Geometry, job: Job) -> System:
     if ligand and job.order == 1:
         raise InputError("`ligand` ranks pair energies, so it needs `order` 2 or 3.")
     return System(
-        geometry,
-        tuple(fragments),
-        tuple(cuts),
-        job.basis,
-        job.cartesian,
-        job.method,
-        job.order,
-        job.approximations.for_order(job.order),
-        job.scf,
-        None if job.hybrids is None else np.array(job.hybrids),
-        ligand,
-        (*geometry.notes, *notes),
-        job,
+        geometry=geometry,
+        fragments=tuple(fragments),
+        cuts=tuple(cuts),
+        basis=job.basis,
+        cartesian=job.cartesian,
+        method=job.method,
+        order=job.order,
+        approximations=job.approximations.for_order(job.order),
+        scf=job.scf,
+        hybrids=None if job.hybrids is None else np.array(job.hybrids),
+        ligand=ligand,
+        notes=(*geometry.notes, *notes),
+        job=job,
     )

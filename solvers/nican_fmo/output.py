@@ -18,6 +18,7 @@ MAX_LISTED_PAIRS = 200_000
 """With more pairs than this, JSON lists only the near and the strong. The CSV has them all."""
 STRONG_PAIRS = 1000
 NEAR_SEPARATION = 2.0
+_PAIR_KEYS = ("fragments", "bonded", "separation", *TERMS, "charge_transfer")
 _CSV_ROWS_AT_ONCE = 50_000
 
 
@@ -52,6 +53,7 @@ def _resolved_job(system: System, fragments: list[dict[str, Any]]) -> dict[str, 
         ],
         "approximations": system.approximations.model_dump(mode="json"),
     }
+    # An empty list of cuts is a choice too.
     return {k: v for k, v in job.items() if v not in (None, {}, []) or k == "cut_bonds"}
 
 
@@ -64,29 +66,18 @@ def result_json(result: Result) -> dict[str, Any]:
     ):
         fragment |= {"energy": energy, "mulliken_charge": charge}
     bonded = _bonded(result)
-    listed = np.arange(len(bonded))
-    if len(bonded) > MAX_LISTED_PAIRS:
-        strongest = np.argpartition(-np.abs(pairs.total) * ~bonded, STRONG_PAIRS)[:STRONG_PAIRS]
-        listed = np.union1d(strongest, np.flatnonzero(pairs.separation <= NEAR_SEPARATION))
-    sums = [float(term.sum(where=~bonded)) * KCAL_PER_HARTREE for term in _terms(pairs)]
+    parts = [float(part.sum(where=~bonded)) * KCAL_PER_HARTREE for part in _parts(pairs)]
+    sums = dict(zip(TERMS, [sum(parts), *parts], strict=True))
+    rows = _pair_rows(pairs, bonded, _listed(pairs, bonded))
     return {
         "energies": {name: float(energy) for name, energy in result.energies.items()},
         "dipole_debye": result.dipole_debye.tolist(),
-        "interactions": {"pairs": int((~bonded).sum()), **dict(zip(TERMS, sums, strict=True))},
+        "interactions": {"pairs": int((~bonded).sum()), **sums},
         **({"ligand": _ligand_json(result, bonded)} if system.ligand else {}),
         **described,
         "atoms": _atoms_json(result),
         "pair_count": len(bonded),
-        "pairs": [
-            dict(
-                zip(
-                    ("fragments", "bonded", "separation", *TERMS, "charge_transfer"),
-                    row,
-                    strict=True,
-                )
-            )
-            for row in _pair_rows(pairs, bonded, listed)
-        ],
+        "pairs": [dict(zip(_PAIR_KEYS, row, strict=True)) for row in rows],
     }
 
 
@@ -102,19 +93,27 @@ def write_pairs_csv(result: Result, path: Path) -> None:
             chosen = np.arange(start, min(start + _CSV_ROWS_AT_ONCE, len(bonded)))
             for (i, j), joined, separation, *values in _pair_rows(result.pairs, bonded, chosen):
                 cells = [f"{value:z.6f}" for value in values]
-                cells = [""] * len(cells) + cells[:1] if joined else [*cells, ""]
+                total, blanks = cells[0], [""] * len(cells)
+                cells = [*blanks, total] if joined else [*cells, ""]
                 start_of_row = [i, names[i - 1], j, names[j - 1], str(joined).lower()]
                 writer.writerow([*start_of_row, f"{separation:.4f}", *cells])
 
 
-def _terms(pairs: Pairs) -> tuple[Floats, ...]:
-    return pairs.total, pairs.electrostatic, pairs.exchange, pairs.ct_mix, pairs.dispersion
+def _listed(pairs: Pairs, bonded: NDArray[np.bool_]) -> NDArray[np.int64]:
+    if len(bonded) <= MAX_LISTED_PAIRS:
+        return np.arange(len(bonded))
+    strongest = np.argpartition(-np.abs(pairs.total) * ~bonded, STRONG_PAIRS)[:STRONG_PAIRS]
+    return np.union1d(strongest, np.flatnonzero(pairs.separation <= NEAR_SEPARATION))
+
+
+def _parts(pairs: Pairs) -> tuple[Floats, ...]:
+    """In the order of TERMS, after their total."""
+    return pairs.electrostatic, pairs.exchange, pairs.ct_mix, pairs.dispersion
 
 
 def _terms_kcal(pairs: Pairs, chosen: NDArray[np.int64]) -> Floats:
     """A row for each chosen pair, and a column for each of TERMS."""
-    parts = [pairs.electrostatic, pairs.exchange, pairs.ct_mix, pairs.dispersion]
-    table = np.column_stack([part[chosen] for part in parts]) * KCAL_PER_HARTREE
+    table = np.column_stack([part[chosen] for part in _parts(pairs)]) * KCAL_PER_HARTREE
     return np.column_stack([table.sum(axis=1), table])
 
 
@@ -125,6 +124,7 @@ def _bonded(result: Result) -> NDArray[np.bool_]:
 
 
 def _pair_rows(pairs: Pairs, bonded: NDArray[np.bool_], chosen: NDArray[np.int64]) -> Any:
+    """The values of `_PAIR_KEYS` for each chosen pair."""
     return zip(
         (pairs.fragments[chosen] + 1).tolist(),
         bonded[chosen].tolist(),

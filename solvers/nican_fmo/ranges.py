@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
-MAX_ATOMS = 200_000
+from nican_fmo.limits import MAX_ATOMS
+
 _RANGE = re.compile(r"(\d{1,9})(?:-(\d{1,9}))?")
 
 

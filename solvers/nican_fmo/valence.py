@@ -123,6 +123,7 @@ class Valences:
         return self.length(first, second) < double + _LONGEST_DOUBLE_ANGSTROM
 
     def _octet_state(self, atom: int, pi: int, charge: int, most: int) -> State:
+        """How likely the atom is to have `pi` of the `most` pi bonds that its shape allows."""
         number, partners = self.numbers[atom], self.bonds.neighbours[atom]
         on_metal = atom in self.bonds.metals
         if self._needs_every_pi_bond(atom, most):
@@ -216,16 +217,13 @@ class Valences:
         return spare - 2 * (4 - degree + self._axes(atom))
 
     def _axes(self, atom: int) -> int:
+        """The straight lines that it makes with two partners."""
         return sum(angle > _LINEAR_DEGREES for angle in self._angles(atom))
 
     def _angles(self, atom: int) -> list[float]:
         angles = []
         for first, second in combinations(self.bonds.neighbours[atom], 2):
-            a, b, c = (
-                self.length(atom, first),
-                self.length(atom, second),
-                self.length(first, second),
-            )
-            cosine = (a * a + b * b - c * c) / (2 * a * b)
+            a, b = self.length(atom, first), self.length(atom, second)
+            cosine = (a**2 + b**2 - self.length(first, second) ** 2) / (2 * a * b)
             angles.append(math.degrees(math.acos(max(-1.0, min(1.0, cosine)))))
         return angles

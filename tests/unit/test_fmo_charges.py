@@ -125,6 +125,13 @@ def test_a_total_against_the_bond_lengths_is_questioned_or_refused():
         from_arrays(*molecule("guanidinium"), charge=-1)
 
 
+def test_a_sound_molecule_does_not_make_up_for_missing_hydrogens():
+    numbers, positions = mixture("catecholate", "acetate", "acetate")
+    lost = np.flatnonzero(numbers == 1)[[-4, -1]]
+    with pytest.raises(InputError, match="Missing hydrogens"):
+        from_arrays(np.delete(numbers, lost), np.delete(positions, lost, axis=0), charge=-4)
+
+
 def test_a_nitroxide_is_not_taken_for_an_ion():
     with pytest.raises(InputError, match=r"fits both -?1 and -?1.*radical"):
         from_arrays(*molecule("nitroxide"))

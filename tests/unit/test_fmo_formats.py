@@ -234,3 +234,15 @@ def test_segments_tell_apart_residues_of_equal_chain_and_number(load):
     ]
     system = load("pdb", lines, ligand="PROB:MOH")
     assert [system.fragments[index].name for index in system.ligand] == ["PROB:MOH-4"]
+
+
+def test_a_residue_whose_letters_spell_an_element_is_not_that_element(tmp_path):
+    atoms = [("O", 0, 0), ("HO1", 0.58, 0.76), ("HO2", 0.58, -0.76)]
+    path = tmp_path / "water.pdb"
+    path.write_text(
+        "\n".join(
+            f"HETATM{n:5}  {name:3} H2O A   1    {x:8.3f}{y:8.3f}   0.000"
+            for n, (name, x, y) in enumerate(atoms, 1)
+        )
+    )
+    assert from_file(path).numbers.tolist() == [8, 1, 1]

@@ -121,6 +121,11 @@ def test_atoms_all_in_one_place_are_refused_without_listing_their_pairs():
         from_arrays([6] * 100_000, np.zeros((100_000, 3)))
 
 
+def test_a_fragment_too_large_to_compute_is_refused():
+    with pytest.raises(InputError, match=r"atom 1 \(He\) has 1,001 atoms, over the limit"):
+        from_arrays([2] * 1001, np.outer(range(1001), [3, 0, 0]), fragments=["1-1001"])
+
+
 def test_a_shared_proton_stays_in_the_fragment_that_lists_it():
     zundel = np.vstack([WATER + np.array([1.21, 0, 0]), [0.02, 0, 0], -WATER - [1.21, 0, 0]])
     assert charges(from_arrays("OHHHOHH", zundel)) == [1, 0]
@@ -157,6 +162,7 @@ SPLIT = ["1-2, 5-9", "3-4, 10-31", "32-43"]
         ({"fragmnets": []}, "Did you mean 'fragments'"),
         ({"approximations": {"resdin": 1}}, "Did you mean 'resdim'"),
         ({"order": True}, "needs a number"),
+        ({"geometry": "other.pdb"}, "cannot be set too"),
         ({"units": "bohr"}, "no meaning for PDB"),
     ],
 )

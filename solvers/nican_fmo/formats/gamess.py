@@ -16,6 +16,9 @@ from nican_fmo.formats.words import element, quoted, real, whole
 from nican_fmo.geometry import ANGSTROM_PER_BOHR, Geometry, check_size
 from nican_fmo.job import RITRIM
 
+_ALONG_THE_BOND, _OTHER = [1, 0], [0, 1]
+"""The flags of a hybrid: whether the detached atom's side gives it up, or the attached atom's."""
+
 
 def read_gamess(path: Path, basis: str | None = None) -> tuple[Geometry, dict[str, Any]]:
     """With another `basis`, the file's own may be one that we lack, and its hybrids are dropped."""
@@ -187,7 +190,7 @@ def _hybrids(group: Group, wanted: str | None) -> list[list[float]]:
     at = 0
     while at < len(words):
         line, name = words[at]
-        width, count = ([whole(word) or 0 for _, word in words[at + 1 : at + 3]] + [0, 0])[:2]
+        width, count, *_ = *(whole(word) or 0 for _, word in words[at + 1 : at + 3]), 0, 0
         stop = at + 3 + count * (width + 2)
         values = [v for _, word in words[at + 3 : stop] if (v := real(word)) is not None]
         if min(width, count) < 1 or len(values) != stop - at - 3:
@@ -197,13 +200,13 @@ def _hybrids(group: Group, wanted: str | None) -> list[list[float]]:
                 line,
             )
         rows = [values[first : first + width + 2] for first in range(0, len(values), width + 2)]
-        sets[name.upper()] = line, sorted(rows, key=lambda row: row[:2] != [1, 0])
+        sets[name.upper()] = line, sorted(rows, key=lambda row: row[:2] != _ALONG_THE_BOND)
         at = stop
     if wanted is None and len(sets) == 1:
         (wanted,) = sets
     if wanted not in sets:
         group.refuse(f"has no set named {quoted(wanted or '')}. Name one of its sets in $FMOBND.")
     line, rows = sets[wanted]
-    if [row[:2] for row in rows] != [[1, 0]] + [[0, 1]] * 4:
+    if [row[:2] for row in rows] != [_ALONG_THE_BOND] + [_OTHER] * 4:
         group.refuse("is supported only with one orbital flagged 1 0 and four flagged 0 1.", line)
     return [row[2:] for row in rows]

@@ -7,7 +7,9 @@ from nican_fmo.formats.words import real
 Keywords = dict[str, Keyword]
 
 _READ_AS_LINES = {"DATA", "FMOXYZ", "FMOBND", "FMOHYB", "FMOLMO"}
-_IDLE_GROUPS = "SYSTEM GDDI GUESS INTGRL TRANS STATPT OPTFMO OPTRST FORCE CPHF ELMOM FMOENM FMOEND"
+_IDLE_GROUPS = (
+    "SYSTEM GDDI GUESS VEC INTGRL TRANS STATPT OPTFMO OPTRST FORCE CPHF ELMOM FMOENM FMOEND"
+)
 """They steer memory, parallelism, restarts, or kinds of run that RUNTYP would have to select."""
 
 _FOLLOWED = {
@@ -54,10 +56,7 @@ def checked_keywords(groups: dict[str, Group]) -> dict[str, Keywords]:
             tables[name] = read_keywords(group)
             for keyword in tables[name].values():
                 _check(keyword)
-        elif name not in _READ_AS_LINES and name.rstrip("0123456789") not in [
-            "VEC",
-            *_IDLE_GROUPS.split(),
-        ]:
+        elif name not in _READ_AS_LINES and name.rstrip("0123456789") not in _IDLE_GROUPS.split():
             group.refuse("is not supported, and may change the result. Remove it to go without.")
     return tables
 

@@ -19,6 +19,8 @@ _COORDINATE = re.compile(r" *[+-]?(\d+\.\d*|\.\d+) *")
 _NOT_PLAIN = re.compile("[^ -~]")
 _IONS = {"SOD": "NA", "POT": "K", "CLA": "CL", "CAL": "CA", "LIT": "LI", "CES": "CS"}
 """CHARMM's names for them."""
+_NOT_IONS = ("H2O", "NH2", "NH3", "NH4", "NO2", "NO3", "CO2", "CO3", "PO4")
+"""Residues whose letters spell an element that they do not hold."""
 _WATER_SITES = ("M", "EP", "LP", "OM")
 """How the massless sites of four- and five-point water models begin."""
 
@@ -90,8 +92,10 @@ def _mended(path: Path, number: int, line: str) -> str:
 def _guess_element(name: str, residue: str) -> str:
     """By the format, a one-letter element starts in column 14, but many programs ignore that."""
     letters = re.sub("[^A-Z]", "", name)
-    if letters == re.sub("[^A-Z]", "", residue) and atomic_number(_IONS.get(letters, letters)):
-        return _IONS.get(letters, letters)
+    ion = _IONS.get(letters, letters)
+    is_own_residue = letters == re.sub("[^A-Z]", "", residue) and residue not in _NOT_IONS
+    if is_own_residue and atomic_number(ion):
+        return ion
     if residue in WATERS and letters.startswith(_WATER_SITES):
         return "X"
     if letters[:2] in ("CL", "BR", "FE", "ZN", "MG", "MN") or letters == "SE":
@@ -123,18 +127,21 @@ def _geometry(path: Path, structure: Any, model: int | None, altloc: str | None)
         serials = list(range(1, len(sites) + 1))
         notes.append(f"Atom numbers repeat in {path.name}, so atoms are counted from 1 instead.")
     numbers = np.array([atom.element.atomic_number for _, atom in sites], dtype=np.int64)
-    residues = [residue for residue, _ in sites]
     return Geometry(
         numbers,
         np.array([atom.pos.tolist() for _, atom in sites]),
         serials,
         path,
-        [atom.name for _, atom in sites],
-        residues,
-        {i: a.charge for i, (_, a) in enumerate(sites) if a.charge and IS_METAL[numbers[i]]},
-        chosen if len(models) > 1 else None,
-        altloc,
-        tuple(notes),
+        atom_names=[atom.name for _, atom in sites],
+        residues=[residue for residue, _ in sites],
+        metal_charges={
+            index: atom.charge
+            for index, (_, atom) in enumerate(sites)
+            if atom.charge and IS_METAL[numbers[index]]
+        },
+        model=chosen if len(models) > 1 else None,
+        altloc=altloc,
+        notes=tuple(notes),
     )
 
 

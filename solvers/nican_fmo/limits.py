@@ -1,0 +1,8 @@
+"""The sizes past which a job is refused."""
+
+MAX_ATOMS = 200_000
+MAX_COORDINATE_ANGSTROM = 1e5
+MAX_FRAGMENTS = 10_000
+"""Every pair has an energy, and 50 million of them take 3 GB to hold and 5 GB as CSV."""
+MAX_FRAGMENT_ATOMS = 1000
+"""Far more than one SCF can take. Even to plan it would need memory as the square of its size."""
