@@ -1,8 +1,10 @@
 """Simulate every policy on seeded random clusters, against a bound that no schedule can beat."""
 
 import argparse
+import math
 import random
 import statistics
+from functools import partial
 from itertools import combinations
 
 from nican.core.history import History
@@ -44,12 +46,39 @@ def random_scenario(
     return from_cluster(Cluster.model_validate({"regroup": True, "group": groups, "task": tasks}))
 
 
+def varied_scenario(seed: int, short_of_memory: bool) -> Scenario:
+    """2 to 16 groups of up to 32 cores, and 3 to 800 tasks of any spread and speed-up."""
+    rng = random.Random(seed)
+    most_cores, count = rng.choice((4, 8, 8, 32)), rng.choice((2, 3, 4, 5, 8, 16))
+    memory = [rng.choice((1000, 2000, 4000, 8000)) for _ in range(count)]
+    groups = [
+        {"name": f"g{i}", "cores": rng.randint(1, most_cores), "memory_mib": mib}
+        for i, mib in enumerate(memory, 1)
+    ]
+    spread, typical_s = rng.choice((0, 0.3, 1, 1.6)), rng.choice((1, 100))
+    parallel, tasks = rng.choice(((0, 0), (0, 1), (0.9, 0.99), (1, 1))), []
+    for number in range(rng.choice((3, 8, 20, 45, 120, 300, 800))):
+        size = rng.lognormvariate(0, spread)
+        tasks.append(
+            {
+                "name": str(number),
+                "work_s": size * typical_s,
+                "parallel_fraction": rng.uniform(*parallel),
+                "memory_mib": min(max(memory), 500 * size**0.7) if short_of_memory else 0,
+            }
+        )
+    return from_cluster(Cluster.model_validate({"regroup": True, "group": groups, "task": tasks}))
+
+
 def makespans(scenario: Scenario, rounds: int = 1) -> dict[str, float]:
-    """Of each policy. `adaptive` has learnt from `rounds - 1` runs before."""
-    times = {name: simulate(scenario, PolicyFile(policy=name)).makespan_s for name in PAPER}
+    """Of each policy that ends. `adaptive` has learnt from `rounds - 1` runs before."""
+    outcomes = {name: simulate(scenario, PolicyFile(policy=name)) for name in PAPER}
+    times = {name: outcome.makespan_s for name, outcome in outcomes.items() if not outcome.aborted}
     history = History()
     for _ in range(rounds):
-        times["adaptive"] = simulate(scenario, PolicyFile(), history).makespan_s
+        outcome = simulate(scenario, PolicyFile(), history)
+        assert not outcome.aborted, outcome.aborted
+        times["adaptive"] = outcome.makespan_s
     return times
 
 
@@ -59,23 +88,29 @@ def main() -> None:
     parser.add_argument("--first-seed", type=int, default=2000, help="tuning saw only lower seeds")
     args = parser.parse_args()
     rows = {
-        "any groups": ({}, 1),
-        "first group weak": ({"weak_first": True}, 1),
-        "estimates up to 30% off": ({"error": 0.3}, 1),
-        "uneven speeds, first run": ({"uneven_speeds": True}, 1),
-        "uneven speeds, third run": ({"uneven_speeds": True}, 3),
+        "any groups": (random_scenario, 1),
+        "first group weak": (partial(random_scenario, weak_first=True), 1),
+        "estimates up to 30% off": (partial(random_scenario, error=0.3), 1),
+        "uneven speeds, first run": (partial(random_scenario, uneven_speeds=True), 1),
+        "uneven speeds, third run": (partial(random_scenario, uneven_speeds=True), 3),
+        "varied sizes": (partial(varied_scenario, short_of_memory=False), 1),
+        "varied, short of memory": (partial(varied_scenario, short_of_memory=True), 1),
     }
     print(f"Simulated, {args.clusters} clusters a row: geometric mean (worst) of adaptive's")
     print(f"{'':26}{'gain on ltfg-un':>17}{'gain on best of 4':>19}{'time over bound':>17}")
-    for title, (options, rounds) in rows.items():
+    for title, (make, rounds) in rows.items():
         ratios = []
         for seed in range(args.first_seed, args.first_seed + args.clusters):
-            scenario = random_scenario(seed, **options)
+            scenario = make(seed)
             times = makespans(scenario, rounds)
-            ours, best = times["adaptive"], min(times[name] for name in PAPER)
-            ratios.append((times["ltfg-un"] / ours, best / ours, ours / lower_bound_s(scenario)))
+            ours, stock = times.pop("adaptive"), times.get("ltfg-un", math.nan)  # It may abort.
+            ratios.append(
+                (stock / ours, min(times.values()) / ours, ours / lower_bound_s(scenario))
+            )
         cells = [
             f"{statistics.geometric_mean(column):.2f} ({worst(column):.2f})"
+            if not any(map(math.isnan, column))
+            else "it aborts"
             for column, worst in zip(zip(*ratios, strict=True), (min, min, max), strict=True)
         ]
         print(f"{title:26}{cells[0]:>17}{cells[1]:>19}{cells[2]:>17}", flush=True)

@@ -1,5 +1,6 @@
 """What a policy sees and does: one phase's queue, the idle ranks, their memory and speed."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -71,24 +72,35 @@ class Board:
         """Set by a policy that leaves a unit idle: why."""
         self.trust_declared = not adapts
         self._waiting_size: defaultdict[str, float] = defaultdict(float)
+        self._waiting_byte_size: defaultdict[str, float] = defaultdict(float)
         self._next_id = 0
 
     def add(self, tasks: Iterable[Queued]) -> None:
         for task in tasks:
             self.queue.add(task)
             self.waiting[task.number] = task
-            self._waiting_size[task.kind] += task.size
+            self._count(task, task.size)
         self.changes += 1
 
     def withdraw(self, task: Queued) -> None:
         self.queue.discard(task)
         del self.waiting[task.number]
-        self._waiting_size[task.kind] -= task.size
+        self._count(task, -task.size)
+
+    def _count(self, task: Queued, size: float) -> None:
+        self._waiting_size[task.kind] += size
+        self._waiting_byte_size[task.kind] += size * task.implementations[0].bytes_per_rank(1)
 
     def waiting_s(self) -> float:
         """The waiting tasks' expected time on one core of unit speed."""
-        sizes = self._waiting_size.items()
-        return max(0.0, sum(size * self.history.rate(kind) for kind, size in sizes))
+        return self._at_learnt_rates(self._waiting_size)
+
+    def waiting_byte_s(self) -> float:
+        """The same, with each task's time multiplied by the memory that it would hold."""
+        return self._at_learnt_rates(self._waiting_byte_size)
+
+    def _at_learnt_rates(self, sizes: dict[str, float]) -> float:
+        return max(0.0, sum(size * self.history.rate(kind) for kind, size in sizes.items()))
 
     def running_s(self, now: float) -> float:
         """How long until the last running task is expected to end."""
@@ -101,7 +113,9 @@ class Board:
 
     def speed(self, ranks: Ranks) -> float:
         """Ranks that share a task move at the pace of the slowest."""
-        return min(self.history.speed(self.node_of[rank]) for rank in ranks)
+        if len(ranks) == 1:
+            return self.history.speed(self.node_of[ranks[0]])
+        return min(map(self.history.speed, {self.node_of[rank] for rank in ranks}))
 
     def seconds(self, task: Queued, ranks: Ranks, implementation: int = 0) -> float:
         serial = self.history.serial_fraction(task.kind, task.parallel_fraction)
@@ -115,6 +129,24 @@ class Board:
 
     def spare_bytes(self, node: str) -> int:
         return self.job.nodes[node].spare_bytes(self.job.id)
+
+    def task_bytes(self, node: str) -> int:
+        """What this job's tasks may hold on `node` together, those that run included."""
+        return max(0, self.spare_bytes(node) + self.job.promise(node).work_bytes)
+
+    def memory_width(self, task: Queued, bytes_per_rank: float) -> int:
+        """How many ranks the task leaves without memory, if each has so much. They may help it."""
+        fastest, leanest = task.implementations[0], task.implementations[-1]
+        serial = self.history.serial_fraction(task.kind, task.parallel_fraction)
+        room = bytes_per_rank - fastest.rank_bytes
+        if room <= 0 or serial == 1:
+            return 1
+        width = fastest.shared_bytes / room
+        if (
+            leanest is not fastest and serial
+        ):  # Past this, each does more on a lean task of its own.
+            width = min(width, 1 + (leanest.slowdown / fastest.slowdown - 1) / serial)
+        return max(1, math.ceil(width))
 
     def fits(self, task: Queued, ranks: Ranks, implementation: int = 0) -> bool:
         need = self.bytes_per_rank(task, len(ranks), implementation)

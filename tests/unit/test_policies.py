@@ -238,3 +238,26 @@ def test_in_a_long_queue_a_task_that_scales_badly_leaves_cores_to_the_rest():
     tasks = [{"work_s": 400, "parallel_fraction": 0.6}, *[{"work_s": 5}] * 400]
     case = scenario([{"cores": 8}] * 2, tasks, regroup=True)
     assert run(case, "adaptive").makespan_s < 1.1 * lower_bound_s(case)
+
+
+def test_cores_that_a_tasks_memory_would_idle_help_it():
+    tasks = [{"work_s": 100, "parallel_fraction": 0.99, "memory_mib": 2000}] * 300
+    case = scenario([{"cores": 16, "memory_mib": 4000}], tasks, regroup=True)
+    ours = run(case, "adaptive")
+    assert ours.assignments[0].cores == 8
+    assert ours.makespan_s < run(case, "dsqf").makespan_s
+
+
+def test_a_small_node_works_while_large_tasks_go_to_another():
+    large = [{"work_s": 500, "parallel_fraction": 0.5, "memory_mib": 4000}] * 5
+    small = [{"work_s": 20, "memory_mib": 100}] * 300
+    nodes = [{"cores": 4, "memory_mib": 400}, {"cores": 2, "memory_mib": 4000}]
+    ours = run(scenario(nodes, large + small, regroup=True), "adaptive")
+    assert {p.ranks for p in ours.assignments if p.start_s == 0} >= {(0,), (1,), (2,), (3,)}
+
+
+@pytest.mark.parametrize("count", [45, 250], ids=["planned", "greedy"])
+def test_fewer_tasks_than_cores_divide_them_evenly(count):
+    tasks = [{"work_s": 1 + n / count, "parallel_fraction": 0.95} for n in range(count)]
+    case = scenario([{"cores": count}] * 6, tasks, regroup=True)
+    assert run(case, "adaptive").makespan_s < 1.2 * lower_bound_s(case)

@@ -4,12 +4,17 @@ from nican.core.board import Board, Queued, Ranks
 from nican.core.policies.greedy import Greedy, explain
 from nican.core.policies.planner import search
 from nican.core.policies.schedule import Decoder, Step
+from nican.core.policies.teams import WORTH_SHARING_S
 
 _MOST_PLANNED = 200
 _PLANNING_SHARE = 0.005
 """Of a phase's expected time, for all its searches together."""
+_FIRST_PLAN_SHARE = 0.05
+"""What the shortest search may take where long tasks decide the phase: it gains far more."""
 _MOST_PLANNING_S = 0.15
-_DECODINGS = range(8, 600)
+_LEAST_DECODINGS = 8
+_OVERRUN = 3
+"""A search that memory makes dearer than foreseen is given up at this multiple."""
 _STALE, _USELESS = 0.05, 0.5
 """A schedule is searched again once the surprises add up to the first part of the time left."""
 
@@ -24,13 +29,14 @@ class Adaptive:
         self._began_at: float | None = None
         self._ends_at = self._spent_s = 0.0
         self._planned_changes = -1
+        self._most_planned = _MOST_PLANNED
         self._planned_pools: dict[str, int] = {}
         """Each node's memory at the search, if memory limited it."""
 
     def place(self) -> None:
         board = self.board
         self._steps = [step for step in self._steps if step.task.number in board.waiting]
-        if len(board.usable) < 2 or len(board.waiting) > _MOST_PLANNED:
+        if len(board.usable) < 2 or len(board.waiting) > self._most_planned:
             self._steps = []
         elif self._stale():
             self._plan()
@@ -54,6 +60,9 @@ class Adaptive:
     def _surprise(self) -> float:
         return self.board.surprise_s / self._left_s()
 
+    def _has_long_task(self) -> bool:
+        return -self.board.queue[0].order > max(WORTH_SHARING_S, self._greedy.horizon_s() / 2)
+
     def _plan(self) -> None:
         board = self.board
         if self._began_at is None:
@@ -61,18 +70,20 @@ class Adaptive:
         span_s = board.now - self._began_at + self._left_s()
         unspent_s = _PLANNING_SHARE * span_s - self._spent_s
         budget_s = min(_MOST_PLANNING_S, unspent_s / (4 if self._spent_s else 1.5))
-        decodings = 0
-        if budget_s > 5e-6 * len(board.waiting) * _DECODINGS.start:
-            decoder = Decoder(board)
-            decodings = min(int(budget_s / decoder.cost_s()), _DECODINGS.stop)
-        if decodings < _DECODINGS.start:
+        most_s = budget_s
+        if not self._spent_s and self._has_long_task():
+            most_s = min(_MOST_PLANNING_S, _FIRST_PLAN_SHARE * span_s)
+        decoder = Decoder(board) if most_s > 5e-6 * len(board.waiting) * _LEAST_DECODINGS else None
+        if decoder is None or most_s < _LEAST_DECODINGS * decoder.cost_s():
             # A stale schedule still beats the greedy rule, until it would leave ranks long idle.
             if board.changes != self._planned_changes or self._surprise() > _USELESS:
                 self._steps = []
             return
         self._greedy.drop_claims()
-        self._steps = search(decoder, self._steps, decodings)
-        self._spent_s += decodings * decoder.cost_s()
+        self._steps = search(decoder, self._steps, budget_s, _OVERRUN * most_s)
+        self._spent_s += decoder.spent_s
+        if decoder.spent_s > _OVERRUN * most_s:
+            self._most_planned = len(board.waiting) // 2
         self._ends_at = board.now + max((step.end for step in self._steps), default=0)
         self._planned_changes, board.surprise_s = board.changes, 0
         pools = {name: node.pool_bytes for name, node in board.job.nodes.items()}

@@ -1,21 +1,18 @@
 """Adaptive placement at a fixed cost for each task, for long queues and short tasks."""
 
-import math
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from itertools import islice, zip_longest
+from itertools import islice
 
 from nican.core.board import Board, Queued, Ranks
+from nican.core.policies.teams import Teams
 from nican.units import show_bytes
 
 _WINDOW = 64
 """How far down the queue a task that fits is sought, before a few of the smallest are tried."""
 _BATCH_S = 0.05
 _MOST_BATCHED = 200
-_WORTH_SHARING_S = 0.1
-"""A shorter task gains less from more ranks than calling them together costs."""
 _MOST_HOMED = 20_000
-_MOST_POOLED = 64
 
 
 class Greedy:
@@ -40,8 +37,8 @@ class Greedy:
     def place(self) -> None:
         board = self.board
         self.drop_claims()
-        horizon_s = self.horizon_s()
         idle = sorted(board.idle, key=lambda unit: -len(unit) * board.speed(unit))
+        teams = Teams(board, idle, self.horizon_s())
         kept: dict[str, int] = {}
         if self._full_at != (stamp := (board.changes, len(board.queue).bit_length())):
             self._full, self._full_at = {}, stamp
@@ -53,9 +50,10 @@ class Greedy:
                 break
             if unit not in board.idle or (like := (node, len(unit))) in tried:
                 continue
-            spare = board.spare_bytes(node)
-            if not board.running or self._full.get(like) != spare:
-                self._serve(unit, idle, horizon_s, kept)
+            if not board.running or self._full.get(like) != board.spare_bytes(node):
+                # A task may go to other ranks' memory, and leave this unit for the next.
+                while board.queue and unit in board.idle and self._serve(unit, teams, kept):
+                    pass
             if unit in board.idle:
                 tried.add(like)
                 if node not in kept:
@@ -71,10 +69,9 @@ class Greedy:
         while self._claimed:
             self.board.job.promise(self._claimed.pop()).claim = None
 
-    def _serve(
-        self, unit: Ranks, idle: list[Ranks], horizon_s: float, kept: dict[str, int]
-    ) -> None:
-        board = self.board
+    def _serve(self, unit: Ranks, teams: Teams, kept: dict[str, int]) -> bool:
+        """Whether a task started."""
+        board, horizon_s = self.board, teams.horizon_s
         head: Queued = board.queue[0]
         first = self._at_home(unit, at_least=0.5 * -head.order) or head
         room = max(0, board.spare_bytes(node := board.node_of[unit[0]])) // len(unit)
@@ -83,17 +80,16 @@ class Greedy:
             if task is not head and least > (0 if node in kept else room):
                 continue  # Most of a search ends here, at little cost.
             pooling = task is head and self._pooled_for != head.number
-            choice = self._choose(
-                task, self._shapes(task, unit, idle, horizon_s, pooling), horizon_s
-            )
+            choice = teams.choose(task, unit, pooling)
             if choice and (task is head or self._leaves(task, *choice, kept)):
                 ranks, fit = choice
                 batch = self._batch(task, ranks, horizon_s) if fit == 0 and not kept else [task]
                 board.start(batch, ranks, fit, explain(board, task, ranks, fit))
-                return
+                return True
             if task is head:
                 self._pooled_for = head.number
                 self._keep_room(head, unit, kept)
+        return False
 
     def _candidates(self, first: Queued) -> Iterator[Queued]:
         queue = self.board.queue
@@ -103,62 +99,6 @@ class Greedy:
         yield from (queue[position] for position in rest)
         if rest:
             yield queue[-1]
-
-    def _choose(
-        self, task: Queued, shapes: Iterator[Ranks], horizon_s: float
-    ) -> tuple[Ranks, int] | None:
-        """The first shape if the task fits it at full speed; else what delays the phase least."""
-        best, best_cost = None, (math.inf, math.inf)
-        for position, ranks in enumerate(shapes):
-            fit = self.board.fastest_fit(task, ranks)
-            if fit == 0 and position == 0:
-                return ranks, 0
-            if fit is not None:
-                seconds = self.board.seconds(task, ranks, fit)
-                cost = (max(seconds, horizon_s), seconds * len(ranks))
-                if cost < best_cost:
-                    best, best_cost = (ranks, fit), cost
-        return best
-
-    def _shapes(
-        self, task: Queued, unit: Ranks, idle: list[Ranks], horizon_s: float, pooling: bool
-    ) -> Iterator[Ranks]:
-        board = self.board
-        if not board.regroup or not task.parallel_fraction:
-            yield unit
-            return
-        alone_s = board.seconds(task, unit)
-        if alone_s > max(horizon_s, _WORTH_SHARING_S):
-            serial = board.history.serial_fraction(task.kind, task.parallel_fraction)
-            node = board.node_of[unit[0]]
-            others = [u[0] for u in idle if u in board.idle and u != unit]
-            others.sort(key=lambda rank: board.node_of[rank] != node)
-            yield unit + tuple(
-                others[: self._width(alone_s, serial, horizon_s, 1 + len(others)) - 1]
-            )
-        yield unit
-        if pooling:  # Ranks taken from the roomiest nodes in turn, so that each node holds least.
-            on_node = defaultdict(list)
-            for (rank,) in filter(board.idle.__contains__, idle):
-                on_node[board.node_of[rank]].append(rank)
-            roomiest = [on_node[n] for n in sorted(on_node, key=board.spare_bytes, reverse=True)]
-            in_turn = [rank for turn in zip_longest(*roomiest) for rank in turn if rank is not None]
-            in_turn = in_turn[: max(_MOST_POOLED, len(roomiest))]
-            widths = {math.ceil(1.3**step) for step in range(40)} | {len(roomiest), len(in_turn)}
-            yield from (tuple(in_turn[:width]) for width in sorted(widths) if width <= len(in_turn))
-
-    def _width(self, alone_s: float, serial: float, horizon_s: float, most: int) -> int:
-        """The fewest ranks that end the phase soonest, counting the core time that more waste."""
-        board = self.board
-        anyway_s = board.running_s(board.now)
-
-        def phase_s(width: int) -> float:
-            own_s = alone_s * (serial + (1 - serial) / width)
-            return max(anyway_s, own_s, horizon_s + (width * own_s - alone_s) / len(board.usable))
-
-        times = [phase_s(width) for width in range(1, most + 1)]
-        enough_s = 1.02 * min(times)
-        return next(width for width, seconds in enumerate(times, 1) if seconds <= enough_s)
 
     def _keep_room(self, task: Queued, unit: Ranks, kept: dict[str, int]) -> None:
         """If only running tasks keep the largest one off this node, let no others take over."""

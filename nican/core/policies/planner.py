@@ -1,8 +1,8 @@
 """Search for a short schedule of the waiting tasks.
 
-The search starts from the schedule in force, the paper's orders, and largest-first under a range
-of deadlines. So by its own estimates it is never worse than those. It then keeps each random
-change that does no harm.
+The search starts from the schedule in force, the paper's orders, and a few orders of its own under
+a range of deadlines. So by its own estimates it is never worse than those. It then keeps each
+random change that does no harm.
 """
 
 import math
@@ -13,15 +13,21 @@ from nican.core.board import Ranks
 from nican.core.policies.schedule import Decoder, Pick, Schedule, Step
 
 _DEADLINES = (1.0, 1.06, 1.12, 1.2, 1.3, 1.45)
-"""As multiples of the time in which the cores could do the work if none were wasted."""
+"""As multiples of the ideal time."""
 _HOME_ALLOWANCE = 1.03
 """A schedule that keeps tasks where their data is may be this much longer."""
 _CLOSE_ENOUGH = 1.01
+_MOST_CHANGES = 600
 
 
-def search(decoder: Decoder, current: list[Step], decodings: int) -> list[Step]:
+def search(decoder: Decoder, current: list[Step], budget_s: float, most_s: float) -> list[Step]:
+    """Improve for `budget_s`. Gives no steps if the starts alone would take over `most_s`."""
     board, ideal_s = decoder.board, _ideal_s(decoder)
-    schedules = list(_starts(decoder, current, ideal_s))
+    schedules = []
+    for start in _starts(decoder, current, ideal_s):
+        schedules.append(start)
+        if decoder.spent_s > most_s:
+            return []
     fixed = [s.makespan for s in schedules if not isinstance(s.picks[0].shape, int)]
     ceiling_s = min(fixed) if fixed and not current else math.inf
 
@@ -32,8 +38,8 @@ def search(decoder: Decoder, current: list[Step], decodings: int) -> list[Step]:
     flexible = [s for s in schedules if isinstance(s.picks[0].shape, int)]
     working = min(flexible or schedules, key=_badness)
     rng = random.Random(len(decoder.tasks))
-    for _ in range(decodings - len(schedules)):
-        if not working.steps or best.cost <= _CLOSE_ENOUGH * ideal_s:
+    for _ in range(_MOST_CHANGES):
+        if decoder.spent_s > budget_s or not working.steps or best.cost <= _CLOSE_ENOUGH * ideal_s:
             break
         if board.regroup:
             deadline = working.cost * (1 - 0.06 * rng.random() ** 2)
@@ -55,11 +61,25 @@ def _badness(schedule: Schedule) -> tuple[int, float]:
 
 
 def _ideal_s(decoder: Decoder) -> float:
+    """About the least time in which the cores can do the work, and what dividing it wastes."""
     speed = decoder.speed
+    power, fastest = sum(speed.values()), max(speed.values())
     held = sum(decoder.free_at[rank] * speed[rank] for rank in speed)
     longest = max(decoder.seconds(task, len(speed)) for task in decoder.tasks)
-    even = (held + sum(decoder.work.values())) / sum(speed.values())
-    return max(even, longest / max(speed.values()), *decoder.free_at.values(), 1e-12)
+    even = (held + sum(decoder.work.values())) / power
+    low = max(even, longest / fastest, *decoder.free_at.values(), 1e-12)
+    if not decoder.board.regroup:
+        return low
+
+    def needed_s(deadline: float) -> float:
+        widths = ((task, decoder.least_width(task, deadline * fastest)) for task in decoder.tasks)
+        return (held + sum(width * decoder.seconds(task, width) for task, width in widths)) / power
+
+    high = needed_s(low)
+    while high > _CLOSE_ENOUGH * low:
+        middle = math.sqrt(low * high)
+        low, high = (low, middle) if needed_s(middle) <= middle else (middle, high)
+    return low
 
 
 def _starts(decoder: Decoder, current: list[Step], ideal_s: float) -> Iterator[Schedule]:
@@ -75,6 +95,12 @@ def _starts(decoder: Decoder, current: list[Step], ideal_s: float) -> Iterator[S
     if board.regroup:
         picks = [Pick(task, 1) for task in decoder.tasks]
         yield from (decoder.decode(picks, ideal_s * factor) for factor in _DEADLINES)
+        others = [sorted(picks, key=lambda pick: -decoder.seconds(pick.task, len(usable)))]
+        if decoder.tight:
+            per_rank = sum(map(board.task_bytes, board.job.nodes)) / len(usable)
+            others += [[Pick(task, board.memory_width(task, per_rank)) for task in decoder.tasks]]
+        for other in filter(picks.__ne__, others):
+            yield from (decoder.decode(other, ideal_s * factor) for factor in _DEADLINES[1::2])
     else:
         yield _dealt(decoder, decoder.units, by_end=True)
 

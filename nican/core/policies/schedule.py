@@ -6,7 +6,7 @@ few ranks as end it by the deadline, since by Amdahl's law more would waste core
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import ItemsView, Iterable, Iterator
 from typing import NamedTuple
 
 from nican.core.board import Board, Queued, Ranks
@@ -18,7 +18,7 @@ _HEDGE = 0.12
 exact, and this keeps long tasks from ending last, where nothing could make up for them."""
 
 Holding = dict[str, list[tuple[float, int]]]
-"""For each node, when each rank's task ends and the bytes that it holds until then."""
+"""For each node, when each of its tasks ends and the bytes that it holds there until then."""
 
 
 class Pick(NamedTuple):
@@ -59,17 +59,23 @@ class Decoder:
         for run in board.running.values():
             elapsed = board.now - run.started_at
             left = max(run.expected_s - elapsed, 0.1 * (elapsed - run.expected_s), 1e-9)
-            for rank in self.speed.keys() & set(run.ranks):
-                self.free_at[rank] = left
-                self._room[board.node_of[rank]] += run.bytes_per_rank
-                self._holding[board.node_of[rank]].append((left, run.bytes_per_rank))
+            ranks = tuple(rank for rank in run.ranks if rank in self.speed)
+            self.free_at |= dict.fromkeys(ranks, left)
+            for node, count in self._per_node(ranks):
+                self._room[node] += count * run.bytes_per_rank
+                self._holding[node].append((left, count * run.bytes_per_rank))
         self._needs: dict[tuple[int, int], list[int]] = {}
         needs = [board.bytes_per_rank(task, 1, 0) for task in self.tasks]
         most = max(needs + [run.bytes_per_rank for run in board.running.values()])
-        on_node = Counter(board.node_of[rank] for rank in self.speed)
-        self.tight = most > 0 and any(most * n > self._room[node] for node, n in on_node.items())
+        on_node = self._per_node(self.speed)
+        self.tight = most > 0 and any(most * count > self._room[node] for node, count in on_node)
         """Whether memory can limit the schedule at all."""
         self._pools = self._rank_pools()
+        self.spent_s = 0.0
+        """About how long the decodings have taken, counted and not timed: the core has no clock."""
+
+    def _per_node(self, ranks: Iterable[int]) -> ItemsView[str, int]:
+        return Counter(map(self.board.node_of.__getitem__, ranks)).items()
 
     def _rank_pools(self) -> list[tuple[list[int], float]]:
         """Sets of ranks to choose a group from, each with its least speed."""
@@ -87,19 +93,28 @@ class Decoder:
         return [(pool, min(map(self.speed.__getitem__, pool))) for pool in pools if pool]
 
     def cost_s(self) -> float:
-        """About what one decoding takes, so that a search can be given a budget."""
+        """About what one decoding takes, if no task has to wait for memory."""
         pools = self._pools if self.board.regroup else self._pools[:1]
         per_pick = 2e-6 + sum(2e-6 + 0.05e-6 * len(pool) for pool, _ in pools)
-        return len(self.tasks) * per_pick * (2 if self.tight else 1)
+        return len(self.tasks) * per_pick
 
     def seconds(self, task: Queued, width: int) -> float:
         serial = self.serial[task.number]
         return self.work[task.number] * (serial + (1 - serial) / width)
 
+    def least_width(self, task: Queued, within_s: float) -> int:
+        """The fewest ranks of unit speed that end `task` in time; it must be possible."""
+        work, serial = self.work[task.number], self.serial[task.number]
+        if work <= within_s or serial == 1:
+            return 1
+        parallel_s = max(within_s - work * serial, work * (1 - serial) / len(self.speed))
+        return math.ceil(work * (1 - serial) / parallel_s)
+
     def fits_alone(self, task: Queued, ranks: Ranks) -> bool:
         return self._fit(task, ranks, math.inf, self._holding) is not None
 
     def decode(self, picks: list[Pick], deadline: float = math.inf) -> Schedule:
+        self.spent_s += self.cost_s()
         free_at, steps = dict(self.free_at), []
         holding = {node: list(held) for node, held in self._holding.items()} if self.tight else {}
         for task, shape in picks:
@@ -112,8 +127,8 @@ class Decoder:
                 free_at[rank] = step.end
             if self.tight:
                 need = self._need(task, len(step.ranks))[step.implementation]
-                for rank in step.ranks:
-                    holding[self.board.node_of[rank]].append((step.end, need))
+                for node, count in self._per_node(step.ranks):
+                    holding[node].append((step.end, count * need))
         ends = free_at.values()
         hedged = max((s.end + _HEDGE * (s.end - s.start) for s in steps), default=0.0)
         # The second term breaks ties in favour of ranks that end early, which leaves room to gain.
@@ -178,12 +193,11 @@ class Decoder:
 
     def _fit(self, task: Queued, ranks: Ranks, start: float, holding: Holding) -> int | None:
         """The fastest implementation that fits beside all that ends after `start`."""
-        nodes = [self.board.node_of[rank] for rank in ranks]
-        per_rank = min(
-            (self._room[node] - sum(b for end, b in holding[node] if end > start))
-            // nodes.count(node)
-            for node in set(nodes)
-        )
+        per_rank = math.inf
+        for node, count in self._per_node(ranks):
+            held = sum(held for end, held in holding[node] if end > start)
+            per_rank = min(per_rank, (self._room[node] - held) // count)
+            self.spent_s += 4e-6 + 0.05e-6 * (count + len(holding[node]))
         needs = self._need(task, len(ranks))
         return next((i for i, need in enumerate(needs) if need <= max(0, per_rank)), None)
 
