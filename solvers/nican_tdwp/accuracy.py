@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 
-from nican_tdwp.constants import EV
+from nican_tdwp.constants import EV, Array
 from nican_tdwp.job import Accuracy
+
+_TUNNELLING = 0.01
+"""Below this probability, errors are in proportion to it."""
 
 
 @dataclass(frozen=True)
@@ -15,6 +18,7 @@ class Targets:
     reflection: float
     """The amplitude that the absorber in R may send back."""
     product_reflection: float
+    """The same for the absorber in R3."""
     tail: float
     """The interaction left where the packet starts, over the lowest collision energy."""
     exit_slope: float
@@ -31,6 +35,12 @@ class Targets:
     extra_level_points: dict[str, int]
     """The same when the levels themselves are the result."""
     rate_energies: int
+    usual_error: float
+    """That of the basis and the step, over the root of P, in tests against converged runs."""
+
+    def allowance(self, probability: Array) -> Array:
+        """The error to expect of the basis and the step."""
+        return self.usual_error * probability / (probability + _TUNNELLING) ** 0.5
 
 
 TARGETS: dict[Accuracy, Targets] = {
@@ -49,13 +59,14 @@ TARGETS: dict[Accuracy, Targets] = {
         extra_points={"radius": 0, "theta": 1, "beta": 2, "gamma": 4},
         extra_level_points={"radius": 2, "theta": 3, "beta": 4, "gamma": 8},
         rate_energies=24,
+        usual_error=0.015,
     ),
     "normal": Targets(
         headroom=0.5 * EV,
         R_headroom=2.0 * EV,
         reflection=1.5e-3,
         product_reflection=1e-2,
-        tail=3e-3,
+        tail=1e-3,
         exit_slope=0.03 * EV,
         phase_per_step=0.3,
         settled=1e-3,
@@ -65,13 +76,14 @@ TARGETS: dict[Accuracy, Targets] = {
         extra_points={"radius": 1, "theta": 3, "beta": 6, "gamma": 8},
         extra_level_points={"radius": 4, "theta": 6, "beta": 8, "gamma": 18},
         rate_energies=48,
+        usual_error=0.003,
     ),
     "high": Targets(
         headroom=1.0 * EV,
         R_headroom=3.5 * EV,
         reflection=3e-4,
         product_reflection=2e-3,
-        tail=5e-4,
+        tail=2e-4,
         exit_slope=0.005 * EV,
         phase_per_step=0.15,
         settled=2e-4,
@@ -81,5 +93,6 @@ TARGETS: dict[Accuracy, Targets] = {
         extra_points={"radius": 2, "theta": 5, "beta": 10, "gamma": 14},
         extra_level_points={"radius": 6, "theta": 8, "beta": 11, "gamma": 24},
         rate_energies=96,
+        usual_error=0.0007,
     ),
 }

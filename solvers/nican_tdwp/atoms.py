@@ -1,5 +1,11 @@
 """Elements, isotopes and their sizes."""
 
+import math
+import runpy
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
 import gemmi
 
 from nican.errors import InputError
@@ -7,6 +13,8 @@ from nican_tdwp.constants import ANGSTROM, DALTON
 from nican_tdwp.coordinates import System
 from nican_tdwp.job import Atom, Atoms
 
+_CLEAR_GAP = 1.2
+"""Each product's bond may vibrate through half of this."""
 _HYDROGENS_U = {"H": 1.00782503, "D": 2.01410178, "T": 3.01604928, "Mu": 0.11397748}
 
 
@@ -30,6 +38,19 @@ def bond_length(first: str, second: str) -> float:
     return (gemmi.Element(first).covalent_r + gemmi.Element(second).covalent_r) * ANGSTROM
 
 
+def exchange_boundary(system: System, R3: float) -> float:
+    """With Y this far out, the R that divides X in Y's place from X bound to Y.
+
+    It is 0 where the two are too near to be told apart, as they are for a diatom.
+    """
+    X, Y, N = system.elements[:3]
+    core_R = R3 * system.masses[1] / sum(system.masses[1:])
+    in_place = core_R + bond_length(X, N)
+    beside_Y = math.hypot(R3 - core_R, bond_length(X, Y))
+    is_clear = bool(system.angles) and beside_Y - in_place > _CLEAR_GAP
+    return (in_place + beside_Y) / 2 if is_clear else 0.0
+
+
 def _identify(atom: Atom) -> tuple[str, float]:
     symbol = atom.element.strip().capitalize()
     if symbol in _HYDROGENS_U:
@@ -40,8 +61,13 @@ def _identify(atom: Atom) -> tuple[str, float]:
             f"'{atom.element}' in [tdwp.atoms] is not an element. Give a symbol such as H, D or "
             "Cl, and any other isotope as mass_u."
         )
-    if atom.mass_u:
-        return symbol, atom.mass_u
-    from pyscf.data.elements import COMMON_ISOTOPE_MASSES  # Slow to import, and seldom needed.
+    return symbol, atom.mass_u or _commonest_isotopes_u()[element.atomic_number]
 
-    return symbol, COMMON_ISOTOPE_MASSES[element.atomic_number]
+
+@cache
+def _commonest_isotopes_u() -> list[float]:
+    """PySCF's table, read without importing the rest of PySCF, which takes 0.4 s."""
+    package = find_spec("pyscf")
+    assert package and package.origin
+    module = runpy.run_path(str(Path(package.origin).parent / "data" / "elements.py"))
+    return module["COMMON_ISOTOPE_MASSES"]

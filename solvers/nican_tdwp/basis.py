@@ -130,9 +130,7 @@ class Cut:
         hamiltonian = self.grid.kinetic(mass) + np.diag(potential(self.grid.points))
         solve = _eigh_mirrored if mirrored else np.linalg.eigh
         self.energies, states = solve(hamiltonian)
-        # An eigenvector's sign is arbitrary, and every rank must build the same basis.
-        first_lobe = np.argmax(np.abs(states) > 0.3 * np.abs(states).max(axis=0), axis=0)
-        self.states = states * np.sign(states[first_lobe, np.arange(functions)])
+        self.states = with_fixed_signs(states.T).T
 
     def axis(self, size: int) -> Axis:
         """The DVR among the lowest `size` states."""
@@ -148,6 +146,16 @@ class Cut:
             states=(rotation * sign).T,
             coefficients=coefficients * sign,
         )
+
+
+def with_fixed_signs(vectors: Array) -> Array:
+    """Each row with its first large entry positive.
+
+    An eigenvector's sign is arbitrary, but every rank, and a resumed run, must have the same one.
+    """
+    size = np.abs(vectors)
+    first_lobe = np.argmax(size > 0.3 * size.max(axis=1, keepdims=True), axis=1)
+    return vectors * np.sign(vectors[np.arange(len(vectors)), first_lobe])[:, None]
 
 
 def _eigh_mirrored(hamiltonian: Array) -> tuple[Array, Array]:

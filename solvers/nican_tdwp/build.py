@@ -4,19 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from nican.config import read_toml, validate
 from nican_tdwp.checks import check_resolved, check_stated
+from nican_tdwp.choice import resolve_levels
 from nican_tdwp.collision import Collision
 from nican_tdwp.constants import EV
 from nican_tdwp.job import MAX_J, Accuracy, Initial, Job
 from nican_tdwp.labels import harmonic_place
+from nican_tdwp.minimum import find_reactant
 from nican_tdwp.modes import Modes, normal_modes
-from nican_tdwp.numerics import resolve
+from nican_tdwp.numerics import resolve_collision
 from nican_tdwp.problem import Problem
-from nican_tdwp.reactant import Reactant, find_reactant
+from nican_tdwp.reactant import Reactant
 from nican_tdwp.spectrum import initial_level
 from nican_tdwp.survey import Survey
 
@@ -36,15 +39,22 @@ class Study:
         check_stated(job, reactant)
         return Study(job, reactant, normal_modes(reactant), Survey(reactant))
 
-    def resolved(self, accuracy: Accuracy | None = None) -> list[Job]:
-        job = self.job.changed({"accuracy": accuracy or self.job.accuracy})
+    @cached_property
+    def resolved(self) -> list[Job]:
+        """A job for each initial state, with every number stated."""
+        return self.resolved_at(self.job.accuracy)
+
+    def resolved_at(self, accuracy: Accuracy) -> list[Job]:
+        job = self.job.changed({"accuracy": accuracy})
         jobs = [self.resolve(job, state) for state in job.initial]
         for each in jobs:
             check_resolved(each, self.reactant)
         return jobs
 
     def resolve(self, job: Job, state: Initial) -> Job:
-        return resolve(job, state, self.survey, self.modes)
+        if job.compute == "levels":
+            return resolve_levels(job, state, self.reactant, self.modes)
+        return resolve_collision(job, state, self.survey, self.modes)
 
     def likely_J(self, job: Job) -> int:
         """About where a resolved job's sum over J will end."""
@@ -59,6 +69,7 @@ def load_problem(path: Path, changes: Mapping[str, Any] | None = None) -> Proble
     """The propagation of a probability job file, with new values at some dotted keys."""
     job = validate(Job, read_toml(path).get("tdwp"), path, "tdwp").changed(dict(changes or {}))
     study = Study.of(job, path.parent)
-    collision = Collision(study.resolved()[0], study.reactant)
+    collision = Collision(study.resolved[0], study.reactant)
     level = initial_level(collision.job, study.reactant, study.modes, lambda *_: None)
-    return collision.problem(collision.stated_channel(level.reflection), level)[0]
+    channel = collision.stated_channel(level.reflection)
+    return collision.problem(channel, level, collision.gauge(channel, level))

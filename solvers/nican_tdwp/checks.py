@@ -7,11 +7,12 @@ import math
 import numpy as np
 
 from nican.errors import InputError
+from nican_tdwp.atoms import exchange_boundary
 from nican_tdwp.constants import EV
-from nican_tdwp.job import MAX_STEPS, Job
-from nican_tdwp.numerics import PACKET_REACH, range_key
-from nican_tdwp.packet import Gaussian
+from nican_tdwp.job import MAX_STEPS, Job, range_key
+from nican_tdwp.packet import PACKET_REACH, Gaussian
 from nican_tdwp.reactant import Reactant
+from nican_tdwp.spectrum import basis_size
 
 _MAX_LEVEL_BASIS = 20_000_000
 
@@ -33,8 +34,12 @@ def check_stated(job: Job, reactant: Reactant) -> None:
     _require(
         bool(system.angles) or not job.grid.k_max, "A diatom has only k = 0. Remove grid.k_max."
     )
+    _require(
+        bool(system.angles) or job.flux.products == "all",
+        "A diatom's two products cannot be told apart. Remove flux.products.",
+    )
     for name in system.internal:
-        key = range_key(reactant, name)
+        key = range_key(name)
         if job.value(key) is None:
             continue
         (low, high), minimum = job.value(key), reactant.minimum[name]
@@ -51,9 +56,7 @@ def check_stated(job: Job, reactant: Reactant) -> None:
 
 def check_resolved(job: Job, reactant: Reactant) -> None:
     system, state, grid = reactant.system, job.initial[0], job.value
-    low = grid("grid.R3.asymptotic_points") or grid("grid.R3.points")
-    size = low * math.prod(grid(f"grid.{name}.points") for name in system.internal[1:])
-    size *= 2 * min(state.L, grid("grid.k_max") or state.L) + 1 if system.angles else 1
+    size = basis_size(job, reactant)
     _require(
         size <= _MAX_LEVEL_BASIS,
         f"The reactant's basis has {size:,} functions, over the limit of {_MAX_LEVEL_BASIS:,}. "
@@ -133,6 +136,11 @@ def _check_places(job: Job, reactant: Reactant) -> None:
         job.value("flux.R3_bohr") > bond + 0.3,
         f"The flux surface at R3 = {job.flux.R3_bohr:g} bohr cuts the reactant, whose R3 is "
         f"{bond:.2f}. Move flux.R3_bohr, and the range of R3, out among the products.",
+    )
+    _require(
+        job.flux.products == "all" or exchange_boundary(reactant.system, job.value("flux.R3_bohr")),
+        f"At R3 = {job.flux.R3_bohr:g} bohr, abstraction and exchange are too near to be told "
+        "apart. Move flux.R3_bohr, and the range of R3, further out, or leave them out.",
     )
     low, high = job.value("grid.R.range_bohr")
     centre, width = job.value("packet.centre_bohr"), job.value("packet.width_bohr")

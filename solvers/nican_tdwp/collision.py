@@ -12,14 +12,14 @@ import numpy as np
 from nican.errors import InputError
 from nican.protocol.work import Demand
 from nican_tdwp.accuracy import TARGETS
+from nican_tdwp.atoms import exchange_boundary
 from nican_tdwp.basis import Axis, SineGrid
 from nican_tdwp.constants import EV, Array
 from nican_tdwp.digest import digest
 from nican_tdwp.engine.outcome import Options
 from nican_tdwp.engine.sizes import Shape, demand
 from nican_tdwp.job import MAX_STEPS, Job
-from nican_tdwp.numerics import PACKET_REACH
-from nican_tdwp.packet import Gaussian, incoming, orbital_waves
+from nican_tdwp.packet import PACKET_REACH, Gaussian, incoming, orbital_waves
 from nican_tdwp.potential import Potential
 from nican_tdwp.probability import Gauge
 from nican_tdwp.problem import Absorber, Problem
@@ -73,20 +73,14 @@ class Collision:
         return EV * np.array(self.job.energies_ev)
 
     @cached_property
+    def _wavenumbers(self) -> Array:
+        return np.sqrt(2 * self.reactant.system.mass("R") * self.energies)
+
+    @cached_property
     def gaussian(self) -> Gaussian:
         value, mass = self.job.value, self.reactant.system.mass("R")
         momentum = math.sqrt(2 * mass * value("packet.energy_ev") * EV)
         return Gaussian(value("packet.centre_bohr"), value("packet.width_bohr"), momentum)
-
-    @cached_property
-    def is_symmetric(self) -> bool:
-        system = self.reactant.system
-        if system.angles or system.masses[1] != system.masses[2]:
-            return False
-        q = {"R": np.linspace(1, 6, 40), "R3": 1.5 + np.arange(40) % 7 / 2}
-        angle = np.arange(40) % 11 / 7
-        one, other = (self.potential.raw(q | {"beta_Y": a}) for a in (angle, np.pi - angle))
-        return bool(np.allclose(one, other, rtol=1e-6, atol=1e-7))
 
     def channels(self, J: int, reflection: int) -> list[Channel]:
         """All that a level with this reflection has at one J."""
@@ -125,7 +119,7 @@ class Collision:
             K_values=(channel.K or 0,) if self.is_sudden else tuple(K_values),
             reflection=reflection,
             energies=len(self.energies),
-            symmetric=self.is_symmetric,
+            symmetric=self.reactant.is_homonuclear,
             L=self.L,
         )
 
@@ -140,8 +134,7 @@ class Collision:
     @property
     def round_trip(self) -> float:
         """The time that the slowest covered energy takes to come in and go out again."""
-        mass, gaussian = self.reactant.system.mass("R"), self.gaussian
-        k = np.sqrt(2 * mass * self.energies)
+        mass, gaussian, k = self.reactant.system.mass("R"), self.gaussian, self._wavenumbers
         return 2 * gaussian.centre * mass / float(k[gaussian.covers(k)].min())
 
     @property
@@ -184,42 +177,42 @@ class Collision:
         which = [channel.J, channel.parity, channel.K, channel.wave]
         return digest(self.job.physics(), self.potential.key, which)
 
-    def problem(self, channel: Channel, level: Level) -> tuple[Problem, Gauge]:
-        value, system, gaussian = self.job.value, self.reactant.system, self.gaussian
-        shape, mass = self.shape(channel), system.mass("R")
-        inner, outer = value("grid.R.range_bohr")
-        R = SineGrid(inner, outer, shape.R)
-        packet = incoming(gaussian, R, mass, self.energies, *self._orbital_parts(channel, level))
-        absorber = self._absorber("R")
-        flux_R = min(gaussian.centre - PACKET_REACH * gaussian.width, absorber.start)
-        k = np.sqrt(2 * mass * self.energies)
-        settled = TARGETS[self.job.accuracy].settled
-        # A polyatomic reactant has a threshold near any energy, and what barely passes it is slow.
-        leeway = 10 if system.angles else 1
-        absorbs = bool(self._axes["R3"].points.max() > value("absorber.R3.start_bohr"))
-        gauge = Gauge(
-            packet,
-            gaussian,
-            R,
-            absorber,
-            flux_R,
-            mass,
-            k,
-            self.round_trip,
-            settled,
-            leeway,
-            absorbs,
+    def gauge(self, channel: Channel, level: Level) -> Gauge:
+        gaussian, system = self.gaussian, self.reactant.system
+        inner, outer = self.job.value("grid.R.range_bohr")
+        R = SineGrid(inner, outer, self.job.value("grid.R.points"))
+        mass, absorber = system.mass("R"), self._absorber("R")
+        parts = self._orbital_parts(channel, level)
+        R3_end = float(self._axes["R3"].points.max())
+        return Gauge(
+            packet=incoming(gaussian, R, mass, self.energies, *parts),
+            gaussian=gaussian,
+            R=R,
+            absorber=absorber,
+            flux_R=min(gaussian.centre - PACKET_REACH * gaussian.width, absorber.start),
+            mass=mass,
+            k=self._wavenumbers,
+            potential_at_start=self.reactant.mean_interaction(gaussian.centre),
+            round_trip=self.round_trip,
+            settled=TARGETS[self.job.accuracy].settled,
+            # A polyatomic has a threshold near any energy, and what barely passes it is slow.
+            leeway=10 if system.angles else 1,
+            absorbs_products=R3_end > self._absorber("R3").start,
+            products=self.job.flux.products,
         )
+
+    def problem(self, channel: Channel, level: Level, gauge: Gauge) -> Problem:
+        value, system, gaussian = self.job.value, self.reactant.system, self.gaussian
+        shape, top_k = self.shape(channel), gaussian.momentum + PACKET_REACH / gaussian.width
         step, steps = value("propagation.step_au"), self.expected_steps
         finished: Callable[..., bool] | None = None
         if self.job.propagation.time_au is None:
             steps = min(math.ceil(_PATIENCE * self.round_trip / step), MAX_STEPS)
             finished = gauge.has_died_away
         return Problem(
-            key=self.key(channel),
             system=system,
             potential=self.potential,
-            R=R,
+            R=gauge.R,
             interaction_points=shape.interaction,
             axes=self._axes,
             asymptotic_R3=axis_of(self.job, self.reactant, "R3", asymptotic=True),
@@ -232,16 +225,17 @@ class Collision:
             L=self.L,
             level=level.state,
             level_energy=level.energy,
-            packet=packet.coefficients,
+            packet=gauge.packet.coefficients,
             energies=self.energies,
-            energy_top=(gaussian.momentum + PACKET_REACH / gaussian.width) ** 2 / (2 * mass),
-            R_absorber=absorber,
+            energy_top=top_k**2 / (2 * gauge.mass),
+            R_absorber=gauge.absorber,
             R3_absorber=self._absorber("R3"),
             flux_R3=value("flux.R3_bohr"),
-            flux_R=flux_R,
+            flux_R=gauge.flux_R,
             step=step,
             splitting=self.job.propagation.splitting,
             steps=steps,
             finished=finished,
             likely_steps=self.expected_steps,
-        ), gauge
+            exchange_R=exchange_boundary(system, value("flux.R3_bohr")),
+        )

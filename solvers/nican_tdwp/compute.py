@@ -17,7 +17,7 @@ from nican_tdwp.collision import Collision
 from nican_tdwp.constants import CM1, EV
 from nican_tdwp.job import Job
 from nican_tdwp.output import write_outputs
-from nican_tdwp.runs import column, listed
+from nican_tdwp.records import column, listed
 from nican_tdwp.spectrum import Level, initial_level, level_energies_cm1, level_list
 
 Value = TypeVar("Value")
@@ -27,7 +27,7 @@ _BASIS_KEYS = ("L_max", "k_max", *(f"{x}.points" for x in ("theta", "beta", "gam
 
 def compute(study: Study, session: Session) -> dict[str, Any] | None:
     """Collective. Rank 0 returns the result: the first state's keys, and with several `states`."""
-    jobs = _on_first_rank(session, study.resolved)
+    jobs = _on_first_rank(session, lambda: study.resolved)
     if study.job.compute == "levels":
         states = _on_first_rank(session, lambda: [_levels(study, job, session) for job in jobs])
     else:

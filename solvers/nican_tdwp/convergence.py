@@ -10,7 +10,7 @@ import numpy as np
 
 from nican_tdwp.constants import Array
 from nican_tdwp.coordinates import System
-from nican_tdwp.job import Job
+from nican_tdwp.job import Job, range_key
 
 _GROWTH = 1.25
 
@@ -63,8 +63,7 @@ def wider_ranges(job: Job, system: System) -> dict[str, Any]:
     """The keys of the reactant's ranges, each a little further into its walls."""
     wider = {}
     for name in system.internal:
-        unit, most = ("rad", 3.14) if name in system.angles else ("bohr", 1000)
-        key = f"grid.{name}.range_{unit}"
+        key, most = range_key(name), 3.14 if name in system.angles else 1000
         low, high = job.value(key)
         high = max(high, min(1.1 * high, most))
         wider[key] = (-high if name == "gamma" else 0.9 * low, high)

@@ -1,4 +1,4 @@
-"""The [tdwp] table of a job file. A value of None is chosen by `numerics.resolve`."""
+"""The [tdwp] table of a job file. A value of None is chosen by `Study.resolve`."""
 
 from __future__ import annotations
 
@@ -35,6 +35,7 @@ RadialRange = Annotated[tuple[Length, Length], AfterValidator(_ascending)]
 Radians = Annotated[float, Field(ge=-3.1416, le=3.1416)]
 AxisPoints = Annotated[Whole, Field(ge=1, le=1000)]
 Momentum = Annotated[Whole, Field(ge=0, le=MAX_J)]
+Products = Literal["all", "abstraction", "exchange"]
 Accuracy = Literal["draft", "normal", "high"]
 
 
@@ -97,6 +98,10 @@ class Grid(Settings):
     K_max: Momentum | None = None
 
 
+def range_key(coordinate: str) -> str:
+    return f"grid.{coordinate}.range_{'bohr' if coordinate.startswith('R') else 'rad'}"
+
+
 class Initial(Settings):
     level: Whole | Annotated[str, Field(max_length=60)] = 0
     """An index from 0 among the levels with this L, or a level's label."""
@@ -135,6 +140,7 @@ class Propagation(Settings):
 
 class Flux(Settings):
     R3_bohr: Length | None = None
+    products: Products = "all"
 
 
 class AbsorberSettings(Settings):
@@ -278,9 +284,11 @@ class Job(Settings):
         return {**table, "surface": self.surface.table()}
 
     def physics(self) -> dict[str, Any]:
-        """The table without the keys that may change between a run and its continuation."""
-        table = self.table()
-        for key in ("device", "parallel", "convergence", "J_max"):
-            table.pop(key, None)
-        table["propagation"].pop("time_au", None)
-        return table
+        """What a stored run depends on: all but the keys that may change when it is continued.
+
+        Keys at their defaults are left out, so that a release which adds one finds the old runs.
+        """
+        free = {"device", "parallel", "convergence", "J_max", "surface"}
+        table = self.model_dump(mode="json", exclude_defaults=True, exclude=free)
+        table.setdefault("propagation", {}).pop("time_au", None)
+        return {**table, "surface": self.surface.table()}

@@ -14,8 +14,9 @@ from nican.errors import InputError
 from nican_tdwp import kinetic
 from nican_tdwp.constants import Array
 from nican_tdwp.coordinates import mesh
+from nican_tdwp.hamiltonian import real_rotor_basis
 from nican_tdwp.job import MAX_LEVELS
-from nican_tdwp.levels import Levels, real_rotor_basis
+from nican_tdwp.levels import Levels
 from nican_tdwp.modes import Modes
 from nican_tdwp.reactant import Reactant
 
@@ -77,8 +78,7 @@ def _vibrations(
     q = mesh({name: axis.points for name, axis in levels.axes.items()})
     states = levels.states
     if reactant.has_two_wells:  # Each well is matched on its own, as if it were another k.
-        at = list(levels.axes).index("gamma")
-        side = np.flatnonzero(levels.axes["gamma"].points > -1e-6)
+        at, side = _first_well(levels)
         wells = [np.take(s, side, 2 + at) for s in (states, np.flip(states, 2 + at))]
         states, q["gamma"] = np.concatenate(wells, axis=1), np.take(q["gamma"], side, at)
     ground = np.sqrt((states[0] ** 2).sum(axis=0))
@@ -100,6 +100,11 @@ def _vibrations(
             room[names[name]] -= 1
             chosen[level] = names[name], min(1.0, float(weights[level, name]))
     return [chosen[level] for level in range(count)]
+
+
+def _first_well(levels: Levels) -> tuple[int, Array]:
+    """Gamma's place among the axes, and its points that are not negative."""
+    return list(levels.axes).index("gamma"), np.flatnonzero(levels.axes["gamma"].points > -1e-6)
 
 
 def _climb(states: Array, ground: Array, normal: list[Any], rungs: list[tuple[int, ...]]) -> Array:
@@ -139,8 +144,8 @@ def _rotation(modes: Modes, levels: Levels, index: int) -> tuple[str, int]:
     if L == 0:
         return "", 0
     if "gamma" in levels.axes:  # The principal axes are those of the well at positive gamma.
-        side = np.flatnonzero(levels.axes["gamma"].points > -1e-6)
-        state = np.take(state, side, 1 + list(levels.axes).index("gamma"))
+        at, side = _first_well(levels)
+        state = np.take(state, side, 1 + at)
     k_max = len(state) // 2
     spread = np.zeros((2 * L + 1, state[0].size), complex)
     spread[L - k_max : L + k_max + 1] = real_rotor_basis(k_max) @ state.reshape(len(state), -1)

@@ -10,18 +10,21 @@ from typing import Any
 import h5py
 import numpy as np
 
+from nican import __version__
 from nican.files import replacing
 from nican.views import csv_text
 from nican_tdwp.show import state_name, states_of
 
 HDF5_FORMAT = 1
 
+# A table is written if the result has its second column, and with those columns that it has.
 _TABLES = {
     "levels": ("levels_cm1", "level_error_cm1", "labels", "label_weights", "parities"),
     "probability": (
         "collision_energy_ev",
         "probability",
         "probability_error",
+        "exchange_probability",
         "nonreactive_probability",
         "flux_sum_error",
         "time_error",
@@ -30,6 +33,7 @@ _TABLES = {
         "collision_energy_ev",
         "cross_section_bohr2",
         "cross_section_error_bohr2",
+        "exchange_cross_section_bohr2",
         "flux_sum_error",
     ),
     "rate": ("temperature_k", "rate_cm3_per_s", "rate_error_cm3_per_s", "electronic_factor"),
@@ -49,10 +53,10 @@ _UNITS = {
 
 def write_outputs(result: dict[str, Any], out: Path) -> list[str]:
     """Returns the names of the files."""
-    tables = {name: keys for name, keys in _TABLES.items() if all(key in result for key in keys)}
+    tables = {name: keys for name, keys in _TABLES.items() if keys[1] in result}
     for name, keys in tables.items():
         _write_csv(out / f"{name}.csv", keys, states_of(result))
-    _write_hdf5(out / "result.h5", result, {key for keys in tables.values() for key in keys})
+    _write_hdf5(out / "result.h5", result)
     from nican_tdwp.plots import figures  # Matplotlib comes last, once the numbers are safe.
 
     plots = figures(result)
@@ -63,29 +67,37 @@ def write_outputs(result: dict[str, Any], out: Path) -> list[str]:
 
 
 def _write_csv(path: Path, keys: tuple[str, ...], states: list[dict[str, Any]]) -> None:
+    keys = tuple(key for key in keys if any(key in state for state in states))
     with replacing(path) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(["state", *keys])
         for state in states:
-            for row in zip(*(state[key] for key in keys), strict=True):
-                cells = (state_name(state), *row)
-                writer.writerow(csv_text(c) if isinstance(c, str) else c for c in cells)
+            name, blank = state_name(state), [None] * len(state[keys[0]])
+            for row in zip(*(state.get(key, blank) for key in keys), strict=True):
+                writer.writerow(csv_text(c) if isinstance(c, str) else c for c in (name, *row))
 
 
-def _write_hdf5(path: Path, result: dict[str, Any], keys: set[str]) -> None:
-    with replacing(path) as scratch, h5py.File(scratch, "w") as file:
-        file.attrs.update(kind="nican-tdwp-result", format=HDF5_FORMAT, compute=result["compute"])
+def _write_hdf5(path: Path, result: dict[str, Any]) -> None:
+    common = {key: result[key] for key in ("compute", "reactant")}
+    with replacing(path) as scratch, h5py.File(scratch, "w", track_order=True) as file:
+        _fill(file, {"kind": "nican-tdwp-result", "format": HDF5_FORMAT, "version": __version__})
+        _fill(file, common)
         for number, state in enumerate(states_of(result), 1):
-            group = file.create_group(f"state_{number}")
-            group.attrs.update(name=state_name(state), job=json.dumps(state["job"]))
-            arrays = {
-                key: state[key] for key in (*sorted(keys), "probability_by_J") if key in state
-            }
-            arrays |= {f"density/{key}": v for key, v in state.get("density", {}).items()}
-            for key, values in arrays.items():
-                if key == "labels":
-                    group[key] = values
-                    continue
-                group[key] = np.array(values, dtype=float)
-                units = (unit for ending, unit in _UNITS.items() if key.endswith(ending))
-                group[key].attrs["units"] = next(units, "1")
+            own = {key: value for key, value in state.items() if key not in common}
+            _fill(file.create_group(f"state_{number}"), {"name": state_name(state), **own})
+
+
+def _fill(group: h5py.Group, values: dict[str, Any]) -> None:
+    """Lists become datasets, and the rest attributes, with tables as JSON."""
+    for key, value in values.items():
+        if key == "density":
+            _fill(group.create_group(key), value)
+        elif not isinstance(value, list):
+            group.attrs[key] = json.dumps(value) if isinstance(value, dict) else value
+        elif isinstance(value[0], str):
+            group[key] = value
+        else:
+            is_whole = all(isinstance(item, int) for item in value)
+            group[key] = np.array(value, dtype=None if is_whole else float)
+            units = (unit for ending, unit in _UNITS.items() if key.endswith(ending))
+            group[key].attrs["units"] = next(units, "1")

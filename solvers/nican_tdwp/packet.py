@@ -10,6 +10,9 @@ import numpy as np
 from nican_tdwp.basis import SineGrid
 from nican_tdwp.constants import Array
 
+PACKET_REACH = 4.5
+"""Widths from its centre, at which a packet's amplitude has fallen to 4e-5."""
+
 _COVERED = 0.01
 """Below this share of its peak amplitude, the packet gives an energy no number."""
 

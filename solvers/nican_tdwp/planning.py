@@ -20,7 +20,7 @@ _SAMPLED_J = 8
 
 
 def plan(study: Study, detailed: bool) -> Plan:
-    jobs = study.resolved()
+    jobs = study.resolved
     demand, tasks = _demand(study, jobs)
     summary: dict[str, Any] = {"compute": study.job.compute, "tasks": tasks}
     if detailed:
@@ -45,7 +45,7 @@ def _costs(study: Study) -> dict[str, Any]:
     costs: dict[str, Any] = {}
     for accuracy in TARGETS:
         try:
-            jobs = study.resolved(accuracy)
+            jobs = study.resolved if accuracy == study.job.accuracy else study.resolved_at(accuracy)
         except InputError:  # The job's own numbers may leave no room for this accuracy.
             continue
         demand, tasks = _demand(study, jobs)

@@ -125,8 +125,9 @@ class Potential:
             "lowest_ev there."
         )
 
-    def geometry_at(self, q: Coordinates, score: Any) -> str:
-        """The geometry at which `score` is highest, for a message."""
+    def geometry_at(self, q: Coordinates, score: Any = None) -> str:
+        """For a message: the one geometry, or that at which `score` is highest."""
+        score = np.ones(1) if score is None else score
         at = np.unravel_index(int(score.argmax()), score.shape)
 
         def pick(part: Any) -> float:

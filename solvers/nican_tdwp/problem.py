@@ -31,8 +31,6 @@ class Absorber:
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    key: str
-    """A hash of all that the wave function and the flux sums depend on, the end time aside."""
     system: System
     potential: Potential
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,14 @@ from nican_tdwp.accuracy import TARGETS
 from nican_tdwp.collision import Collision
 from nican_tdwp.constants import Array
 from nican_tdwp.job import MAX_J
-from nican_tdwp.runs import Record, Run, column, listed, run_alone, run_as_tasks
+from nican_tdwp.records import Record, column, listed
+from nican_tdwp.runs import Run, run_alone, run_as_tasks
 from nican_tdwp.spectrum import Level
 
 Starts = Mapping[str, tuple[Collision, Level]]
 """By a name that tells them apart in the manager's lists."""
+
+_SUMMED = {"probability", "probability_error", "exchange_probability", "time_error"}
 
 
 def probabilities(session: Session, starts: Starts) -> list[dict[str, Any]]:
@@ -27,9 +31,19 @@ def probabilities(session: Session, starts: Starts) -> list[dict[str, Any]]:
     ]
     records = [run_alone(session, runs[0])] if len(runs) == 1 else run_as_tasks(session, runs)
     return [
-        {"J": run.channel.J, "K": run.channel.K, "parity": run.channel.parity, **record}
+        {"J": run.channel.J, "K": run.channel.K, "parity": run.channel.parity}
+        | _with_allowance(run, record)
         for run, record in zip(runs, records, strict=True)
     ]
+
+
+def _with_allowance(run: Run, record: Record) -> Record:
+    """One run cannot see the error of its basis and its step. Only the convergence mode does."""
+    job = run.collision.job
+    if job.convergence:
+        return record
+    unseen = TARGETS[job.accuracy].allowance(column(record, "probability"))
+    return record | {"probability_error": listed(column(record, "probability_error") + unseen)}
 
 
 def cross_sections(session: Session, starts: Starts, likely_J: int) -> list[dict[str, Any]]:
@@ -49,8 +63,9 @@ class _Series:
 
     def __init__(self, name: str, collision: Collision, level: Level) -> None:
         self.name, self.collision, self.level = name, collision, level
-        self.by_J: list[list[tuple[int, Record]]] = []
         self.limit = MAX_J if collision.job.J_max is None else collision.job.J_max
+        self.by_J: list[_Term] = []
+        self.density: Record = {}
 
     def next_runs(self, count: int) -> list[Run]:
         if self._converged_at() is not None:
@@ -63,13 +78,12 @@ class _Series:
 
     def add(self, run: Run, record: Record) -> None:
         if len(self.by_J) == run.channel.J:
-            self.by_J.append([])
-        if len(self.by_J) > 1:
-            del record["density"]
-        self.by_J[-1].append((run.channel.copies, record))
+            self.by_J.append(_Term())
+        self.density = self.density or record["density"]
+        self.by_J[-1].add(_with_allowance(run, record), run.channel.copies)
 
-    def _summed(self, name: str) -> Array:
-        return np.array([sum(n * column(r, name) for n, r in records) for records in self.by_J])
+    def _summed(self, key: str) -> Array:
+        return np.array([term.sums[key] for term in self.by_J])
 
     def _converged_at(self) -> int | None:
         if not self.by_J:
@@ -77,41 +91,72 @@ class _Series:
         share = TARGETS[self.collision.job.accuracy].last_J
         return sums.last_needed_J(self._summed("probability"), self._summed("time_error"), share)
 
+    def _cross_section(self, key: str) -> tuple[Array, Array]:
+        """For all the equivalent bonds, with its error."""
+        collision, system = self.collision, self.collision.reactant.system
+        opacity, errors = self._summed(key), self._summed("probability_error")
+        sigma, error = sums.cross_section(
+            opacity, errors, collision.energies, system.mass("R"), collision.L
+        )
+        return system.equivalent_atoms * sigma, system.equivalent_atoms * error
+
     def result(self) -> dict[str, Any]:
-        collision, job, last = self.collision, self.collision.job, self._converged_at()
-        self.by_J = self.by_J[: None if last is None else last + 1]
-        system, opacity = collision.reactant.system, self._summed("probability")
-        mass, bonds = system.mass("R"), system.equivalent_atoms
-        errors = self._summed("probability_error")
-        sigma, error = sums.cross_section(opacity, errors, collision.energies, mass, collision.L)
-        records = [record for channels in self.by_J for _, record in channels]
-        largest = max(records, key=lambda record: record["elements"])
+        last = self._converged_at()
+        terms = self.by_J = self.by_J[: None if last is None else last + 1]
+        sigma, error = self._cross_section("probability")
+        elements, seconds_per_step = max(term.largest for term in terms)
         result = {
-            "cross_section_bohr2": listed(bonds * sigma),
-            "cross_section_error_bohr2": listed(bonds * error),
-            "flux_sum_error": listed(
-                np.max([column(r, "flux_sum_error") for r in records], axis=0)
-            ),
-            "equivalent_atoms": bonds,
-            "J_max": len(opacity) - 1,
+            "cross_section_bohr2": listed(sigma),
+            "cross_section_error_bohr2": listed(error),
+            "flux_sum_error": listed(np.max([term.flux_sum_error for term in terms], axis=0)),
+            "equivalent_atoms": self.collision.reactant.system.equivalent_atoms,
+            "J_max": len(terms) - 1,
             "J_converged": last is not None,
             "probability_by_J": [
-                listed(row / (2 * min(J, collision.L) + 1)) for J, row in enumerate(opacity)
+                listed(term.sums["probability"] / (2 * min(J, self.collision.L) + 1))
+                for J, term in enumerate(terms)
             ],
-            "propagations": len(records),
-            "flux_died_away": all(record["flux_died_away"] for record in records),
-            **{key: largest[key] for key in ("elements", "seconds_per_step")},
-            "density": records[0]["density"],
+            "propagations": sum(term.propagations for term in terms),
+            "flux_died_away": all(term.flux_died_away for term in terms),
+            "elements": elements,
+            "seconds_per_step": seconds_per_step,
+            "density": self.density,
         }
-        if job.temperatures_k:
-            rate, spread = sums.rate_constants(
-                collision.energies, bonds * sigma, bonds * error, mass, job.temperatures_k
-            )
-            factor = sums.electronic_factor(job.electronic, job.temperatures_k)
-            result |= {
-                "temperature_k": list(job.temperatures_k),
-                "rate_cm3_per_s": listed(factor * rate),
-                "rate_error_cm3_per_s": listed(factor * spread),
-                "electronic_factor": factor.tolist(),
-            }
-        return result
+        if "exchange_probability" in terms[0].sums:
+            exchange, _ = self._cross_section("exchange_probability")
+            result["exchange_cross_section_bohr2"] = listed(exchange)
+        return result | self._rates(sigma, error)
+
+    def _rates(self, sigma: Array, error: Array) -> dict[str, Any]:
+        collision, temperatures_k = self.collision, self.collision.job.temperatures_k
+        if not temperatures_k:
+            return {}
+        mass = collision.reactant.system.mass("R")
+        rate, spread = sums.rate_constants(collision.energies, sigma, error, mass, temperatures_k)
+        factor = sums.electronic_factor(collision.job.electronic, temperatures_k)
+        return {
+            "temperature_k": list(temperatures_k),
+            "rate_cm3_per_s": listed(factor * rate),
+            "rate_error_cm3_per_s": listed(factor * spread),
+            "electronic_factor": factor.tolist(),
+        }
+
+
+@dataclass
+class _Term:
+    """What the channels of one J add up to. Their records would take far more memory."""
+
+    sums: dict[str, Array] = field(default_factory=dict)
+    flux_sum_error: Any = 0.0
+    flux_died_away: bool = True
+    propagations: int = 0
+    largest: tuple[int, float] = (0, 0.0)
+    """The elements of the largest propagation, and its seconds a step."""
+
+    def add(self, record: Record, copies: int) -> None:
+        for key in _SUMMED & record.keys():
+            self.sums[key] = self.sums.get(key, 0) + copies * column(record, key)
+        self.flux_sum_error = np.maximum(self.flux_sum_error, column(record, "flux_sum_error"))
+        self.flux_died_away &= record["flux_died_away"]
+        self.propagations += 1
+        self.largest = max(self.largest, (record["elements"], record["seconds_per_step"]))

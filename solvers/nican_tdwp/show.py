@@ -10,6 +10,12 @@ from nican.views import Table, View
 
 Result = dict[str, Any]
 
+_COUNTED = {
+    "all": "The bond N-Y counts as broken whether X takes Y or its place (exchange). "
+    'flux.products = "abstraction" counts the first alone.',
+    "abstraction": "Only X taking Y counts. Exchange, in which X takes Y's place, comes on top.",
+    "exchange": "Only exchange counts, in which X takes Y's place.",
+}
 _WRITTEN_LAST = {"O", "S", "Se", "F", "Cl", "Br", "I"}
 
 
@@ -88,7 +94,8 @@ def show_result(result: Result) -> list[View]:
 
 
 def _table(title: str, state: Result, columns: Sequence[tuple[str, str, str]]) -> Table:
-    """Each column is a heading, a key and a format."""
+    """Each column is a heading, a key and a format. It is left out if the state lacks its key."""
+    columns = [column for column in columns if column[1] in state]
     cells = [
         ["-" if v is None else format(v, form) for v in state[key]] for _, key, form in columns
     ]
@@ -119,6 +126,7 @@ def _curves(title: str, state: Result) -> Iterator[View]:
         columns = [
             ("P", "probability", ".5g"),
             ("Error", "probability_error", ".1e"),
+            ("Exchange", "exchange_probability", ".4g"),
             ("Non-reactive", "nonreactive_probability", ".4f"),
         ]
         yield _table(title, state, [energy, *columns, missing])
@@ -126,6 +134,7 @@ def _curves(title: str, state: Result) -> Iterator[View]:
     columns = [
         ("Cross section (bohr²)", "cross_section_bohr2", ".4g"),
         ("Error", "cross_section_error_bohr2", ".1e"),
+        ("Exchange", "exchange_cross_section_bohr2", ".4g"),
     ]
     yield _table(f"{title}, J up to {state['J_max']}", state, [energy, *columns, missing])
     if "rate_cm3_per_s" in state:
@@ -141,9 +150,9 @@ def _curves(title: str, state: Result) -> Iterator[View]:
 def _cautions(result: Result, state: Result) -> Iterator[str]:
     if len(result["reactant"]["elements"]) == 3:
         yield "Both products count: X may take either atom of the diatom."
-    elif "probability" in state:
-        yield "P is for breaking the one bond N-Y, whether X takes Y or its place."
     else:
+        yield _COUNTED[state["job"]["flux"]["products"]]
+    if state.get("equivalent_atoms", 1) > 1:
         yield f"This is one bond's result times the {state['equivalent_atoms']} equivalent atoms."
     if not all(state["covered"]):
         yield "The packet does not cover the energies marked -. Narrow it, or move its energy."
@@ -157,7 +166,7 @@ def _cautions(result: Result, state: Result) -> Iterator[str]:
         sizes = ", ".join(f"{k[5:]} {n['stated']} (draft: {n['draft']})" for k, n in small.items())
         yield f"Small basis, so not converged: {sizes}."
     if "convergence" not in state:
-        yield "The errors leave out those of the basis and the step; convergence = true adds them."
+        yield "The errors of the basis and the step are estimates; convergence = true tests them."
 
 
 def _convergence(report: Result) -> Iterator[View]:

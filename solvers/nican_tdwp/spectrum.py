@@ -13,11 +13,10 @@ from nican.errors import InputError
 from nican_tdwp.basis import Axis
 from nican_tdwp.constants import CM1, EV, Array
 from nican_tdwp.convergence import wider_ranges
-from nican_tdwp.job import MAX_LEVELS, Job
+from nican_tdwp.job import MAX_LEVELS, Job, range_key
 from nican_tdwp.labels import harmonic_place, label_levels, matches
 from nican_tdwp.levels import Levels, bound_levels
 from nican_tdwp.modes import Modes
-from nican_tdwp.numerics import range_key
 from nican_tdwp.reactant import Reactant
 
 Progress = Callable[[str, int, int], None]
@@ -34,20 +33,20 @@ class Level:
     """What picks it on another basis too: its label, unless a lower level shares that."""
 
 
-def points_of(job: Job, name: str, asymptotic: bool = True) -> int:
-    low = job.value(f"grid.{name}.asymptotic_points") if asymptotic else None
-    return low or job.value(f"grid.{name}.points")
+def _points_key(job: Job, name: str, asymptotic: bool = True) -> str:
+    low = f"grid.{name}.asymptotic_points"
+    return low if asymptotic and job.value(low) else f"grid.{name}.points"
 
 
 def axis_of(job: Job, reactant: Reactant, name: str, asymptotic: bool = False) -> Axis:
-    size = points_of(job, name, asymptotic)
+    size = job.value(_points_key(job, name, asymptotic))
     most = max(size, job.value(f"grid.{name}.points") or 0)
-    return reactant.cut(name, job.value(range_key(reactant, name)), most).axis(size)
+    return reactant.cut(name, job.value(range_key(name)), most).axis(size)
 
 
 def basis_size(job: Job, reactant: Reactant) -> int:
     rotors = 2 * _k_max(job) + 1 if reactant.system.angles else 1
-    return rotors * prod(points_of(job, name) for name in reactant.system.internal)
+    return rotors * prod(job.value(_points_key(job, name)) for name in reactant.system.internal)
 
 
 def levels_needed(job: Job, reactant: Reactant, modes: Modes) -> int:
@@ -81,9 +80,8 @@ def _check_bound(reactant: Reactant, levels: Levels, index: int) -> None:
     """Above a diatom's dissociation, a basis has states of its box, which are not levels."""
     if reactant.system.angles:
         return
-    apart = reactant.explored("R3", np.array([reactant.minimum["R3"] + 10]))[0]
-    if levels.energies[index] > apart:
-        bound = np.count_nonzero(levels.energies <= apart)
+    bound = np.count_nonzero(levels.energies <= reactant.dissociation)
+    if index >= bound:
         raise InputError(
             f"On this grid the reactant has no bound level v = {index} with j = {levels.L}: only "
             f"{bound} lie below its dissociation. Ask for a lower v or j."
@@ -112,29 +110,34 @@ def level_energies_cm1(job: Job, reactant: Reactant, progress: Progress) -> Arra
     return _solve(job, reactant, job.value("levels"), progress).energies / CM1
 
 
+def _nearby_basis(job: Job, reactant: Reactant) -> Job:
+    """One with a point less in every coordinate, or with more where there are none to spare."""
+    smaller = {}
+    for name in reactant.system.internal:
+        key, fewer = _points_key(job, name), 2 if name == "gamma" else 1
+        points = job.value(key)
+        smaller[key] = points - fewer if points > fewer else points + fewer
+    other = job.changed(smaller)
+    if basis_size(other, reactant) < job.value("levels"):
+        other = job.changed({key: job.value(key) + 2 for key in smaller})
+    if not reactant.system.angles:  # A diatom has points to spare, so its range is what limits.
+        other = other.changed(wider_ranges(job, reactant.system))
+    return other
+
+
 def level_list(job: Job, reactant: Reactant, modes: Modes, progress: Progress) -> dict[str, Any]:
-    """The levels, each with its shift on a basis that has a point less in every coordinate."""
+    """The levels, each with its shift on a nearby basis as its error."""
     count = job.value("levels")
     levels = _solve(job, reactant, count, progress)
     _check_bound(reactant, levels, count - 1)
     labels = label_levels(reactant, modes, levels)
-    smaller = {}
-    for name in reactant.system.internal:
-        key = "asymptotic_points" if job.value(f"grid.{name}.asymptotic_points") else "points"
-        points, fewer = points_of(job, name), 2 if name == "gamma" else 1
-        smaller[f"grid.{name}.{key}"] = points - fewer if points > fewer else points + fewer
-    other = job.changed(smaller)
-    if basis_size(other, reactant) < count:
-        other = job.changed({key: job.value(key) + 2 for key in smaller})
-    if not reactant.system.angles:  # A diatom has points to spare, so its range is what limits.
-        other = other.changed(wider_ranges(job, reactant.system))
+    other = _nearby_basis(job, reactant)
     energies_cm1 = levels.energies / CM1
+    shifts_cm1 = level_energies_cm1(other, reactant, progress) - energies_cm1
     return {
         "L": levels.L,
         "levels_cm1": energies_cm1.tolist(),
-        "level_error_cm1": np.abs(
-            level_energies_cm1(other, reactant, progress) - energies_cm1
-        ).tolist(),
+        "level_error_cm1": np.abs(shifts_cm1).tolist(),
         "labels": [label.text for label in labels],
         "label_weights": [round(label.weight, 3) for label in labels],
         "parities": (levels.reflections * (-1) ** levels.L).tolist(),

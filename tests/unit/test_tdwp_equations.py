@@ -98,11 +98,14 @@ def test_a_weak_absorber_damps_as_the_semiclassical_formula_says():
     assert absorbers.reflection(4, 0.01, 2, k, 1000) == pytest.approx(expected, rel=0.01)
 
 
-def test_a_chosen_absorber_meets_its_target_across_the_band():
-    length = absorbers.shortest(3, 12, 1225, 1e-3)
-    strength = absorbers.best_strength(length, 3, 12, 1225, absorbers.POWER)
-    k = np.linspace(3, 12, 50)
-    assert absorbers.reflection(length, strength, absorbers.POWER, k, 1225).max() < 1.5e-3
+def test_a_chosen_absorber_meets_its_target_in_each_band():
+    bands = (absorbers.Band(1, 3, 3e-2), absorbers.Band(3, 12, 1e-3))
+    length = absorbers.shortest(bands, 1225)
+    strength = absorbers.best_strength(length, bands, 1225, absorbers.POWER)
+    for slowest, fastest, allowed in bands:
+        k = np.linspace(slowest, fastest, 50)
+        echoes = absorbers.reflection(length, strength, absorbers.POWER, k, 1225)
+        assert echoes.max() < 1.5 * allowed
 
 
 def test_the_rate_of_hard_spheres_is_their_area_times_the_mean_speed():
