@@ -85,7 +85,7 @@ def makespans(scenario: Scenario, rounds: int = 1) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--clusters", type=int, default=40, help="for each row")
-    parser.add_argument("--first-seed", type=int, default=2000, help="tuning saw only lower seeds")
+    parser.add_argument("--first-seed", type=int, default=3000, help="tuning saw only lower seeds")
     args = parser.parse_args()
     rows = {
         "any groups": (random_scenario, 1),

@@ -9,8 +9,8 @@ from nican.core.policies.teams import WORTH_SHARING_S
 _MOST_PLANNED = 200
 _PLANNING_SHARE = 0.005
 """Of a phase's expected time, for all its searches together."""
-_FIRST_PLAN_SHARE = 0.05
-"""What the shortest search may take where long tasks decide the phase: it gains far more."""
+_NEEDED_SHARE = 0.05
+"""The same where long tasks decide the phase and there is no schedule: one gains far more."""
 _MOST_PLANNING_S = 0.15
 _LEAST_DECODINGS = 8
 _OVERRUN = 3
@@ -71,8 +71,8 @@ class Adaptive:
         unspent_s = _PLANNING_SHARE * span_s - self._spent_s
         budget_s = min(_MOST_PLANNING_S, unspent_s / (4 if self._spent_s else 1.5))
         most_s = budget_s
-        if not self._spent_s and self._has_long_task():
-            most_s = min(_MOST_PLANNING_S, _FIRST_PLAN_SHARE * span_s)
+        if not self._steps and self._has_long_task():
+            most_s = max(most_s, min(_MOST_PLANNING_S, _NEEDED_SHARE * span_s - self._spent_s))
         decoder = Decoder(board) if most_s > 5e-6 * len(board.waiting) * _LEAST_DECODINGS else None
         if decoder is None or most_s < _LEAST_DECODINGS * decoder.cost_s():
             # A stale schedule still beats the greedy rule, until it would leave ranks long idle.
