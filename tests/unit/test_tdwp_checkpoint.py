@@ -3,6 +3,7 @@
 import resource
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -10,10 +11,13 @@ import pytest
 
 from nican.errors import InputError, Interrupted, NicanError
 from nican_clients import Session
+from nican_tdwp.build import load_problem
 from nican_tdwp.driver import propagate
 from nican_tdwp.engine import cache
 from nican_tdwp.engine.outcome import Options
 from tdwp_dense import Springs, assert_same_history, stopping_after, toy_problem
+
+STORED = Path(__file__).with_name("stored")
 
 
 @pytest.fixture(autouse=True)
@@ -141,3 +145,17 @@ def test_last_digits_phases_and_later_entries_refuse_no_checkpoint(tmp_path):
         packet=1j * problem.packet,
     )
     assert_same_history(run(elsewhere, path).history, run(problem).history)
+
+
+def test_a_version_1_checkpoint_resumes_to_the_uninterrupted_result(tmp_path):
+    """The sample is its job stopped at step 47 of 90. Never remake it: users have such files."""
+    problem = load_problem(STORED / "tdwp-checkpoint-1.toml")
+    paths, session, notes = [tmp_path / "old.h5", tmp_path / "new.h5"], Session.alone(), []
+    shutil.copy(STORED / "tdwp-checkpoint-1.h5", paths[0])
+    session.note = notes.append
+    resumed, whole = run(problem, paths[0], session), run(problem, paths[1])
+    assert "going on from step 47" in notes
+    assert_same_history(resumed.history, whole.history, 1e-3)
+    with h5py.File(paths[0]) as old, h5py.File(paths[1]) as new:
+        ours, wanted = np.abs(old["wave_function"]), np.abs(new["wave_function"])
+    np.testing.assert_allclose(ours, wanted, atol=1e-4 * wanted.max())

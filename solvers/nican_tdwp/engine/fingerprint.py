@@ -31,7 +31,7 @@ def fingerprint(problem: Problem) -> Fingerprint:
         "R_grid": (R.start, R.end, R.size, problem.interaction_points),
         "rotational_basis": (problem.L_max, problem.k_max, problem.symmetric),
         "angular_momenta": (problem.J, problem.L, problem.parity, *problem.K_values),
-        "flux_surfaces": (problem.flux_R3, problem.flux_R, problem.exchange_R),
+        "flux_surfaces": (problem.flux_R3, problem.flux_R),
     }
     for name, absorber in (("R", problem.R_absorber), ("R3", problem.R3_absorber)):
         numbers[f"{name}_absorber"] = absorber.start, absorber.end, absorber.power
