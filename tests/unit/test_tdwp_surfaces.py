@@ -138,6 +138,19 @@ def test_a_stuck_routine_is_ended(tmp_path, monkeypatch):
         surface.energy([(1, 0, n) for n in range(3)])
 
 
+@needs_gfortran
+def test_a_local_array_left_allocated_gets_advice_that_works(tmp_path):
+    (tmp_path / "fit.f90").write_text(
+        "subroutine pot(x, v)\nreal, allocatable :: w(:)\nprint *, repeat('-', 900)\n"
+        "allocate(w(2))\nw = x\nv = w(1)\nend\n"
+    )
+    geometries = [(np.arange(2.0), 0, n) for n in range(3)]
+    with pytest.raises(InputError, match=r"already allocated(.|\n)*-fautomatic"):
+        opened(tmp_path, routine="pot", precision="single").energy(geometries)
+    surface = opened(tmp_path, routine="pot", precision="single", flags=["-fautomatic"])
+    assert surface.energy(geometries).tolist() == [0, 1]
+
+
 def opened(folder, **keys):
     """A surface without the checks of its values."""
     units = {"length_unit": "bohr", "energy_unit": "hartree"}

@@ -30,6 +30,16 @@ _SILENCE_LIMIT_S = 300
 _PENDING = np.float32(-3.21e38)
 """Marks an energy that is not there yet, in either precision."""
 _SHOWN_BYTES = 600
+_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    # With these, the last that a routine says is why it stopped.
+    "GFORTRAN_ERROR_BACKTRACE": "0",
+    "GFORTRAN_UNBUFFERED_PRECONNECTED": "y",
+}
+_ALLOCATED_ADVICE = (
+    "Surfaces are compiled with static local variables, so a local array stays allocated after a "
+    'call. Deallocate it, or set flags = ["-fautomatic"] in [tdwp.surface].'
+)
 _ADVICE = (
     "Check the arguments and data_files in [tdwp.surface], or keep the grid's ranges where the "
     "surface is defined."
@@ -58,7 +68,7 @@ def fortran_surface(
         try:
             worker = idle.pop()
         except IndexError:
-            worker = _Worker(name, library, settings, folder, rows.shape[1], advice or _ADVICE)
+            worker = _Worker(name, library, settings, folder, rows.shape[1], advice)
         energies = worker.energies(rows)
         idle.append(worker)
         return energies
@@ -100,7 +110,7 @@ class _Worker:
             self._process = subprocess.Popen(
                 [sys.executable, "-I", "-S", str(script), json.dumps(spec)],
                 cwd=home,
-                env={**os.environ, "GFORTRAN_ERROR_BACKTRACE": "0", "OMP_NUM_THREADS": "1"},
+                env=os.environ | _ENVIRONMENT,
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
@@ -153,7 +163,8 @@ class _Worker:
         ending = f"was ended by signal {-status}" if status < 0 else f"stopped with status {status}"
         if self._is_stuck:
             ending = f"was stuck for {_SILENCE_LIMIT_S:g} s, and was ended"
-        return f"Its process {ending}{f', saying: {said}' if said else '.'}\n{self._advice}"
+        advice = self._advice or (_ALLOCATED_ADVICE if "already allocated" in said else _ADVICE)
+        return f"Its process {ending}{f', saying: {said}' if said else '.'}\n{advice}"
 
 
 def _link(names: Sequence[str], folder: Path, home: Path) -> None:

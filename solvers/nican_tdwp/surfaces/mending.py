@@ -1,4 +1,4 @@
-"""Faults in chempotpy's Fortran, and how a copy of the source is mended."""
+"""What keeps chempotpy's Fortran from working here, and how a copy of the source is mended."""
 
 from __future__ import annotations
 
@@ -23,11 +23,14 @@ _ONCE = """
       done = .true.
       end
 """
+_ALLOCATE_WORK = re.compile(r"\ballocate\( *(\w*work_d)\(\w*lwork_d\) *\)")
 _LONGER_HEADERS = {"FH2O_PIPNN", "FH2O_SOC_PIPNN", "N4_1A_PIPNN"}
 _READ_HEADER = "read(nfile,*)nhid,noutput"
 
 
 def mended(name: str, text: str) -> str:
+    # We compile with static local variables, so LAPACK's work array is not freed on return.
+    text = _ALLOCATE_WORK.sub(r"if (.not. allocated(\1)) \g<0>", text)
     text = _with_one_set_up(text)
     if name in _LONGER_HEADERS:
         return _with_longer_headers(text)

@@ -26,7 +26,7 @@ from nican_tdwp.surfaces.settings import SurfaceSettings
 from nican_tdwp.surfaces.surface import Surface
 
 _ATOMS = re.compile(r"parameter.*\bnatoms\s*=\s*(\d+)", re.I)
-_LINEAR_ALGEBRA = re.compile(r"^[^!c*].*\bcall\s+(d(?:ge|sy|sp)\w{2,3})\s*\(", re.I | re.M)
+_LINEAR_ALGEBRA = re.compile(r"^(?![c*] |\s*!).*\bcall\s+(d(?:ge|sy|sp)\w{2,3})\s*\(", re.I | re.M)
 _ADVICE = (
     "This surface may be faulty as chempotpy ships it. Choose another, or name a mended copy as "
     "`fortran` in [tdwp.surface]."
@@ -92,7 +92,9 @@ def _sound_copy(source: Path, text: str) -> Path:
 
 def _needs_lapack(text: str) -> bool:
     called = {routine.lower() for routine in _LINEAR_ALGEBRA.findall(text)}
-    return any(not re.search(rf"subroutine\s+{routine}\b", text, re.I) for routine in called)
+    return any(
+        not re.search(rf"^\s*subroutine\s+{routine}\b", text, re.I | re.M) for routine in called
+    )
 
 
 def _atom_order(source: Path, system: System) -> list[str]:
