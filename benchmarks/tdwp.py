@@ -64,12 +64,6 @@ OTHER_SHAPES = {
 """Changes to sample.toml."""
 
 
-def elements(shape: sizes.Shape) -> int:
-    """On the authors' basis: no parity, and no added functions."""
-    rotors = sum(2 * min(L, shape.k_max) + 1 for L in range(shape.L_max + 1))
-    return rotors * math.prod(shape.angles) * shape.run * shape.spectator_points
-
-
 def our_step(problem: Problem) -> tuple[float, float]:
     """Its CPU seconds, with its part of the flux samples and measurements, and its flops."""
     packet = Propagator(problem, MPI.COMM_SELF, CpuKernels(1))
@@ -103,7 +97,7 @@ def compare(cases: Path, authors: Path | None, other_shapes: bool) -> None:
     for name, file, changes in grids:
         problem = load_problem(cases / "speed" / f"{file}.toml", changes)
         shape = sizes.Shape.of(problem)
-        count, (step_s, work) = elements(shape), our_step(problem)
+        count, (step_s, work) = shape.plain_elements, our_step(problem)
         if authors:
             theirs = authors_step_s(authors, shape, 1 if count > 10**7 else 2) / count * 1e9
         else:

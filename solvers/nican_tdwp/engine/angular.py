@@ -19,7 +19,6 @@ from nican_tdwp.digest import digest
 from nican_tdwp.engine import cache
 from nican_tdwp.engine.columns import Columns
 from nican_tdwp.engine.factors import Factor, Operator
-from nican_tdwp.engine.patterns import coupled_groups
 from nican_tdwp.engine.rows import Rows, Sector
 from nican_tdwp.engine.stages import PASS_FLOPS, Blocks, Kick, Mix, Scale, Stage, shortened
 
@@ -105,7 +104,8 @@ class _Kinetic:
         for vector, terms in enumerate(squares):
             for term in terms or [nothing]:
                 k, *angles = (
-                    np.eye(n) if m is None else m for m, n in zip(term, sizes, strict=True)
+                    np.eye(size) if matrix is None else matrix
+                    for matrix, size in zip(term, sizes, strict=True)
                 )
                 m = rows.waves.conj().T @ angles.pop() @ rows.waves if rows.gamma else np.eye(1)
                 diagonal = np.diag(m.diagonal())
@@ -133,16 +133,11 @@ class _Kinetic:
             index = np.concatenate([sector.index[n, pair] for sector, n, pair in found])
             K = np.concatenate([np.full(len(n), sector.K) for sector, n, _ in found])
             pairs = np.hstack([sector.fold[:, pair] for sector, _, pair in found])
-            ladder = (J * (J + 1.0) - K * (K + 1)) * (L * (L + 1) - K * (K + 1)) * (1 + (K == 0))
+            ladder = (J * (J + 1.0) - K * (K + 1)) * (L * (L + 1) - K * (K + 1))
+            ladder[K == 0] *= 2  # In the parity basis, K = 1 stands for -1 too.
             up = -np.sqrt(ladder) * (pairs.T @ pairs) * np.equal.outer(K, K + 1)
             matrix = up + up.T + np.diag(J * (J + 1) + L * (L + 1) - 2.0 * K**2)
-            alike = defaultdict(list)
-            for group in coupled_groups(matrix):
-                source = index[group].reshape(len(group), -1).T
-                alike[matrix[np.ix_(group, group)].tobytes()].append(source)
-            for key, sources in alike.items():
-                block = np.frombuffer(key).reshape(1, sources[0].shape[1], -1)
-                factor.blocks.append(Blocks(np.concatenate(sources), block))
+            factor.blocks += _equal_ones_joined(Blocks.of_sparse(index, 0, matrix))
         return factor
 
     def _departing(self) -> list[Factor]:
@@ -193,7 +188,18 @@ class _Kinetic:
         return [self._add_everywhere(self._factor(*radii), operator) for operator in operators]
 
 
+def _equal_ones_joined(blocks: list[Blocks]) -> list[Blocks]:
+    alike = defaultdict(list)
+    for block in blocks:
+        alike[block.matrices.tobytes()].append(block)
+    return [
+        Blocks(np.concatenate([block.source for block in same]), same[0].matrices)
+        for same in alike.values()
+    ]
+
+
 def _is_inner(term: kinetic.Term) -> bool:
+    """Whether it leaves k and beta alone."""
     k, _, *outer_angles, _ = term
     return k is None and all(matrix is None for matrix in outer_angles)
 

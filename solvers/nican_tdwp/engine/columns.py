@@ -39,26 +39,22 @@ class Columns:
         regions = zip((self.inner, self.outer), self.regions, strict=True)
         self._to_points = Mix([Blocks.along(at, 1, axis.states) for at, axis in regions if at.size])
 
-        # An empty column repeats the coordinates of the first one in its run.
-        R, R3, cuts = (np.empty(index.shape) for _ in range(3))
-        R[:], R3[:], cuts[:] = (
-            problem.R.points[0],
-            self.regions[0].points[0],
-            self.regions[0].cut[0],
-        )
-        points = np.split(problem.R.points, [shape.interaction])
-        for where, axis, along in zip((self.inner, self.outer), self.regions, points, strict=True):
-            R.flat[where.ravel()] = np.broadcast_to(along, where.shape)
-            R3.flat[where.ravel()] = np.broadcast_to(axis.points[:, None], where.shape)
-            cuts.flat[where.ravel()] = np.broadcast_to(axis.cut[:, None], where.shape)
-        self.coordinates = {"R": R.ravel(), "R3": R3.ravel()}
-        self.cuts = cuts.ravel()
+        R = self._per_column(*np.split(problem.R.points, [shape.interaction]))
+        R3 = self._per_column(*(axis.points[:, None] for axis in self.regions))
+        self.coordinates = {"R": R, "R3": R3}
+        self.cuts = self._per_column(*(axis.cut[:, None] for axis in self.regions))
         """The part of the potential that the radial step holds."""
         numbers = np.indices(shape.spectators).reshape(len(shape.spectators), len(index))
         for name, number in zip(problem.system.spectators, numbers, strict=True):
             number = np.repeat(number, index.shape[1])
             self.coordinates[name] = problem.axes[name].points[number]
             self.cuts += problem.axes[name].cut[number]
+
+    def _per_column(self, inner: np.ndarray, outer: np.ndarray) -> np.ndarray:
+        """From each region's values on (R3, R). An empty column repeats the first of its run."""
+        values = np.full(self.shape.columns, inner.flat[0])
+        values[self.inner], values[self.outer] = inner, outer
+        return values
 
     def kinetic(self, time: float, probed: bool = False) -> list[Stage]:
         """exp(-i time Trad). If `probed`, it samples both flux surfaces as of half that time."""

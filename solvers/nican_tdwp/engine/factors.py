@@ -6,7 +6,7 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
+from itertools import combinations, product
 
 import numpy as np
 
@@ -49,35 +49,39 @@ class Operator:
         """Tracing the other axes against random Hermitian matrices leaves a typical member of the
         span along one axis. Two such members show its pattern, and whether all of it commutes."""
         random = np.random.default_rng(0)
-        samples = []
-        for _ in range(2):
-            traces = []
-            for matrices in self.axes:
-                probe = random.normal(size=(*matrices.shape[1:], 2)) @ [1, 1j]
-                traces.append(np.tensordot(matrices, probe + probe.conj().T))
-            weights = random.uniform(1, 2, self.vector.max() + 1)[self.vector]
-            samples.append(
-                [
-                    np.tensordot(np.prod([weights, *traces[:i], *traces[i + 1 :]], 0), matrices, 1)
-                    for i, matrices in enumerate(self.axes)
-                ]
-            )
-        return [_structure(*pair) for pair in zip(*samples, strict=True)]
+        first, second = self._typical_members(random), self._typical_members(random)
+        return [_structure(*pair) for pair in zip(first, second, strict=True)]
+
+    def _typical_members(self, random: np.random.Generator) -> list[np.ndarray]:
+        """One for each axis."""
+        traces = []
+        for matrices in self.axes:
+            probe = random.normal(size=(*matrices.shape[1:], 2)) @ [1, 1j]
+            traces.append(np.tensordot(matrices, probe + probe.conj().T))
+        weights = random.uniform(1, 2, self.vector.max() + 1)[self.vector]
+        members = []
+        for axis, matrices in enumerate(self.axes):
+            coefficients = np.prod([weights, *traces[:axis], *traces[axis + 1 :]], axis=0)
+            members.append(np.tensordot(coefficients, matrices, 1))
+        return members
 
     def cheapest(self) -> tuple[float, list[int]]:
         """Its flops an element, and the axes to diagonalise beforehand to get that."""
-        options = []
-        choices = [(False, True)[: 1 + (s.eigenvectors is not None)] for s in self.structures]
-        for turned in product(*choices):
-            flops, block = 0.0, 1.0
-            for structure, turn in zip(self.structures, turned, strict=True):
-                if turn and structure.eigenvectors is not None:
-                    each = 8 if np.iscomplexobj(structure.eigenvectors) else 4
-                    flops += 2 * (each * structure.size + PASS_FLOPS)
-                else:
-                    block *= structure.size
-            options.append((flops + 8 * block + PASS_FLOPS, np.flatnonzero(turned).tolist()))
-        return min(options)
+        can_turn = [axis for axis, s in enumerate(self.structures) if s.eigenvectors is not None]
+        counts = range(len(can_turn) + 1)
+        choices = (list(axes) for count in counts for axes in combinations(can_turn, count))
+        return min((self._flops(turned), turned) for turned in choices)
+
+    def _flops(self, turned: list[int]) -> float:
+        """A turned axis costs a stage there and one back. The others make up one complex block."""
+        flops, block = 0.0, 1.0
+        for axis, structure in enumerate(self.structures):
+            if axis in turned and structure.eigenvectors is not None:
+                each = 8 if np.iscomplexobj(structure.eigenvectors) else 4
+                flops += 2 * (each * structure.size + PASS_FLOPS)
+            else:
+                block *= structure.size
+        return flops + 8 * block + PASS_FLOPS
 
 
 def _structure(first: np.ndarray, second: np.ndarray) -> Structure:
@@ -100,6 +104,7 @@ class Factor:
         """[vector, column]"""
         self.rows = rows
         self.turns: dict[int, list[Blocks]] = defaultdict(list)
+        """By axis: the changes to a basis in which the blocks are smaller."""
         self.blocks: list[Blocks] = []
         """Their variants are the vectors: the matrices that the weights multiply."""
 
@@ -114,11 +119,7 @@ class Factor:
                 self.turns[axis].append(Blocks.along(index.take(group, axis + 1), axis + 1, matrix))
             operator = operator.with_axis(axis, vectors.conj().T @ operator.axes[axis] @ vectors)
             structures[axis] = Structure(list(np.arange(len(vectors))[:, None]), False, None)
-        trivial = [axis + 1 for axis, structure in enumerate(structures) if structure.trivial]
-        index = np.expand_dims(index, tuple(range(1, 1 + len(trivial))))
-        for place, axis in enumerate(trivial):
-            index = index.swapaxes(place + 1, axis + len(trivial))
-        index = index.reshape(-1, *index.shape[1 + len(trivial) :])
+        index = _as_repeats(index, [axis + 1 for axis, s in enumerate(structures) if s.trivial])
         by_vector = np.equal.outer(np.arange(len(self.weights)), operator.vector)
         for groups in product(*(s.groups[:1] if s.trivial else s.groups for s in structures)):
             source = index[np.ix_(np.arange(len(index)), *groups)].reshape(len(index), -1)
@@ -161,6 +162,12 @@ class Factor:
     def _turned(self, middle: list[Stage]) -> list[Stage]:
         turns = [Mix(blocks) for blocks in self.turns.values()]
         return [*turns, *middle, *(turn.inverse() for turn in reversed(turns))]
+
+
+def _as_repeats(index: np.ndarray, axes: list[int]) -> np.ndarray:
+    """Fold some axes into the first one, and leave them a size of one."""
+    sizes = [1 if axis in axes else size for axis, size in enumerate(index.shape)]
+    return np.moveaxis(index, axes, range(1, len(axes) + 1)).reshape(-1, *sizes[1:])
 
 
 def _kronecker_sum(coefficients: np.ndarray, parts: list[np.ndarray]) -> np.ndarray:

@@ -77,7 +77,7 @@ class Shape:
     @property
     def pairs(self) -> int:
         """Points of (gamma, alpha), or functions (k, m)."""
-        return (2 * self.k_max + 1) * math.prod(self.angles[2:][-1:])
+        return (2 * self.k_max + 1) * (self.angles[-1] if len(self.angles) > 2 else 1)
 
     @property
     def other_angles(self) -> int:
@@ -119,6 +119,13 @@ class Shape:
         return self.spectator_points * (self.interaction + self.asymptotic)
 
     @property
+    def plain_elements(self) -> int:
+        """The wave function's size on the paper's basis: no symmetry, and no added functions."""
+        Ls = [L for K in self.K_values for L in range(K, self.L_max + 1)]
+        rotors = sum(2 * min(L, self.k_max) + 1 for L in Ls)
+        return rotors * math.prod(self.angles) * self.spectator_points * self.run
+
+    @property
     def stored(self) -> int:
         """The elements that are propagated."""
         return tiles(self.rows) * LANES * self.columns
@@ -146,7 +153,9 @@ def block_bytes(shape: Shape, kcol: int, exchange: str, threads: int) -> int:
     kcol = min(tiles(kcol) * LANES, shape.columns)
     if exchange == "shared":
         return threads * kcol * column
-    return (threads * LANES + (5 if exchange == "two-sided" else 3) * kcol) * column
+    # Blocks arrive, are worked on and leave. Two-sided, a rank also lends and gets back its rows.
+    blocks = 5 if exchange == "two-sided" else 3
+    return (threads * LANES + blocks * kcol) * column
 
 
 def least_block_bytes(shape: Shape, options: Options) -> int:
@@ -157,19 +166,21 @@ def least_block_bytes(shape: Shape, options: Options) -> int:
 def seconds_per_step(shape: Shape) -> float:
     """A guess for one core of today, from the sizes of the blocks that each element passes."""
     block = math.prod(shape.angles)
-    low = shape.asymptotic * shape.R / shape.run
-    sizes = [
-        (low * shape.R + (1 - low) * shape.interaction) / 2,
-        shape.R3,
-        sum(shape.spectators),
-        len(shape.excitations(0)),
-        shape.pairs / 2,
-        len(shape.K_values),
-        (2 * shape.k_max + 1) * math.prod(shape.angles[-2:][:1]),
-        min(block, 2 * math.prod(shape.angles[1:]) + 5 * sum(shape.angles[:1])),
-    ]
-    passes = 250 + 100 * len(shape.angles)
-    return shape.stored * (8 * sum(sizes) + passes) / _FLOPS_PER_SECOND
+    low = shape.asymptotic * shape.R / shape.run  # The part of the columns that spans all of R.
+    beta = shape.angles[len(shape.angles) // 2] if shape.angles else 1
+    factored = 2 * math.prod(shape.angles[1:]) + 5 * sum(shape.angles[:1])
+    sizes = {
+        "R, in its two halves": (low * shape.R + (1 - low) * shape.interaction) / 2,
+        "R3": shape.R3,
+        "the spectator radii": sum(shape.spectators),
+        "beta_Y": len(shape.excitations(0)),
+        "gamma and alpha": shape.pairs / 2,
+        "l² of R": len(shape.K_values),
+        "l² of R3": (2 * shape.k_max + 1) * beta,
+        "l² of the spectators": min(block, factored),
+    }
+    other_flops = 250 + 100 * len(shape.angles)
+    return shape.stored * (8 * sum(sizes.values()) + other_flops) / _FLOPS_PER_SECOND
 
 
 def demand(shape: Shape, steps: int, options: Options) -> Demand:
