@@ -13,7 +13,8 @@ import numpy as np
 import platformdirs
 
 from nican.files import write_text
-from nican_fmo.hermite import Floats, derivatives
+from nican_fmo.arrays import Floats
+from nican_fmo.hermite import derivatives
 
 CACHE_FORMAT = 2
 

@@ -5,13 +5,11 @@ from dataclasses import dataclass
 from itertools import permutations, product
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nican.errors import InputError
+from nican_fmo.arrays import Floats, Integers
 from nican_fmo.elements import COVALENT_RADII_ANGSTROM, IS_METAL, H
 from nican_fmo.geometry import Geometry
-
-Indices = NDArray[np.int64]
 
 BOND_SLACK_ANGSTROM = 0.4
 """How much longer a bond may be than the sum of its atoms' covalent radii."""
@@ -37,7 +35,7 @@ class Bonds:
     """Metals that are bonded to each other, with no ligand between them."""
 
 
-def find_bonds(geometry: Geometry, owners: Indices | None = None) -> Bonds:
+def find_bonds(geometry: Geometry, owners: Integers | None = None) -> Bonds:
     """Refuse overlapping atoms, and join the others.
 
     A proton between two partners goes to the one with its own entry in `owners`, else the nearer.
@@ -92,8 +90,8 @@ def overlap_error(geometry: Geometry, first: int, second: int, others: int = 0) 
 
 
 def _contacts(
-    geometry: Geometry, radii: NDArray[np.float64], reaches: NDArray[np.float64]
-) -> tuple[Indices, Indices, NDArray[np.float64]]:
+    geometry: Geometry, radii: Floats, reaches: Floats
+) -> tuple[Integers, Integers, Floats]:
     """The pairs that are near enough to be bonded, and their distances."""
     found = []
     for a, b in _pairs_in_nearby_cells(geometry, float(radii.max() + reaches.max())):
@@ -105,7 +103,7 @@ def _contacts(
     return first, second, length
 
 
-def _pairs_in_nearby_cells(geometry: Geometry, side: float) -> Iterator[tuple[Indices, Indices]]:
+def _pairs_in_nearby_cells(geometry: Geometry, side: float) -> Iterator[tuple[Integers, Integers]]:
     """A cell list. SciPy's KDTree would take longer to import than most jobs take to load."""
     cells = (geometry.positions_angstrom // side).astype(np.int64)
     cells -= cells.min(axis=0) - 1

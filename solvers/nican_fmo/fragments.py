@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from nican.errors import InputError
+from nican_fmo.arrays import Integers
 from nican_fmo.balance import charge_fragments
-from nican_fmo.bonds import Bonds, Indices, find_bonds
+from nican_fmo.bonds import Bonds, find_bonds
 from nican_fmo.charges import read_charges
 from nican_fmo.cutting import backbone_cuts, split
 from nican_fmo.elements import C
@@ -58,7 +59,7 @@ def _check_sizes(pieces: list[list[int]], geometry: Geometry, job: Job) -> None:
             )
 
 
-def _owners(geometry: Geometry, pieces: Sequence[Sequence[int]]) -> Indices:
+def _owners(geometry: Geometry, pieces: Sequence[Sequence[int]]) -> Integers:
     owners = [-1] * len(geometry.numbers)
     for index, piece in enumerate(pieces):
         if not piece:
@@ -103,7 +104,7 @@ def _can_detach(atom: int, geometry: Geometry, bonds: Bonds) -> bool:
     return bool(geometry.numbers[atom] == C) and len(bonds.neighbours[atom]) == 4
 
 
-def _check_borders(geometry: Geometry, bonds: Bonds, cuts: list[Cut], owners: Indices) -> None:
+def _check_borders(geometry: Geometry, bonds: Bonds, cuts: list[Cut], owners: Integers) -> None:
     """The cuts must be just the bonds that join fragments."""
     for cut in cuts:
         if owners[cut.detached] == owners[cut.attached]:

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import gemmi
 import numpy as np
-from numpy.typing import NDArray
 
 from nican.errors import InputError
+from nican_fmo.arrays import Floats, Integers
 from nican_fmo.elements import SYMBOLS
 from nican_fmo.limits import MAX_ATOMS, MAX_COORDINATE_ANGSTROM
 
@@ -49,9 +49,9 @@ class Residue(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Geometry:
-    numbers: NDArray[np.int64]
+    numbers: Integers
     """Atomic numbers."""
-    positions_angstrom: NDArray[np.float64]
+    positions_angstrom: Floats
     serials: Sequence[int]
     """The user's number for each atom, ascending."""
     path: Path | None = None

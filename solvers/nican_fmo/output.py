@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nican.files import replacing
 from nican.views import csv_text
+from nican_fmo.arrays import Floats, Integers, Mask
 from nican_fmo.elements import SYMBOLS
-from nican_fmo.results import KCAL_PER_HARTREE, Floats, Pairs, Result
+from nican_fmo.results import KCAL_PER_HARTREE, Pairs, Result
 from nican_fmo.system import System
 
 TERMS = ("total_kcal", "es_kcal", "ex_kcal", "ct_mix_kcal", "dispersion_kcal")
@@ -99,7 +99,7 @@ def write_pairs_csv(result: Result, path: Path) -> None:
                 writer.writerow([*start_of_row, f"{separation:.4f}", *cells])
 
 
-def _listed(pairs: Pairs, bonded: NDArray[np.bool_]) -> NDArray[np.int64]:
+def _listed(pairs: Pairs, bonded: Mask) -> Integers:
     if len(bonded) <= MAX_LISTED_PAIRS:
         return np.arange(len(bonded))
     strongest = np.argpartition(-np.abs(pairs.total) * ~bonded, STRONG_PAIRS)[:STRONG_PAIRS]
@@ -111,19 +111,19 @@ def _parts(pairs: Pairs) -> tuple[Floats, ...]:
     return pairs.electrostatic, pairs.exchange, pairs.ct_mix, pairs.dispersion
 
 
-def _terms_kcal(pairs: Pairs, chosen: NDArray[np.int64]) -> Floats:
+def _terms_kcal(pairs: Pairs, chosen: Integers) -> Floats:
     """A row for each chosen pair, and a column for each of TERMS."""
     table = np.column_stack([part[chosen] for part in _parts(pairs)]) * KCAL_PER_HARTREE
     return np.column_stack([table.sum(axis=1), table])
 
 
-def _bonded(result: Result) -> NDArray[np.bool_]:
+def _bonded(result: Result) -> Mask:
     count = len(result.system.fragments)
     joined = [first * count + second for first, second in result.system.bonded_pairs]
     return np.isin(result.pairs.fragments.reshape(-1, 2) @ (count, 1), joined)
 
 
-def _pair_rows(pairs: Pairs, bonded: NDArray[np.bool_], chosen: NDArray[np.int64]) -> Any:
+def _pair_rows(pairs: Pairs, bonded: Mask, chosen: Integers) -> Any:
     """The values of `_PAIR_KEYS` for each chosen pair."""
     return zip(
         (pairs.fragments[chosen] + 1).tolist(),
@@ -146,7 +146,7 @@ def _atoms_json(result: Result) -> list[dict[str, Any]]:
     return atoms
 
 
-def _ligand_json(result: Result, bonded: NDArray[np.bool_]) -> dict[str, Any]:
+def _ligand_json(result: Result, bonded: Mask) -> dict[str, Any]:
     """Every other fragment's interaction with the ligand, the most attractive first."""
     system, pairs = result.system, result.pairs
     inside = np.isin(pairs.fragments, system.ligand)

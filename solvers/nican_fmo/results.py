@@ -2,21 +2,17 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-from numpy.typing import NDArray
-
+from nican_fmo.arrays import Floats, Integers
 from nican_fmo.system import System
 
 KCAL_PER_HARTREE = 627.5095
-
-Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True, eq=False)
 class Pairs:
     """Pair energies and their decomposition (PIEDA), with one entry per pair in each array."""
 
-    fragments: NDArray[np.int64]
+    fragments: Integers
     """Shape (pairs, 2), in the order of `numpy.triu_indices(fragments, 1)`. Empty in FMO1."""
     separation: Floats
     """The least distance, in units of the two atoms' van der Waals radii."""

@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from nican_fmo.arrays import Floats, Integers
 from nican_fmo.geometry import Geometry
 from nican_fmo.job import Approximations, Job, Scf
 
@@ -42,7 +42,7 @@ class System:
     """As the job asked, so it may exceed the number of fragments."""
     approximations: Approximations
     scf: Scf
-    hybrids: NDArray[np.float64] | None = None
+    hybrids: Floats | None = None
     """The user's table: the bond hybrid, the other three and the core, as rows."""
     ligand: tuple[int, ...] = ()
     """The fragments whose interactions the result ranks."""
@@ -52,11 +52,11 @@ class System:
     """As the user gave it."""
 
     @property
-    def numbers(self) -> NDArray[np.int64]:
+    def numbers(self) -> Integers:
         return self.geometry.numbers
 
     @property
-    def positions_angstrom(self) -> NDArray[np.float64]:
+    def positions_angstrom(self) -> Floats:
         return self.geometry.positions_angstrom
 
     @property
@@ -64,7 +64,7 @@ class System:
         return sum(fragment.charge for fragment in self.fragments)
 
     @cached_property
-    def fragment_of(self) -> NDArray[np.int64]:
+    def fragment_of(self) -> Integers:
         """Each atom's fragment."""
         owners = np.empty(len(self.numbers), dtype=np.int64)
         for index, fragment in enumerate(self.fragments):
