@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 
 from mpi4py import MPI
 
-from nican.errors import InputError, ManagerAway, NicanError
+from nican.errors import InputError, Interrupted, ManagerAway, NicanError
 from nican.home import Home, allowed_cpus, node_name
 from nican.launch.runs import new_job_id
 from nican.launch.services import Services
@@ -193,7 +193,10 @@ def _watching(
     end = End(job=spec.id, outcome="failed")
     try:
         yield
-        end = End(job=spec.id, outcome="done")
+        end = End(job=spec.id, outcome="stopped" if session.cancelled else "done")
+    except Interrupted:
+        end = End(job=spec.id, outcome="stopped")
+        raise
     finally:
         done.set()
         if active:

@@ -72,6 +72,7 @@ def run_joined(request: Request, show: Show, say: Say) -> list[tuple[Run, Outcom
                     join(comm, run.spec, run.folder.path.absolute(), request.policy, show)
                 )
                 outcome = _guarded(partial(_solve, run.job, session, run.folder), run.folder, say)
+                session.cancelled = outcome.kind == "interrupted"
             ended.append((run, outcome))
             if outcome.kind == "interrupted":
                 break
