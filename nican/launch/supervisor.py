@@ -15,7 +15,7 @@ from nican.protocol.replies import Jobs, JobStatus, Ok
 from nican.protocol.requests import End, Restart, Submit
 
 _LOOK_S, _ASK_S, _MEND_S, _TELL_S = 0.01, 0.25, 2.0, 8.0
-_INTERRUPT_GRACE_S = 3.0
+_INTERRUPT_GRACE_S = 2.0
 _CHECKPOINT_GRACE_S = 600.0
 _RESUME = "Run the same command to resume."
 

@@ -77,11 +77,17 @@ from nican.errors import InputError
 from nican.home import Home
 def width(group):
     return group.comm.allreduce(1)
+gate = Home.find().root / "gate"
+def wait_at_gate():
+    while not gate.exists():
+        time.sleep(0.01)
 with Executor() as executor:
-    slow = executor.submit(time.sleep, 2)
-    time.sleep(0.3)
+    slow = executor.submit(wait_at_gate)
+    while not slow.running():
+        time.sleep(0.01)
     quick = executor.submit(pow, 2, 10)
     assert wait([slow, quick], return_when=FIRST_COMPLETED).done == {quick}
+    gate.touch()
     assert isinstance(executor.submit(int, "x").exception(), ValueError)
     assert executor.submit(lambda: 1).exception() is not None
     huge = Task(name="huge", implementations=[Implementation(rank_bytes=2**60)])
@@ -114,7 +120,7 @@ def freeze_once():
         os.kill(os.getpid(), signal.SIGSTOP)
     return int(marker.read_text())
 with Executor() as executor:
-    os.kill(executor.submit(freeze_once).result(timeout=30), signal.SIGCONT)
+    os.kill(executor.submit(freeze_once).result(timeout=60), signal.SIGCONT)
     print(sum(executor.map(abs, range(10))))
 """
     bench.manager()

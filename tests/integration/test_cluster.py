@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import squares
+from harness import MANY, squares
 from limits import child_cgroup, own_cgroup
 from nican.units import MIB
 
@@ -155,17 +155,18 @@ def test_slurm(bench, shared):
 @needs_root
 @needs_slurm
 def test_a_slurm_job_stops_before_its_time_limit_and_resumes_when_requeued(bench, shared):
-    bench.toml("toy.toml", toy={"tasks": 140, "seconds": 1})
+    bench.toml("toy.toml", toy={"tasks": MANY, "seconds": 1})
     read = shell(
         bench,
         shared / "cluster/with-slurm",
         f"""
         job=$(sbatch --parsable -N 1 -t 1 -o batch.out {ROOT}/deploy/nican.slurm toy.toml --out out)
         until [ "$(squeue -h -j $job -o %r)" = BeginTime ]; do sleep 0.5; done
+        touch out/hurry
         scontrol update JobId=$job StartTime=now
         while [ -n "$(squeue -h -j $job)" ]; do sleep 0.5; done
         """,
     )
     assert "Stopped before the time limit" in read("batch.out")
-    assert json.loads(read("out/result.json"))["value"] == squares(140)
-    assert len(bench.log("started")) == 140
+    assert json.loads(read("out/result.json"))["value"] == squares(MANY)
+    assert len(bench.log("started")) == MANY

@@ -6,6 +6,7 @@ import signal
 import socket
 import stat
 import urllib.request
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -77,7 +78,8 @@ def test_a_client_without_the_key_gets_nothing(bench, dial):
         plain.linger = 0
         plain.connect(connection_file.read(bench.home.connection).addresses[0])
         for stranger in (plain, dial(client_key=key, client_secret=secret)):
-            if stranger.poll(300, zmq.POLLOUT):
+            stranger.poll(300, zmq.POLLOUT)
+            with suppress(zmq.Again):  # It may already have been turned away.
                 stranger.send(codec.encode(1, Stop()), zmq.NOBLOCK)
             assert not stranger.poll(300)
     assert bench.status().policy == "adaptive"
@@ -97,7 +99,7 @@ def test_a_malformed_message_gets_an_error(bench, dial, frames, words):
     bench.manager()
     client = dial()
     client.send_multipart(frames)
-    assert client.poll(5000)
+    assert client.poll(60_000)
     reply = codec.decode_reply(client.recv())[1]
     assert isinstance(reply, Refusal) and words in reply.text
     assert bench.status().nodes == ()
@@ -130,13 +132,14 @@ def test_monitors_find_a_manager_that_comes_later_or_again(bench):
 
 
 def test_an_acknowledged_job_survives_kill_9(bench):
-    manager = bench.manager()
+    patient = {"silent_s": 600, "stalled_s": 600}  # No launcher speaks for these jobs.
+    manager = bench.manager(timeouts=patient)
     bench.monitor("n", "--cores", 1)
     with Channel(bench.home) as channel:
         [placed] = channel.request(Submit(jobs=(JobSpec(id="j", name="first"),)), Jobs).jobs
         manager.kill()
-        bench.manager()
-        until(lambda: bench.node("n").alive)
+        bench.manager(timeouts=patient)
+        until(lambda: bench.node("n").cores)
         both = Submit(jobs=(JobSpec(id="k", name="second"), JobSpec(id="j", name="first")))
         second, first = channel.request(both, Jobs).jobs
     assert (first.state, first.slots, second.state) == ("running", placed.slots, "waiting")

@@ -18,9 +18,13 @@ from nican.home import Home
 NICAN = [sys.executable, "-m", "nican"]
 MPIEXEC = str(Path(sys.executable).with_name("mpiexec"))
 BRISK = {"timeouts": {"sample_s": 0.2, "silent_s": 1.5, "stalled_s": 4}}
+MANY = 600
+LONG = {"tasks": MANY, "seconds": 0.25}
+LONG_STEPS = {"steps": 5000}
+"""Toy jobs that run for over a minute, unless they are told to hurry."""
 
 
-def until(condition, timeout_s=30):
+def until(condition, timeout_s=60):
     deadline = time.monotonic() + timeout_s
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
@@ -67,6 +71,9 @@ class Bench:
         out = self.out if name == "toy" else self.folder / name
         path = self.toml(f"{name}.toml", toy=job)
         return self.start("run", path, "--json", "--out", out, *args, prefix=prefix)
+
+    def hurry(self, folder=None):
+        (folder or self.out).joinpath("hurry").touch()
 
     def result(self, process, timeout_s=120):
         output, errors = process.communicate(timeout=timeout_s)

@@ -1,7 +1,8 @@
 """A third solver and a user's policy, as a package outside NICAN would offer them.
 
 Its tasks square numbers and can be told to misbehave. Each start and end is logged in the run's
-folder, so a test can see what ran, how often, and in which process.
+folder, so a test can see what ran, how often, and in which process. A file named `hurry` there
+ends all sleeping, so that a job can outlast whatever a test does to it and then end at once.
 """
 
 import ctypes
@@ -36,6 +37,11 @@ def _log(session, name, *words):
         file.write(" ".join(map(str, words)) + "\n")
 
 
+def _sleep(session, seconds):
+    if not (session.out / "hurry").exists():
+        time.sleep(seconds)
+
+
 def _tasks(job, session):
     def work(task, group):
         number = int(task.name)
@@ -50,7 +56,7 @@ def _tasks(job, session):
             assert len(b"x" * (job["hog_mib"] * MIB))
         if number == 0 and "hold_gil_s" in job:
             ctypes.PyDLL(None).sleep(job["hold_gil_s"])
-        time.sleep(job.get("seconds", 0))
+        _sleep(session, job.get("seconds", 0))
         if group.comm.rank == 0:
             _log(session, "finished", number)
         return number**2
@@ -76,7 +82,7 @@ def _steps(job, session):
     while step < job["steps"]:
         steps = min(tuner.advice.steps, 10, job["steps"] - step)
         step_s = 0.02 if tuner.advice.choice["block"] == 16 else 0.03
-        time.sleep(steps * step_s)
+        _sleep(session, steps * step_s)
         step += steps
         session.progress("steps", step, job["steps"])
         if session.comm.rank == 0:
