@@ -17,10 +17,10 @@ from nican_fmo.kernels.tables import (
     COLUMN,
     COUNT,
     DEGREE,
+    HIGHEST,
     LANES,
     OFFSET,
     PAIR,
-    RANK,
     ROW,
 )
 
@@ -66,11 +66,11 @@ class Charge:
     @cached_property
     def order(self) -> Integers:
         """The clouds, with those that the kernel can treat together side by side."""
-        return np.lexsort((-self.clouds[:, BOUND], self.layout[:, RANK]))
+        return np.lexsort((-self.clouds[:, BOUND], self.layout[:, HIGHEST]))
 
     def first_moment(self) -> Floats:
         starts = self.layout[:, OFFSET]
-        slopes = starts[self.layout[:, RANK] > 0, None] + np.arange(1, 4)
+        slopes = starts[self.layout[:, HIGHEST] > 0, None] + np.arange(1, 4)
         return self.weights[starts] @ self.clouds[:, :3] + self.weights[slopes].sum(axis=0)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from nican_fmo.arrays import Floats, starts_of
 from nican_fmo.integrals import Charge, Products
-from nican_fmo.kernels.tables import OFFSET, RANK
+from nican_fmo.kernels.tables import HIGHEST, OFFSET
 
 _NODES = (1 - np.cos(np.linspace(0, np.pi, 8))) / 2
 """Chebyshev's, from one atom at 0 to the other at 1."""
@@ -28,21 +28,21 @@ def from_afar(products: Products, electrons: Charge, positions: Floats, nuclear:
 
     # Each cloud's site for each node. A cloud on one atom has that atom throughout.
     site_of = np.column_stack([first] * (len(_NODES) - 1) + [second])
-    site_of[on_line, 1:-1] = np.arange(len(positions), len(sites)).reshape(-1, len(_NODES) - 2)[
-        line_of
-    ]
+    inner_sites = np.arange(len(positions), len(sites)).reshape(inner.shape[:2])
+    site_of[on_line, 1:-1] = inner_sites[line_of]
     along = np.zeros(len(first))
     along[on_line] = np.linalg.norm(electrons.clouds[on_line, :3] - starts[line_of], axis=1)
     along[on_line] /= np.linalg.norm(ends - starts, axis=1)[line_of]
     shares = np.vander(along, len(_NODES)) @ _LAGRANGE
 
-    counts, ranks = products.basis.hermite.counts, np.zeros(len(sites), dtype=np.int64)
-    np.maximum.at(ranks, site_of, electrons.layout[:, RANK, None])
-    offsets, weights = starts_of(counts[ranks]), np.zeros(counts[ranks].sum())
+    # A site holds as many derivatives as the richest cloud that gives it a share.
+    counts, degrees = products.basis.hermite.counts, np.zeros(len(sites), dtype=np.int64)
+    np.maximum.at(degrees, site_of, electrons.layout[:, HIGHEST, None])
+    offsets, weights = starts_of(counts[degrees]), np.zeros(counts[degrees].sum())
     weights[offsets[: len(nuclear)]] = -nuclear
-    cloud_of = np.arange(len(first)).repeat(counts[electrons.layout[:, RANK]])
+    cloud_of = np.arange(len(first)).repeat(counts[electrons.layout[:, HIGHEST]])
     derivative = np.arange(len(cloud_of)) - electrons.layout[cloud_of, OFFSET]
     for site, share in zip(site_of.T, shares.T, strict=True):
         places = offsets[site[cloud_of]] + derivative
         weights += np.bincount(places, share[cloud_of] * electrons.weights, len(weights))
-    return Charge.points(sites, np.column_stack([ranks, offsets]), weights)
+    return Charge.points(sites, np.column_stack([degrees, offsets]), weights)

@@ -27,9 +27,9 @@ from nican_fmo.kernels.tables import (
     BOYS_ROWS_PER_UNIT,
     BREADTH,
     CLOUD,
+    HIGHEST,
     LANES,
     OFFSET,
-    RANK,
     Hermite,
 )
 
@@ -204,11 +204,14 @@ def add_potential(
     r = sums + stride
     first = 0
     while first < len(chosen):
-        degree = target_layout[chosen[first], RANK]
+        degree = target_layout[chosen[first], HIGHEST]
         used, bound = 0, 0.0
         # The lanes take targets of one degree. Spare lanes repeat the last.
         for lane in range(LANES):
-            if first + used < len(chosen) and target_layout[chosen[first + used], RANK] == degree:
+            if (
+                first + used < len(chosen)
+                and target_layout[chosen[first + used], HIGHEST] == degree
+            ):
                 used += 1
             target = pointer(targets, CLOUD * chosen[first + used - 1])
             bound = max(bound, target[BOUND])
@@ -222,10 +225,10 @@ def add_potential(
             if source[BOUND] * bound < threshold:
                 continue
             layout = pointer(source_layout, 2 * index)
-            interact(unpack(hermite, degree + layout[RANK]), source, lanes, r)
+            interact(unpack(hermite, degree + layout[HIGHEST]), source, lanes, r)
             weight = pointer(weights, layout[OFFSET])
             work = sums, count, pointer(hermite.sums, 0), stride, weight, r
-            _gather(work, pointer(hermite.counts, 0)[layout[RANK]])
+            _gather(work, pointer(hermite.counts, 0)[layout[HIGHEST]])
         for lane in range(used):
             into = pointer(potential, target_layout[chosen[first + lane], OFFSET])
             for t in range(count):

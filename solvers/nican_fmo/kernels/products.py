@@ -15,11 +15,11 @@ from nican_fmo.kernels.tables import (
     FIRST,
     FUNCTION,
     HEIGHT,
+    HIGHEST,
     LEFT,
     MOMENTUM,
     NEGLIGIBLE_CLOUD,
     OFFSET,
-    RANK,
     RIGHT,
     ROW,
     START,
@@ -208,7 +208,7 @@ def weigh(hermite: Hermite, layout: Integers, weights: Floats, clouds: Floats) -
     for cloud in range(len(clouds)):
         root = 1 / math.sqrt(clouds[cloud, BREADTH])
         bound, power, first = 0.0, math.sqrt(root), 0
-        for degree in range(layout[cloud, RANK] + 1):
+        for degree in range(layout[cloud, HIGHEST] + 1):
             for t in range(first, hermite.counts[degree]):
                 bound += abs(weights[layout[cloud, OFFSET] + t]) * hermite.norms[t] * power
             power, first = power * root, hermite.counts[degree]

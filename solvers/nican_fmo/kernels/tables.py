@@ -16,7 +16,7 @@ NEGLIGIBLE_INTEGRAL = 1e-10
 # A cloud: x, y, z, then its inverse exponent and its Schwarz bound. The last is the row's length.
 BREADTH, BOUND, CLOUD = 3, 4, 5
 # A cloud's layout: the highest degree of its derivatives, and where their weights start.
-RANK, OFFSET = range(2)
+HIGHEST, OFFSET = range(2)
 # A shell: its run of primitives, its highest angular momentum, and its first function.
 FIRST, COUNT, MOMENTUM, FUNCTION = range(4)
 # A pair of shells: FIRST and COUNT for its run of clouds, each shell's first function, its class.
