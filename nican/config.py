@@ -95,6 +95,8 @@ def _explain(fault: Any, path: Path | str, under: str) -> str:
         reason = str(fault["ctx"]["error"])
     elif fault["type"] == "missing":
         reason = "this key is missing. Add it."
+    elif fault["type"] == "too_long":
+        reason = f"this has over the limit of {fault['ctx']['max_length']:,} entries. Give fewer."
     else:
         reason = f"{fault['msg']}, not {str(fault['input'])[:60]!r}."
     unknown = re.match(r"unknown key '(.*?)'", reason)

@@ -49,10 +49,11 @@ def test_a_file_as_saved_means_the_same(tmp_path, text):
         (CLEAN.replace("150.0", "150,0"), "line 4"),
         (CLEAN.replace("dsqf", "dsqx"), "line 1.*no policy 'dsqx'"),
         (CLEAN + "Headroom_MiB = 2\n", "twice"),
+        ("".join(f"[nodes.n{n}]\n" for n in range(5000)), "nodes: .* limit of 4,096 entries"),
         ("a = " + "[" * 5000, "nests"),
         ("#" * (17 * 2**20), "limit of 16 MiB"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_bad_file_is_named_with_its_cause(tmp_path, content, words):
     with pytest.raises(InputError, match=words):
