@@ -143,7 +143,7 @@ def _check_memory(study: Study) -> None:
     from nican_tdwp import planning
 
     demand = planning.plan(study, detailed=False).demand
-    needed = max(demand.task_bytes, demand.rank_bytes + demand.shared_bytes)
+    needed = planning.least_bytes(demand)
     if needed > (free := psutil.virtual_memory().available):
         raise InputError(
             f"This job needs {show_bytes(needed)}, but {show_bytes(free)} are free. {demand.shrink}"

@@ -13,7 +13,7 @@ from nican_tdwp.constants import ANGSTROM, DALTON
 from nican_tdwp.coordinates import System
 from nican_tdwp.job import Atom, Atoms
 
-_CLEAR_GAP = 1.2
+_CLEAR_GAP = 1.7
 """Each product's bond may vibrate through half of this."""
 _HYDROGENS_U = {"H": 1.00782503, "D": 2.01410178, "T": 3.01604928, "Mu": 0.11397748}
 

@@ -26,6 +26,8 @@ from nican_tdwp.problem import Absorber, Problem
 from nican_tdwp.reactant import Reactant
 from nican_tdwp.spectrum import Level, axis_of
 
+MAX_WORK_S = 1e15
+"""The most that the manager takes as a job's work."""
 _PATIENCE = 12
 """A run that chooses its own end may take this many times the slowest energy's round trip."""
 
@@ -146,7 +148,7 @@ class Collision:
         shape = self.shape(channel)
         engine = demand(shape, self.expected_steps, self.options)
         filling_s = shape.points * shape.columns * self.potential.seconds_per_point
-        return engine.model_copy(update={"work_s": min(engine.work_s + filling_s, 1e15)})
+        return engine.model_copy(update={"work_s": min(engine.work_s + filling_s, MAX_WORK_S)})
 
     @cached_property
     def _axes(self) -> dict[str, Axis]:

@@ -11,6 +11,8 @@ from nican.errors import InputError
 from nican_tdwp.surfaces.settings import SurfaceSettings
 
 MAX_ENERGIES = 2000
+MAX_RESULTS = 100_000
+"""Initial states times energies."""
 MAX_J = 1000
 MAX_LEVELS = 500
 MAX_STEPS = 10_000_000
@@ -232,6 +234,10 @@ class Job(Settings):
             raise ValueError('temperatures_k and electronic need compute = "rate".')
         if self.compute == "probability" and self.J_max is not None:
             raise ValueError("J_max ends a cross section's sum. For a probability, set initial.J.")
+        if len(self.initial) * len(self.energies_ev or ()) > MAX_RESULTS:
+            raise ValueError(
+                f"initial states times energies may be {MAX_RESULTS:,} at most. Split the job."
+            )
         for state in self.initial:
             self._check_state(state)
         return self

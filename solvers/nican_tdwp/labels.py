@@ -52,12 +52,12 @@ def matches(wanted: str, label: str) -> bool:
 def harmonic_place(reactant: Reactant, modes: Modes, level: int | str, L: int) -> tuple[float, int]:
     """A level's vibrational energy above the ground state, and how many levels reach up to it."""
     each = (2 * L + 1 if reactant.system.angles else 1) * (1 + reactant.has_two_wells)
-    ladder = list(islice(modes.ladder(), MAX_LEVELS))
     if isinstance(level, int):
-        return ladder[level // each][0], level + 1
+        return next(islice(modes.ladder(), level // each, None))[0], level + 1
     found = re.match(r"\s*(?:\(([\d,\s]*)\)|v\s*=\s*(\d+))", level, re.I)
+    lowest = islice(modes.ladder(), MAX_LEVELS)
     quanta = tuple(map(int, re.findall(r"\d+", found[1] or found[2] or ""))) if found else ()
-    energy = next((e for e, q in ladder if modes.grouped(q) == quanta), None)
+    energy = next((e for e, q in lowest if modes.grouped(q) == quanta), None)
     if energy is None:
         first = ",".join("1" + "0" * modes.numbers[-1])
         example = f"({first})" if reactant.system.angles else "v=1"
@@ -66,7 +66,8 @@ def harmonic_place(reactant: Reactant, modes: Modes, level: int | str, L: int) -
             f'levels. Give an index from 0, or a label such as "{example}"; compute = "levels" '
             "lists them."
         )
-    return energy, each * len(list(takewhile(lambda rung: rung[0] <= 1.001 * energy, ladder)))
+    rungs = takewhile(lambda rung: rung[0] <= 1.001 * energy, modes.ladder())
+    return energy, each * len(list(rungs))
 
 
 def _vibrations(

@@ -54,7 +54,7 @@ def find_reactant(job: Job, folder: Path) -> Reactant:
     hessian = _derivatives(energy, as_point(minimum))[1]
     potential = replace(potential, zero=float(energy(point[None])[0]), cap=CUT_CAP)
     reactant = Reactant(potential, minimum, hessian, stated or minimum)
-    if job.surface.check_units and not job.surface.name:
+    if job.surface.check_units and not potential.on_device:  # Built-in ones need no check.
         plausibility.check_units(reactant)
     plausibility.check_for_lower_points(reactant)
     return reactant

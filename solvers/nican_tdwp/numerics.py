@@ -78,7 +78,8 @@ class _CollisionChoice(Choice):
         """What an absorber must take."""
 
         def band(slow: float, fast: float, allowed: float) -> absorbers.Band:
-            return absorbers.Band(*(self._wavenumber(name, e) for e in (slow, fast)), allowed)
+            wavenumbers = self._wavenumber(name, slow), self._wavenumber(name, fast)
+            return absorbers.Band(*wavenumbers, allowed)
 
         of_products = self.targets.product_reflection
         if name == "R3":

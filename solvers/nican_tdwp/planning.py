@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from nican.errors import InputError
 from nican.protocol.work import MAX_RANKS, Demand
@@ -10,21 +14,41 @@ from nican.solver import Plan
 from nican_tdwp import convergence, levels
 from nican_tdwp.accuracy import TARGETS
 from nican_tdwp.build import Study
-from nican_tdwp.collision import Channel, Collision
+from nican_tdwp.collision import MAX_WORK_S, Channel, Collision
 from nican_tdwp.digest import digest
 from nican_tdwp.engine.sizes import IDLE_RANK_BYTES, memory
-from nican_tdwp.job import Job
+from nican_tdwp.job import Accuracy, Job
 from nican_tdwp.spectrum import basis_size, initial_level, levels_needed
 
 _SAMPLED_J = 8
+_MAX_PROPAGATIONS = 1_000_000
+"""Each leaves a file in one folder."""
+
+
+class _Cost(NamedTuple):
+    """Of all the propagations of one initial state on one grid."""
+
+    largest: Demand
+    tasks: float
+    work_s: float
 
 
 def plan(study: Study, detailed: bool) -> Plan:
     jobs = study.resolved
     demand, tasks = _demand(study, jobs)
+    if tasks > _MAX_PROPAGATIONS:
+        raise InputError(
+            f"This job takes about {tasks:,} propagations, over the limit of "
+            f"{_MAX_PROPAGATIONS:,}. Divide its initial states among several jobs."
+        )
     summary: dict[str, Any] = {"compute": study.job.compute, "tasks": tasks}
     if detailed:
-        summary |= _sizes(study, jobs[0]) | {"job": jobs[0].table(), "accuracies": _costs(study)}
+        own = _cost(study, jobs, demand, tasks)
+        costs = {
+            name: own if name == study.job.accuracy else _cost_at(study, name) for name in TARGETS
+        }
+        summary |= _sizes(study, jobs[0]) | {"job": jobs[0].table()}
+        summary["accuracies"] = {name: cost for name, cost in costs.items() if cost}
     return Plan(demand, digest(study.job.physics(), study.reactant.potential.key), summary)
 
 
@@ -41,21 +65,21 @@ def _sizes(study: Study, job: Job) -> dict[str, Any]:
     }
 
 
-def _costs(study: Study) -> dict[str, Any]:
-    costs: dict[str, Any] = {}
-    for accuracy in TARGETS:
-        try:
-            jobs = study.resolved if accuracy == study.job.accuracy else study.resolved_at(accuracy)
-        except InputError:  # The job's own numbers may leave no room for this accuracy.
-            continue
-        demand, tasks = _demand(study, jobs)
-        costs[accuracy] = {
-            "elements": _sizes(study, jobs[0])["elements"],
-            "tasks": tasks,
-            "memory_bytes": max(demand.task_bytes, demand.rank_bytes + demand.shared_bytes),
-            "core_seconds": demand.work_s,
-        }
-    return costs
+def _cost_at(study: Study, accuracy: Accuracy) -> dict[str, Any] | None:
+    try:
+        jobs = study.resolved_at(accuracy)
+    except InputError:  # The job's own numbers may leave no room for this accuracy.
+        return None
+    return _cost(study, jobs, *_demand(study, jobs))
+
+
+def _cost(study: Study, jobs: list[Job], demand: Demand, tasks: int) -> dict[str, Any]:
+    return {
+        "elements": _sizes(study, jobs[0])["elements"],
+        "tasks": tasks,
+        "memory_bytes": least_bytes(demand),
+        "core_seconds": demand.work_s,
+    }
 
 
 def _channels(study: Study, collision: Collision) -> list[tuple[Channel, float]]:
@@ -75,31 +99,46 @@ def _channels(study: Study, collision: Collision) -> list[tuple[Channel, float]]
 
 def _demand(study: Study, resolved: list[Job]) -> tuple[Demand, int]:
     """The job's demand, and how many propagations it is likely to take."""
-    system = study.reactant.system
-    jobs = [
-        job.changed(new)
+    reactant = study.reactant
+    families = [
+        [job, *map(job.changed, convergence.enlargements(job, reactant.system).values())]
         for job in resolved
-        for new in ({}, *convergence.enlargements(job, system).values())
     ]
     bases = [
-        (basis_size(j, study.reactant), levels_needed(j, study.reactant, study.modes)) for j in jobs
+        (basis_size(job, reactant), levels_needed(job, reactant, study.modes))
+        for job in chain(*families)
     ]
     level_bytes = IDLE_RANK_BYTES + max(levels.solver_bytes(*basis) for basis in bases)
     level_s = sum(levels.solver_seconds(*basis) for basis in bases)
     if study.job.compute == "levels":
         shrink = "Ask for fewer levels, or use fewer points in [tdwp.grid]."
         return Demand(max_cores=1, rank_bytes=level_bytes, work_s=1.5 * level_s, shrink=shrink), 0
-    parts = [
-        (collision.demand(channel), count)
-        for collision in (Collision(job, study.reactant) for job in jobs)
-        for channel, count in _channels(study, collision)
-    ]
-    largest = max((part for part, _ in parts), key=lambda part: part.shared_bytes)
-    work_s = min(level_s + sum(part.work_s * count for part, count in parts), 1e15)
-    tasks = round(sum(count for _, count in parts))
+    costs = [cost for family in families for cost in _propagations(study, family)]
+    largest = max((cost.largest for cost in costs), key=lambda demand: demand.shared_bytes)
+    tasks = round(sum(cost.tasks for cost in costs))
     # The levels are solved first, on one rank, and freed before the wave function is made.
     whole = largest.rank_bytes + largest.shared_bytes
-    changes: dict[str, Any] = {"work_s": work_s, "task_bytes": level_bytes * (level_bytes > whole)}
-    if study.job.sums_over_J or len(jobs) > 1:
+    changes: dict[str, Any] = {
+        "work_s": min(level_s + sum(cost.work_s for cost in costs), MAX_WORK_S),
+        "task_bytes": level_bytes if level_bytes > whole else 0,
+    }
+    if study.job.sums_over_J or len(costs) > 1:
         changes |= {"threaded": False, "max_cores": min(tasks * largest.max_cores, MAX_RANKS)}
     return largest.model_copy(update=changes), tasks
+
+
+def _propagations(study: Study, family: list[Job]) -> Iterator[_Cost]:
+    """For a resolved job and each of its enlarged copies, whose work scales as their largest's."""
+    base = Collision(family[0], study.reactant)
+    channels = _channels(study, base)
+    work_s = [base.demand(channel).work_s for channel, _ in channels]
+    counts = [count for _, count in channels]
+    times_the_largest = float(np.dot(work_s, counts)) / work_s[-1]
+    for job in family:
+        largest = Collision(job, study.reactant).demand(channels[-1][0])
+        yield _Cost(largest, sum(counts), times_the_largest * largest.work_s)
+
+
+def least_bytes(demand: Demand) -> int:
+    """What one rank needs to run the job alone."""
+    return max(demand.task_bytes, demand.rank_bytes + demand.shared_bytes)

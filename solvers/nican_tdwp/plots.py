@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from matplotlib.figure import Figure
 
-from nican_tdwp.show import reaction_name, state_name, states_of
+from nican_tdwp.show import Result, reaction_name, state_name, states_of
 
-Result = dict[str, Any]
-
+_MOST_STATES = 10
+_MOST_BARS = 60
 _ENERGY = ("collision_energy_ev", "Collision energy (eV)")
 _CURVES = {
     "probability": (*_ENERGY, "probability", "probability_error", "Reaction probability"),
@@ -39,21 +37,33 @@ def _figure(title: str, height: float = 4.2) -> Figure:
     return figure
 
 
+def _figure_of_states(result: Result) -> tuple[Figure, list[Result]]:
+    """A figure, and as many states as it has colours for."""
+    states, title = states_of(result), reaction_name(result)
+    if len(states) > _MOST_STATES:
+        title += f", the first {_MOST_STATES} of {len(states)} states"
+    return _figure(title), states[:_MOST_STATES]
+
+
 def _curve(
     result: Result, x_key: str, x_label: str, key: str, error_key: str, label: str
 ) -> Figure:
-    figure = _figure(reaction_name(result))
+    figure, states = _figure_of_states(result)
     axes, is_rate = figure.subplots(), x_key == "temperature_k"
-    for state in states_of(result):
+    for state in states:
         x, y, error = (np.array(state[k], dtype=float) for k in (x_key, key, error_key))
         order = np.argsort(x)
         x, y, error = (1000 / x if is_rate else x)[order], y[order], error[order]
         name = state_name(state) + (" (small basis)" if state["small_basis"] else "")
         below = np.minimum(error, 0.9 * y if is_rate else y)
-        axes.errorbar(x, y, (below, error), marker="o", markersize=3, capsize=2, label=name)
+        if len(x) <= _MOST_BARS:
+            axes.errorbar(x, y, (below, error), marker="o", markersize=3, capsize=2, label=name)
+        else:
+            (line,) = axes.plot(x, y, label=name)
+            axes.fill_between(x, y - below, y + error, color=line.get_color(), alpha=0.3, lw=0)
     if not is_rate:
         axes.set_ylim(bottom=0)
-    elif any(state[key][n] for state in states_of(result) for n in range(len(state[key]))):
+    elif any(any(state[key]) for state in states):
         axes.set_yscale("log")
     axes.set(xlabel=x_label, ylabel=label)
     axes.legend(frameon=False)
@@ -77,9 +87,9 @@ def _density(result: Result) -> Figure:
 
 
 def _levels(result: Result) -> Figure:
-    figure = _figure(reaction_name(result))
+    figure, states = _figure_of_states(result)
     axes = figure.subplots()
-    for state in states_of(result):
+    for state in states:
         axes.plot(state["levels_cm1"], "_", markersize=14, mew=2, label=state_name(state))
     axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     axes.set(xlabel="Level", ylabel="Energy above the minimum (cm⁻¹)")

@@ -50,11 +50,10 @@ def record_of(problem: Problem, gauge: Gauge, outcome: Outcome, history: History
         "seconds_per_step": outcome.seconds_per_step,
         "setup_seconds": outcome.setup_seconds,
         "engine": outcome.details,
-        "density": _density(problem, history),
     }
 
 
-def _density(problem: Problem, history: History) -> dict[str, Any]:
+def density_of(problem: Problem, history: History) -> dict[str, Any]:
     """The packet per bohr of R and of R3, at some evenly spaced times."""
     times = slice(None, None, math.ceil(len(history.times) / _DENSITY_TIMES))
     R3 = problem.axes["R3"].points

@@ -89,8 +89,10 @@ def _propagate(session: Session, run: Run, checkpoint: Path | None) -> Record:
     history = outcome.history
     if goes_on and problem.finished:  # A stated time may have taken it past this job's own end.
         history = gauge.until_died_away(history)
-    elements = run.collision.elements(run.channel)
-    return records.record_of(problem, gauge, outcome, history) | {"elements": elements}
+    record = records.record_of(problem, gauge, outcome, history)
+    if not (run.collision.job.sums_over_J and run.channel.J):
+        record["density"] = records.density_of(problem, history)
+    return record | {"elements": run.collision.elements(run.channel)}
 
 
 def _path(out: Path, run: Run) -> Path:

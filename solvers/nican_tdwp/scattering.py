@@ -21,6 +21,8 @@ from nican_tdwp.spectrum import Level
 Starts = Mapping[str, tuple[Collision, Level]]
 """By a name that tells them apart in the manager's lists."""
 
+_ENERGIES_AT_ONCE = 400_000
+"""Every rank gets the records of all the tasks in a batch, which this keeps to some 100 MB."""
 _SUMMED = {"probability", "probability_error", "exchange_probability", "time_error"}
 
 
@@ -50,10 +52,14 @@ def cross_sections(session: Session, starts: Starts, likely_J: int) -> list[dict
     """Raise J in rounds until every sum has converged. Where it ends does not depend on them."""
     series = [_Series(name, *start) for name, start in starts.items()]
     count = max(4, round(0.6 * likely_J))
+    energies = len(series[0].collision.energies)
+    at_once = max(_ENERGIES_AT_ONCE // (energies + 50), 4 * session.comm.size)
     while runs := [(one, run) for one in series for run in one.next_runs(count)]:
-        records = run_as_tasks(session, [run for _, run in runs])
-        for (one, run), record in zip(runs, records, strict=True):
-            one.add(run, record)
+        for first in range(0, len(runs), at_once):
+            batch = runs[first : first + at_once]
+            records = run_as_tasks(session, [run for _, run in batch])
+            for (one, run), record in zip(batch, records, strict=True):
+                one.add(run, record)
         count = max(2, session.comm.size, likely_J // 10)
     return [one.result() for one in series]
 

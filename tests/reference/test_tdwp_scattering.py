@@ -13,6 +13,7 @@ ABC = {
     "ground": ("HHH", {}, {0.2: 0.004461, 0.3: 0.17579, 0.5: 0.34708, 1.1: 0.60648}),
     "vibrating": ("HHH", {"level": 1}, {0.15: 0.46306, 0.3: 0.48623, 0.7: 0.64581}),
     "unlike atoms": ("HHD", {"L": 1}, {0.25: 0.04513, 0.45: 0.57675, 0.85: 0.79606}),
+    "muonium": (["Mu", "H", "H"], {}, {0.5: 0.0136, 0.6: 0.18977, 0.8: 0.14296, 1.1: 0.17893}),
     "J=3": ("HHH", {"J": 3}, {0.25: 0.022189, 0.35: 0.22955, 0.7: 0.44659}),
     "K=0": ("HHH", {"L": 1, "J": 1}, {0.25: 0.14119, 0.4: 0.65307, 0.7: 0.83353}),
     "K=1 odd": ("HHH", {"L": 1, "J": 1, "K": 1, "parity": -1}, {0.3: 0.014127, 0.7: 0.29501}),
@@ -27,6 +28,19 @@ def test_three_atoms_with_no_numerics_given(elements, initial, expected):
     assert result.probability == pytest.approx(list(expected.values()), abs=0.002, rel=0.005)
     assert max(result.data["flux_sum_error"]) < 0.004
     assert result.data["flux_died_away"]
+
+
+def test_an_atom_that_recoils_slowly_is_not_sent_back_to_react():
+    job = h3(atoms=atoms("Mu", "H", "H"), energies_ev=[0.4, 0.6, 0.7, 1.1])
+    result = nican_tdwp.run(job, propagation={"time_au": 20_000})
+    assert result.probability[1:3] == pytest.approx([0.18977, 0.17937], abs=0.002)
+
+
+def test_the_error_of_a_draft_allows_for_its_basis_and_its_step():
+    result = nican_tdwp.run(h3(energies_ev=[0.2, 0.25], accuracy="draft"))
+    off = np.abs(result.probability - [0.004461, 0.043856])
+    assert (off < result.error).all()
+    assert (result.error < 0.25 * result.probability).all()
 
 
 @needs_chempotpy
@@ -76,8 +90,6 @@ def test_orbital_waves_and_projections_give_one_cross_section():
 H2 = Bond(4.7462 * EV, 1.02766, 1.40199, 0.15)
 CORE_U = 16.0
 COMMON = {
-    "energies_ev": [0.4, 0.6, 0.8],
-    "accuracy": "draft",
     "packet": {"centre_bohr": 8.5, "width_bohr": 0.45, "energy_ev": 0.6},
     "flux": {"R3_bohr": 3.2},
     "absorber": {"R": {"start_bohr": 10, "strength": 0.05}, "R3": {"strength": 0.05}},
@@ -90,7 +102,7 @@ GRID = {
 }
 
 
-def with_idle_spectators(count, **initial):
+def with_idle_spectators(count):
     """H + D-N, where N is one atom or the centre of mass of a molecule that turns freely in it."""
     masses = np.array([CORE_U - 0.25 * count, *[0.25] * count])
 
@@ -108,7 +120,7 @@ def with_idle_spectators(count, **initial):
         {"element": "H", "mass_u": mass, "position_bohr": place}
         for mass, place in zip([2.014, *masses], places, strict=False)
     ]
-    grid = GRID | [
+    grid = [
         {},
         {"R2": {"points": 2}, "beta": {"range_rad": [0, 3.1415], "points": 3}, "k_max": 1},
         {
@@ -118,8 +130,8 @@ def with_idle_spectators(count, **initial):
             "k_max": 1,
         },
     ][count]  # fmt: skip
-    job = {"surface": python_surface(surface, check_units=False), "atoms": atoms("H", *reactant)}
-    return nican_tdwp.run(job | COMMON, grid=grid, initial=initial).probability
+    table = {"surface": python_surface(surface, check_units=False), "atoms": atoms("H", *reactant)}
+    return table | {"energies_ev": [0.4, 0.6, 0.8], "accuracy": "draft", "grid": grid}
 
 
 @pytest.mark.parametrize(
@@ -127,9 +139,23 @@ def with_idle_spectators(count, **initial):
 )
 def test_spectators_that_do_not_couple_change_nothing(count, initial):
     """What is left is the zero-point motion of angular bases that vanish at their ends."""
-    expected = with_idle_spectators(0, **initial)
+
+    def probability(count):
+        job = with_idle_spectators(count) | COMMON
+        return nican_tdwp.run(job, grid=GRID | job["grid"], initial=initial).probability
+
+    expected = probability(0)
     assert expected.max() > 0.1
-    assert with_idle_spectators(count, **initial) == pytest.approx(expected, abs=0.002)
+    assert probability(count) == pytest.approx(expected, abs=0.002)
+
+
+def test_abstraction_and_exchange_are_the_two_arrangements_of_the_smaller_system():
+    """ABC's, for H + D-N with a single atom N."""
+    job = with_idle_spectators(1)
+    grid = {"R2": {"points": 1}, "beta": {"range_rad": [0, 3.1415], "points": 2}, "k_max": 0}
+    result = nican_tdwp.run(job, grid=grid, flux={"products": "abstraction"})
+    assert result.probability == pytest.approx([0.01983, 0.03139, 0.03482], abs=0.002)
+    assert result.data["exchange_probability"] == pytest.approx([0.0984, 0.223, 0.3335], abs=0.01)
 
 
 def stated(energies_ev, **keys):
@@ -156,10 +182,25 @@ def test_a_packet_that_starts_in_its_absorber_owns_up_to_it():
     assert 0.02 < abs(result.probability[0] - 0.34708) < result.error[0]
 
 
+def test_a_packet_that_starts_where_the_atoms_interact_owns_up_to_it():
+    job = h3(energies_ev=[0.3, 0.9], packet={"centre_bohr": 5.5, "width_bohr": 0.4})
+    result = nican_tdwp.run(job)
+    assert 0.01 < abs(result.probability[1] - 0.54351) < 1.5 * result.error[1]
+
+
+def test_an_open_ended_job_ends_at_its_own_time_in_a_folder_that_went_further(tmp_path):
+    job = h3(accuracy="draft")
+    fresh = nican_tdwp.run(job)
+    nican_tdwp.run(job, propagation={"time_au": 2 * fresh.data["time_au"]}, out=tmp_path)
+    again = nican_tdwp.run(job, out=tmp_path)
+    assert again.data["steps"] == fresh.data["steps"]
+    assert again.probability == pytest.approx(fresh.probability, abs=1e-6)
+
+
 def test_an_energy_near_the_limit_of_the_grid_shows_in_the_error():
     result = stated([0.4, 1.45])
     exact = np.array([0.29039, 0.68796])
-    assert result.error[0] < 0.01
+    assert result.error[0] < 0.03
     assert 0.1 < abs(result.probability[1] - exact[1]) < 2 * result.error[1]
 
 

@@ -28,6 +28,9 @@ PLACED = {"element": "H", "position_bohr": [0, 0, 0]}
         ({"energies_ev": [float("nan")]}, "finite"),
         ({"energies_ev": [0.5] * 2001}, "at most 2000"),
         ({"energies_ev": {"first": 0.1, "last": 1, "cont": 5}}, "Did you mean 'count'"),
+        ({"energies_ev": [0.5] * 2000, "initial": [{}] * 51}, "100,000 at most"),
+        ({"flux": {"products": "exchange"}}, "Remove flux.products"),
+        (NH4 | {"flux": {"products": "exchange", "R3_bohr": 2.8}}, "too near to be told apart"),
         ({"compute": "rate"}, "needs temperatures"),
         ({"temperatures_k": 300}, 'compute = "rate"'),
         ({"compute": "cross_section", "initial": {"J": 2}}, "sums over J"),
@@ -74,6 +77,11 @@ def test_spellings_give_the_same_job():
     first, second = (nican_tdwp.plan(job)["job"] for job in (plain, typed))
     for key in ("grid", "packet", "absorber", "propagation", "energies_ev"):
         assert first[key] == second[key]
+
+
+def test_an_element_has_the_mass_of_its_commonest_isotope():
+    job = nican_tdwp.plan(h3(surface="leps-fh2", atoms=atoms(*"FHH")), compute="levels")["job"]
+    assert job["atoms"]["X"]["mass_u"] == pytest.approx(18.998403, abs=1e-6)
 
 
 def fingerprint(table):
