@@ -46,7 +46,12 @@ class Choice:
     @property
     def close_steps(self) -> list[int]:
         steps = (charge - self.charge for charge in sorted(self.candidates))
-        return [step for step in steps if step and self.extra_cost(step) < _CLOSE]
+        return [step for step in steps if step and self.extra_cost(step) < self._margin(step)]
+
+    def _margin(self, step: int) -> float:
+        """A crude geometry can make one atom of a neutral molecule look doubtful."""
+        is_neutral = self.charge + step == 0
+        return _REFUTED if is_neutral and self.candidates[0].structure.doubts == 1 else _CLOSE
 
 
 @dataclass(frozen=True)

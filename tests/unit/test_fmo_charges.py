@@ -239,3 +239,10 @@ def test_a_sheet_too_large_to_compute_is_refused():
     cells = np.mgrid[:30, :30].reshape(2, -1).T @ [[2.46, 0, 0], [1.23, 2.13, 0]]
     with pytest.raises(InputError, match="1,800 atoms, over the limit of 1,000"):
         from_arrays([6] * 1800, np.vstack([cells, cells + np.array([0, 1.42, 0])]))
+
+
+def test_a_distorted_neutral_molecule_is_not_taken_for_an_ion():
+    crude = read_xyz(MOLECULES.with_name("crude-porphine.xyz"), 1, "angstrom")
+    with pytest.raises(InputError, match="fits both -2 and 0"):
+        from_arrays(crude.numbers, crude.positions_angstrom)
+    assert from_arrays(crude.numbers, crude.positions_angstrom, charge=0).charge == 0
