@@ -108,7 +108,7 @@ def _limits() -> Finding:
     files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     space = resource.getrlimit(resource.RLIMIT_AS)[0]
     if space != resource.RLIM_INFINITY:
-        found = f"Address space is limited to {show_bytes(space)}, which monitors do not count."
+        found = f"Each process may map only {show_bytes(space)}, so large tasks run leaner or fail."
         return Finding("limits", "note", found, "Run `ulimit -v unlimited`.")
     if 0 <= files < 4096:
         found = f"A manager can open {files} files, one for each rank and monitor."

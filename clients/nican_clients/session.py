@@ -14,6 +14,7 @@ from nican.launch.run_folder import RunFolder
 from nican.protocol.requests import Note, Progress, in_messages
 from nican.protocol.work import Candidate, Slot, Task
 from nican_clients import signals
+from nican_clients.address_space import within_limit
 from nican_clients.groups import Group, Groups, wait
 from nican_clients.link import Link
 from nican_clients.rounds import Harvest, Round
@@ -66,6 +67,7 @@ class Session:
             own = self.comm.Dup() if self.comm.size > 1 else self.comm
             self._own = own, Groups(own)
         comm, groups = self._own
+        tasks = within_limit(tasks, comm)
         results: dict[int, Result] = {}
         while left := [number for number in range(len(tasks)) if number not in results]:
             pending = [tasks[number] for number in left]

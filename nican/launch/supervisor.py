@@ -98,6 +98,8 @@ class Supervisor:
             if job.stopping is None:
                 job.stopping = why
                 job.ranks.ask_to_stop()
+                if not hurried:
+                    self._say(f"{job.run.spec.name}: stops once its running work is stored")
 
     def _look_at(self, job: _Watched, ranks: Ranks, now: float) -> bool:
         """Whether the ranks have ended."""

@@ -90,7 +90,7 @@ def test_sigterm_lets_ranks_store_their_state_and_the_run_resumes(bench):
     run = bench.toy("--ranks", 2, **LONG_STEPS)
     until(lambda: len(bench.log("advice")) > 3)
     run.terminate()
-    assert run.wait(60) == 130
+    assert "toy: stops once" in run.communicate(timeout=60)[1] and run.returncode == 130
     assert 0 < int((bench.out / "step").read_text()) < LONG_STEPS["steps"]
     bench.hurry()
     assert bench.result(bench.toy(**LONG_STEPS))["value"] == LONG_STEPS["steps"]
@@ -135,6 +135,12 @@ def test_what_fits_on_no_node_is_refused_at_once_with_the_numbers(bench, key):
     assert run.returncode == 2
     assert "800 MiB" in errors and "372 MiB" in errors
     assert not bench.log("started")
+
+
+def test_under_a_limit_on_address_space_a_task_runs_lean(bench):
+    limited = ("sh", "-c", 'ulimit -v 3000000 && exec "$@"', "sh")
+    run = bench.toy("--ranks", 1, prefix=limited, tasks=3, task_mib=4000, hog_mib=4000)
+    assert bench.result(run)["value"] == squares(3)
 
 
 def test_it_joins_the_ranks_of_the_users_mpiexec(bench):
