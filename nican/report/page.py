@@ -17,10 +17,12 @@ from nican.units import show_seconds
 from nican.views import Table, is_number
 
 
-def render(folder: RunFolder) -> str:
+def render(folder: RunFolder) -> tuple[str, dict[str, Figure]]:
+    """The page, and its plots by name."""
     result = folder.result()
     solver = load_solver(result["solver"])
     history = RunHistory.of(trace.read(folder.trace))
+    figures, timeline, memory = solver.figures(result), history.timeline(), history.memory()
     # With autoescape, every name that a user chose stays text.
     pages = Environment(
         loader=PackageLoader("nican.report", "."), autoescape=True, undefined=StrictUndefined
@@ -28,16 +30,19 @@ def render(folder: RunFolder) -> str:
     pages.tests["table"] = lambda view: isinstance(view, Table)
     pages.tests["numeric"] = is_number
     pages.filters |= {"image": _image, "seconds": show_seconds}
-    return pages.get_template("page.html").render(
+    page = pages.get_template("page.html").render(
         name=Path(result["input"]).name,
         result=result,
         views=solver.show_result(result),
-        figures=solver.figures(result),
+        figures=figures,
         history=history,
-        timeline=history.timeline(),
-        memory=history.memory(),
+        timeline=timeline,
+        memory=memory,
         job=tomlkit.dumps({result["solver"]: _without_none(result.get("job", {}))}),
     )
+    plots = {str(number): figure for number, figure in enumerate(figures, 1)}
+    others = {"timeline": timeline, "memory": memory}
+    return page, plots | {name: figure for name, figure in others.items() if figure}
 
 
 def _image(figure: Figure) -> str:

@@ -45,7 +45,7 @@ def report(nican, tmp_path):
     (tmp_path / f"{NAME}.cif").write_text("\n".join(lines))
     done = nican("run", f"{NAME}.cif", "--set", "basis=sto-3g", "--out", "out", "--ranks", 1)
     assert done.returncode == 0, done.stderr
-    done = nican("report", "out")
+    done = nican("report", "out", "--figures", "PDF")
     assert done.returncode == 0, done.stderr
     return tmp_path / "out" / "report.html"
 
@@ -53,6 +53,8 @@ def report(nican, tmp_path):
 def test_the_page_is_whole_and_its_job_reproduces_the_run(report, nican, tmp_path):
     page = Page(report.read_text())
     assert len(page.sources) >= 3 and all(s.startswith("data:image/") for s in page.sources)
+    saved = [path.read_bytes()[:4] for path in report.parent.glob("report-*.pdf")]
+    assert saved == [b"%PDF"] * len(page.sources)
     assert "script" not in page.tags and "<script>" in page.text["td"]
     cells = (tmp_path / "out" / "pairs.csv").read_text().replace("\n", ",").split(",")
     assert any("=1+1" in cell for cell in cells)
