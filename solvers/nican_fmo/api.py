@@ -101,12 +101,13 @@ def _system(molecule: Any, positions: ArrayLike | None, job: dict[str, Any]) -> 
 
 
 def _from_mole(mole: Any, job: dict[str, Any]) -> System:
+    potentials = mole.ecp.values() if isinstance(mole.ecp, dict) else [mole.ecp]
     refusals = {
         "has no atoms. Call its build() first": not mole.natm,
         "has unpaired electrons, and only closed shells are supported": mole.spin,
         "is periodic, and FMO here is not": hasattr(mole, "lattice_vectors"),
         "has other core potentials than its basis's own, which are the ones used here": (
-            mole.has_ecp() and mole.ecp != mole.basis
+            mole.has_ecp() and any(str(p).lower() != str(mole.basis).lower() for p in potentials)
         ),
         "has ghost atoms. Remove them": not mole.atom_charges().all(),
         "has no single name for its basis. Give one as basis=": (

@@ -59,7 +59,11 @@ def _settle(reading: Reading, total: int | None, fragments: Sequence[Fragment]) 
         reading = reading.with_total(total)
     is_confirmed = reading.charge == total and not metals
     doubtful = [atom for atom, state in reading.states.items() if state.doubtful]
-    if total is not None:
+    bare = [
+        a for a in doubtful if not reading.bonds.neighbours[a] and a not in reading.bonds.metals
+    ]
+    # Several bare atoms can add up to any total: water in bohr would pass as O2- and two protons.
+    if total is not None and len(bare) < 2:
         doubtful = [atom for atom in doubtful if not _is_vouched_for(atom, reading, is_confirmed)]
     if doubtful:
         raise unusual_valence_error(doubtful, reading)

@@ -146,7 +146,7 @@ def test_table_of_another_basis_is_refused():
 @pytest.mark.parametrize(("basis", "frozen"), [("def2-svp", 10), ("lanl2dz", 1)])
 def test_core_potentials(basis, frozen):
     atoms = "I 0 0 0; H 0 0 1.61; O 0 0.1 3.7; H 0.76 0.3 4.25; H -0.76 0.3 4.25"
-    mole = gto.M(atom=atoms, basis=basis, ecp=basis, verbose=0)
+    mole = gto.M(atom=atoms, basis=basis, ecp={"I": basis}, verbose=0)
     result, whole = nican_fmo.run(mole, method="mp2"), mole.RHF().run(conv_tol=1e-11)
     assert result.energies["fmo2_mp2"] == pytest.approx(whole.MP2(frozen).run().e_tot, abs=2e-6)
     assert result.dipole_debye == pytest.approx(whole.dip_moment(verbose=0), abs=1e-4)

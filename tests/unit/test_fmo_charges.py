@@ -164,6 +164,11 @@ def test_a_bare_ion_must_be_stated_and_can_be_in_any_way(symbol, charge):
         assert charges(from_arrays(*atoms, **{key: value})) == [charge, 0]
 
 
+def test_a_stated_charge_does_not_make_ions_of_a_molecule_in_bohr():
+    with pytest.raises(InputError, match='units = "bohr"'):
+        from_arrays("OHH", WATER / 0.529, charge=0)
+
+
 SANDWICH = np.vstack([ring(5, r, z) for z in (1.65, -1.65) for r in (1.21, 2.29)])
 CISPLATIN = np.vstack([[0, 0, 0], -2.32 * np.eye(3)[:2], *map(pyramid, 2.05 * np.eye(3)[:2])])
 ZINC = np.vstack([[0, 0, 0], 2.25 * TETRAHEDRON[:2], *map(pyramid, 2.05 * TETRAHEDRON[2:])])

@@ -108,7 +108,10 @@ def _guess_element(name: str, residue: str) -> str:
 def _geometry(path: Path, structure: Any, model: int | None, altloc: str | None) -> Geometry:
     models = {entry.num: entry for entry in structure if entry.count_atom_sites()}
     if not models:
-        raise InputError(f"{path} has no atoms: no ATOM or HETATM records, or _atom_site table.")
+        raise InputError(
+            f"{path} has no atoms: no ATOM or HETATM records, or mmCIF _atom_site table. Save a "
+            "crystal's CIF, with its fractional coordinates, as a cluster in XYZ."
+        )
     chosen = next(iter(models)) if model is None else model
     if chosen not in models:
         raise InputError(f"`model` is {model}, but {path} has models {show_ranges(models)}.")

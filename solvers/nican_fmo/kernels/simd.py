@@ -5,33 +5,23 @@ With this type each statement works on all lanes, in whatever registers the proc
 """
 
 import operator
-import zlib
 from collections.abc import Callable
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
-from numba import int64, njit, types
+from numba import int64, types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from nican import compiling
 from nican_fmo.kernels.tables import BOYS_COLUMNS, LANES
 
 _INDEX = ir.IntType(32)
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 FUSED = ("contract",)
 
-# The kernels allocate nothing, so they do without Numba's runtime and its reference counts.
-_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
-_SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
-
-inlined = njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
-
-
-def kernel(function: Callable[..., Any]) -> Any:
-    """Numba's cache notices changes in a kernel's own file alone, so its name tracks the rest."""
-    function.__qualname__ += f"_{_SOURCES:08x}"
-    return njit(cache=True, nogil=True, **_OPTIONS)(function)
+kernel, inlined = compiling.kernel, partial(compiling.helper, forceinline=True)
 
 
 class _Lanes(types.Type):
