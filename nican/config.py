@@ -37,13 +37,25 @@ class Settings(BaseModel):
         for key, value in table.items():
             name = key if key in fields else known.get(key.lower())
             if name is None:
-                raise ValueError(f"unknown key '{key}'. {suggest(key, list(fields))}")
+                raise ValueError(f"unknown key '{key}'. {cls._suggest_key(key)}")
             if name in matched:
                 raise ValueError(f"'{name}' is given twice, in different letter case. Keep one.")
             if isinstance(value, str):
                 value = _choices(fields[name].annotation).get(value.lower(), value)
             matched[name] = value
         return matched
+
+    @classmethod
+    def _suggest_key(cls, key: str) -> str:
+        for name, field in cls.model_fields.items():
+            for kind in (field.annotation, *get_args(field.annotation)):
+                inner = getattr(kind, "model_fields", {})
+                if (
+                    key.lower() in map(str.lower, inner)
+                    and get_origin(field.annotation) is not dict
+                ):
+                    return f"Did you mean '{name}.{key}'?"
+        return suggest(key, list(cls.model_fields))
 
 
 def _choices(annotation: Any) -> dict[str, str]:
@@ -70,8 +82,8 @@ def read_toml(path: Path) -> dict[str, Any]:
         return parse_toml(read_text(path, MAX_TOML_BYTES))
     except ValueError as error:
         raise InputError(
-            f"{path} is not valid TOML: {error}. Text needs straight quotes, and a number needs "
-            "a digit on each side of its decimal point."
+            f"{path} is not valid TOML: {error}. Text needs straight quotes, true and false are "
+            "in lower case, and a number needs a digit on each side of its decimal point."
         ) from None
     except RecursionError:
         raise InputError(f"{path} nests its lists or tables too deeply. Flatten them.") from None

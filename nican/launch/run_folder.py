@@ -88,7 +88,7 @@ class RunFolder:
             if before and before.fingerprint != identity.fingerprint:
                 raise InputError(
                     f"{self.path} holds the results and checkpoints of another job. Choose "
-                    "another --out, or delete that folder to start again."
+                    "another --out, or leave it out for a new folder in nican-runs/."
                 )
             write_text(marker, identity.model_dump_json())
             self.forget_outcome()

@@ -44,6 +44,7 @@ def test_a_file_as_saved_means_the_same(tmp_path, text):
     [
         (CLEAN.encode("utf-16"), "UTF-8"),
         (CLEAN.replace("headroom", "hedroom"), "line 4.*Did you mean 'headroom_mib'"),
+        ("headroom_mib = 1", "Did you mean 'memory.headroom_mib'"),
         (CLEAN.replace("150.0", "-1"), "line 4.*greater than"),
         (CLEAN.replace("150.0", "nan"), "line 4"),
         (CLEAN.replace("150.0", "150,0"), "line 4"),
@@ -53,7 +54,7 @@ def test_a_file_as_saved_means_the_same(tmp_path, text):
         ("a = " + "[" * 5000, "nests"),
         ("#" * (17 * 2**20), "limit of 16 MiB"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_bad_file_is_named_with_its_cause(tmp_path, content, words):
     with pytest.raises(InputError, match=words):
