@@ -13,18 +13,3 @@ def hurry() -> None:
     gc.set_threshold(10_000)  # Imports make many objects and no garbage.
     atexit.register(gc.freeze)  # The kernel frees them faster than a last collection would.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # Else it scans every package.
-
-
-def start_numba() -> None:
-    """Have Numba load its tables, as its first call would, without looking for SciPy's BLAS.
-
-    The look takes a quarter second, and only `numpy.correlate` and `convolve` use its answer.
-    """
-    from numba.core.registry import cpu_target
-
-    if "scipy.linalg" not in sys.modules:
-        sys.modules["scipy.linalg"] = None  # type: ignore[assignment]
-        try:
-            cpu_target.target_context.refresh()
-        finally:
-            del sys.modules["scipy.linalg"]

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from mpi4py import MPI
 
+from nican.compiling import announcing
 from nican.errors import Interrupted, NicanError, Relayout
 from nican.protocol.work import Advice, Candidate
 from nican_tdwp.engine import tuning
 from nican_tdwp.engine.checkpoint import Checkpoint, Progress
 from nican_tdwp.engine.exchange.state import neighbours
 from nican_tdwp.engine.kernels import Kernels, choose_kernels
-from nican_tdwp.engine.kernels.compiling import announcing_compilation
 from nican_tdwp.engine.layout import LANES, LINE_BYTES, Layout
 from nican_tdwp.engine.outcome import History, Options, Outcome
 from nican_tdwp.engine.propagator import Propagator
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 HISTORY_STEPS = 20
 """The packet is measured, and the run may end, every this many steps. Checkpoints rely on it."""
+_COMPILING = "compiling the wave packet's kernels (first run only)"
 
 
 def propagate(
@@ -45,7 +46,7 @@ def propagate(
     details: dict[str, Any] = {}
     if progress is None or not _is_over(problem, progress):
         with (
-            announcing_compilation(session.note),
+            announcing(partial(session.note, _COMPILING)),
             closing(choose_kernels(options.device, session.slots[comm.rank])) as kernels,
         ):
             run = _Run(problem, session, options, kernels, store, progress)

@@ -32,7 +32,7 @@ def kept_programs(rows: Rows, columns: Columns, writes: bool) -> tuple[list[list
     problem = rows.problem
     angles = [problem.axes[name] for name in problem.system.angles]
     key = digest(
-        cache.source_digest("*.py", "engine/*.py"),
+        cache.source_digest(),
         [np.__version__, astuple(rows.shape), rows.on_card, problem.system.masses],
         [problem.J, problem.step, problem.splitting, [astuple(axis.primitive) for axis in angles]],
         *(axis.coefficients for axis in angles),

@@ -25,10 +25,9 @@ _DISK_BYTES_PER_SECOND = 200e6
 
 
 @cache
-def source_digest(*patterns: str) -> str:
-    """A hash of the files of this package that match."""
-    package = Path(__file__).parents[1]
-    files = [file for pattern in patterns for file in sorted(package.glob(pattern))]
+def source_digest() -> str:
+    """A hash of all this package's code."""
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
     return digest(*(file.read_bytes() for file in files))
 
 

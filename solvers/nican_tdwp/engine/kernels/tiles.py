@@ -1,11 +1,16 @@
-"""Compiled loops that run an encoded program on tiles, each of which stays in cache throughout."""
+"""Compiled loops that run an encoded program on tiles, each of which stays in cache throughout.
+
+Constants are passed to helpers as `np.int64`, or Numba would compile those again for each value.
+"""
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
+from nican.compiling import helper, kernel
 from nican_tdwp.engine.kernels import lines, products
-from nican_tdwp.engine.kernels.compiling import inner, kernel
 from nican_tdwp.engine.kernels.encoding import COMPLEX, KICK, PAIRED, PHASE, PROBE, REAL
 from nican_tdwp.engine.kernels.products import PANEL
 from nican_tdwp.engine.layout import LANES, LINE_BYTES
@@ -18,12 +23,12 @@ Program = tuple[np.ndarray, np.ndarray, np.ndarray]
 """The table, integers and numbers of an `encoding.Code`."""
 
 
-@inner
+@helper
 def _address(array: np.ndarray) -> np.int64:
     return np.int64(array.ctypes.data)
 
 
-@inner
+@helper
 def _multiply(
     parts: int,
     sets: int,
@@ -59,7 +64,7 @@ def _multiply(
             targets += 4 * height
 
 
-@inner
+@helper
 def _multiply_in_pairs(
     sets: int, size: int, matrices: int, tile: int, entries: np.ndarray, packed: int
 ) -> None:
@@ -79,7 +84,7 @@ def _multiply_in_pairs(
             products.join(*pair, parts + i * LINE_BYTES, stride)
 
 
-@inner
+@helper
 def _add_samples(samples: int, count: int, phases: np.ndarray, sums: int, probes: int) -> None:
     """sums[energy, value or slope, :count] += phases[energy] samples[value or slope, :count]"""
     for row in range(2 * len(phases)):
@@ -89,7 +94,7 @@ def _add_samples(samples: int, count: int, phases: np.ndarray, sums: int, probes
             lines.add(totals + offset, sampled + offset, phase.real, phase.imag)
 
 
-@inner
+@helper
 def _run(
     program: Program,
     tile: int,
@@ -130,7 +135,7 @@ def _run(
                 lines.scale(tile + entries[i] * LINE_BYTES, values[i])
 
 
-@kernel()
+@kernel
 def run_rows(
     program: Program, state: np.ndarray, sums: np.ndarray, phases: np.ndarray, packed: int
 ) -> None:
@@ -141,7 +146,7 @@ def run_rows(
         _run(program, tile, number, beside, phases, sums.shape[3], packed)
 
 
-@inner
+@helper
 def _move(parts: np.ndarray, first: int, count: int, work: int, stride: int, back: bool) -> None:
     """Between `count` tiles of the parts' columns and the work buffer's, `stride` bytes apart."""
     for part in range(len(parts)):
@@ -160,7 +165,7 @@ def _move(parts: np.ndarray, first: int, count: int, work: int, stride: int, bac
             work += SQUARE_BYTES
 
 
-@kernel()
+@kernel
 def run_columns(
     program: Program,
     parts: np.ndarray,
@@ -188,7 +193,7 @@ def run_columns(
         _move(parts, first, count, buffer, stride, np.bool_(True))
 
 
-@kernel(fastmath=True)
+@partial(kernel, fastmath=True)
 def add_densities(state: np.ndarray, totals: np.ndarray) -> None:
     for tile in range(len(state)):
         for column in range(len(totals)):
@@ -199,7 +204,7 @@ def add_densities(state: np.ndarray, totals: np.ndarray) -> None:
             totals[column] += total
 
 
-@kernel(fastmath=True)
+@partial(kernel, fastmath=True)
 def add_currents(sums: np.ndarray, totals: np.ndarray) -> None:
     for tile in range(len(sums)):
         for energy in range(sums.shape[1]):
