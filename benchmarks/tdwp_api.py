@@ -44,7 +44,8 @@ def measure(name: str) -> None:
     seconds = []
     for last_ev in (0.6, 0.61):
         start = time.process_time()
-        getattr(nican_tdwp, function)(job, energies_ev=dict(first=0.3, last=last_ev, count=count))
+        sweep = {"first": 0.3, "last": last_ev, "count": count}
+        getattr(nican_tdwp, function)(job, energies_ev=sweep)
         seconds.append(time.process_time() - start)
     print(f"{name:20} {seconds[0]:6.2f} {seconds[1]:6.2f}")
 

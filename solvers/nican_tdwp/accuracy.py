@@ -29,7 +29,8 @@ class Targets:
     last_J: float
     """The share of a cross section at which the sum over J ends."""
     extra_K: int
-    extra_k: int
+    extra_k: dict[int, int]
+    """By the number of atoms. A lone spectator sits off the axis, where X twists it readily."""
     extra_points: dict[str, int]
     """Points of the reactant's coordinates beyond those that the initial level fills."""
     extra_level_points: dict[str, int]
@@ -38,9 +39,10 @@ class Targets:
     usual_error: float
     """That of the basis and the step, over the root of P, in tests against converged runs."""
 
-    def allowance(self, probability: Array) -> Array:
-        """The error to expect of the basis and the step."""
-        return self.usual_error * probability / (probability + _TUNNELLING) ** 0.5
+    def allowance(self, probability: Array, atoms: int) -> Array:
+        """The error to expect of the basis and the step. The spectators' bases double it."""
+        scale = self.usual_error * (1 if atoms == 3 else 2)
+        return scale * probability / (probability + _TUNNELLING) ** 0.5
 
 
 TARGETS: dict[Accuracy, Targets] = {
@@ -55,7 +57,7 @@ TARGETS: dict[Accuracy, Targets] = {
         settled=5e-3,
         last_J=1e-2,
         extra_K=2,
-        extra_k=1,
+        extra_k={4: 4, 5: 1},
         extra_points={"radius": 0, "theta": 1, "beta": 2, "gamma": 4},
         extra_level_points={"radius": 2, "theta": 3, "beta": 4, "gamma": 8},
         rate_energies=24,
@@ -72,7 +74,7 @@ TARGETS: dict[Accuracy, Targets] = {
         settled=1e-3,
         last_J=2e-3,
         extra_K=6,
-        extra_k=3,
+        extra_k={4: 7, 5: 3},
         extra_points={"radius": 1, "theta": 3, "beta": 6, "gamma": 8},
         extra_level_points={"radius": 4, "theta": 6, "beta": 8, "gamma": 18},
         rate_energies=48,
@@ -89,7 +91,7 @@ TARGETS: dict[Accuracy, Targets] = {
         settled=2e-4,
         last_J=3e-4,
         extra_K=12,
-        extra_k=5,
+        extra_k={4: 10, 5: 5},
         extra_points={"radius": 2, "theta": 5, "beta": 10, "gamma": 14},
         extra_level_points={"radius": 6, "theta": 8, "beta": 11, "gamma": 24},
         rate_energies=96,

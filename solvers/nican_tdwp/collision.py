@@ -125,14 +125,6 @@ class Collision:
             L=self.L,
         )
 
-    def elements(self, channel: Channel) -> int:
-        """The wave function's size on the plain basis, with no symmetry and no added functions."""
-        shape = self.shape(channel)
-        rotors = sum(
-            2 * min(L, shape.k_max) + 1 for K in shape.K_values for L in range(K, shape.L_max + 1)
-        )
-        return rotors * math.prod(shape.angles) * shape.spectator_points * shape.run
-
     @property
     def round_trip(self) -> float:
         """The time that the slowest covered energy takes to come in and go out again."""

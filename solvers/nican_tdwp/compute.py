@@ -16,7 +16,6 @@ from nican_tdwp.build import Study
 from nican_tdwp.collision import Collision
 from nican_tdwp.constants import CM1, EV
 from nican_tdwp.job import Job
-from nican_tdwp.output import write_outputs
 from nican_tdwp.records import column, listed
 from nican_tdwp.spectrum import Level, initial_level, level_energies_cm1, level_list
 
@@ -38,6 +37,8 @@ def compute(study: Study, session: Session) -> dict[str, Any] | None:
     if len(states) > 1:
         result |= {"states": states, "job": study.job.table()}
     if session.out:
+        from nican_tdwp.output import write_outputs  # Slow to import.
+
         try:
             result["files"] = write_outputs(result, session.out)
         except OSError as error:

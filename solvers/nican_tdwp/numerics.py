@@ -204,7 +204,8 @@ class _CollisionChoice(Choice):
         self.pick(
             "grid.L_max", lambda: max(L + 4, math.ceil(self.survey.highest_L(self.ceiling, reach)))
         )
-        self.take("grid.k_max", L + self.targets.extra_k if self.system.angles else 0)
+        atoms = len(self.system.masses)
+        self.take("grid.k_max", 0 if atoms == 3 else L + self.targets.extra_k[atoms])
         if self.job.sums_over_J or self.state.J:
             self.take("grid.K_max", L + self.targets.extra_K)
 

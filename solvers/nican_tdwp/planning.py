@@ -57,9 +57,10 @@ def _sizes(study: Study, job: Job) -> dict[str, Any]:
         return {"elements": basis_size(job, study.reactant)}
     collision = Collision(job, study.reactant)
     channel = _channels(study, collision)[-1][0]
+    shape = collision.shape(channel)
     return {
-        "elements": collision.elements(channel),
-        "array_bytes": memory(collision.shape(channel)),
+        "elements": shape.plain_elements,
+        "array_bytes": memory(shape),
         "expected_steps": collision.expected_steps,
         "expected_J_max": channel.J,
     }

@@ -92,7 +92,7 @@ def _propagate(session: Session, run: Run, checkpoint: Path | None) -> Record:
     record = records.record_of(problem, gauge, outcome, history)
     if not (run.collision.job.sums_over_J and run.channel.J):
         record["density"] = records.density_of(problem, history)
-    return record | {"elements": run.collision.elements(run.channel)}
+    return record | {"elements": run.collision.shape(run.channel).plain_elements}
 
 
 def _path(out: Path, run: Run) -> Path:

@@ -41,10 +41,10 @@ def probabilities(session: Session, starts: Starts) -> list[dict[str, Any]]:
 
 def _with_allowance(run: Run, record: Record) -> Record:
     """One run cannot see the error of its basis and its step. Only the convergence mode does."""
-    job = run.collision.job
+    job, atoms = run.collision.job, len(run.collision.reactant.system.masses)
     if job.convergence:
         return record
-    unseen = TARGETS[job.accuracy].allowance(column(record, "probability"))
+    unseen = TARGETS[job.accuracy].allowance(column(record, "probability"), atoms)
     return record | {"probability_error": listed(column(record, "probability_error") + unseen)}
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import nican_tdwp
 from nican.errors import InputError
 from nican_tdwp import planning
-from tdwp_jobs import atoms, h3, study
+from tdwp_jobs import atoms, h3, python_surface, study, water
 
 NH4 = {"surface": "model-nh4", "atoms": atoms(*"HHNHH")}
 COARSE = {"grid": {"R": {"range_bohr": [0, 16], "points": 60}}}
@@ -82,6 +82,12 @@ def test_spellings_give_the_same_job():
 def test_an_element_has_the_mass_of_its_commonest_isotope():
     job = nican_tdwp.plan(h3(surface="leps-fh2", atoms=atoms(*"FHH")), compute="levels")["job"]
     assert job["atoms"]["X"]["mass_u"] == pytest.approx(18.998403, abs=1e-6)
+
+
+def test_a_lone_spectator_gets_the_projections_that_water_was_found_to_need():
+    """At k_max = 3, H + H2O makes a quarter too much H2 + OH."""
+    job = h3(surface=python_surface(water), atoms=atoms(*"HHOH"))
+    assert nican_tdwp.plan(job)["job"]["grid"]["k_max"] >= 6
 
 
 def fingerprint(table):
