@@ -58,8 +58,11 @@ class Pipeline(Exchange, ABC):
         self._meet()
 
     def _poll(self, requests: list[MPI.Request]) -> bool:
-        """Most MPI libraries move data only inside a call. Returns whether none is left to move."""
-        return MPI.Request.Testall(requests)
+        """Most MPI libraries move data only inside a call. Returns whether calls can now stop."""
+        if not MPI.Request.Testall(requests):
+            return False
+        self.comm.Iprobe()  # Over a network, what other ranks asked for may still need this one.
+        return self.state.is_all_shared
 
     def _buffer(self, holder: int, worker: int) -> np.ndarray:
         """Room for one rank's rows of another's widest block."""
@@ -135,13 +138,6 @@ class OneSided(Pipeline):
             self._window.Free()
         for datatype in self._types.values():
             datatype.Free()
-
-    def _poll(self, requests: list[MPI.Request]) -> bool:
-        done = super()._poll(requests)
-        if self._window is self.state.window:
-            return done
-        self.comm.Iprobe()  # Others may ask for this rank's rows at any time.
-        return False
 
     def _meet(self) -> None:
         with self.state.waiting():
