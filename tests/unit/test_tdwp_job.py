@@ -26,7 +26,7 @@ PLACED = {"element": "H", "position_bohr": [0, 0, 0]}
         ({"energies_ev": None}, "give the collision energies"),
         ({"energies_ev": [-0.1]}, r"energies_ev\[1\]"),
         ({"energies_ev": [float("nan")]}, "finite"),
-        ({"energies_ev": [0.5] * 2001}, "at most 2000"),
+        ({"energies_ev": [0.5] * 2001}, "2,?000"),
         ({"energies_ev": {"first": 0.1, "last": 1, "cont": 5}}, "Did you mean 'count'"),
         ({"energies_ev": [0.5] * 2000, "initial": [{}] * 51}, "100,000 at most"),
         ({"flux": {"products": "exchange"}}, "Remove flux.products"),
