@@ -69,10 +69,23 @@ class Potential:
         q |= {"R": np.linspace(4, 8, count), "R3": np.linspace(3.5, 1.5, count), "alpha": 0.4}
         return q | {"beta_Y": np.linspace(0.1, 3, count)}
 
+    def _scattered(self, count: int) -> dict[str, Any]:
+        """Geometries all over the region where the atoms react."""
+        ends = dict.fromkeys(self.system.internal, (1.7, 2.3))
+        ends |= {"R": (2.0, 6.0), "R3": (1.3, 3.5), "beta_Y": (0.0, np.pi), "alpha": (0.0, np.pi)}
+        steps = np.sqrt([2, 3, 5, 7, 11, 13, 17, 19, 23])
+        fractions = np.outer(steps, np.arange(1, count + 1)) % 1
+        return {
+            name: low + (high - low) * fraction
+            for (name, (low, high)), fraction in zip(ends.items(), fractions, strict=False)
+        }
+
     @cached_property
     def key(self) -> str:
         """Changes with the values. A probe stands in for files that the job does not name."""
-        probe = np.round(self.raw(self._probe(24)), 8) + 0.0
+        # Python can read any file, whereas Fortran runs in a folder with the named ones alone.
+        q = self._scattered(1000) if self.settings.python else self._probe(24)
+        probe = np.round(self.raw(q), 8) + 0.0
         stated = [self.settings.table(), self.system.elements, self.system.masses, self.cap]
         return digest(self.surface.identity, stated, round(self.zero, 9) + 0.0, probe)
 

@@ -2,11 +2,13 @@
 
 import re
 import shlex
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
 
 import nican_tdwp
@@ -366,6 +368,36 @@ def test_a_python_file_that_takes_one_geometry(folder):
     assert potential(Q) == pytest.approx(expected())
     with pytest.raises(InputError, match=r"geometry(.|\n)*too long \(pes.py:3\)"):
         potential({"R": 5, "R3": np.array([40.0]), "beta_Y": 1})
+
+
+def test_an_edit_to_what_a_python_surface_imports_or_reads_changes_it(folder):
+    (folder / "pes.py").write_text("from bumpy_fit import v\n")
+    surface = python_surface("pes.py", routine="v", coordinates="distances")
+
+    def key(bump, comment=""):
+        (folder / "bump.txt").write_text(str(bump))
+        (folder / "bumpy_fit.py").write_text(
+            f"import numpy as np  # {comment}\n"
+            "BUMP = np.loadtxt('bump.txt')\n"
+            "def v(r):\n"
+            "    local = BUMP * np.exp(-30 * ((r - [1.8, 3.6, 1.8]) ** 2).sum(axis=1))\n"
+            "    return local + 0.17 * (1 - np.exp(1.4 - r[:, 2])) ** 2 + np.exp(-r[:, 0])\n"
+        )
+        return potential_of(surface, folder).key
+
+    assert key(0) == key(0)
+    assert len({key(0), key(0, "edited"), key(0.004)}) == 3
+
+
+@needs_gfortran
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
+def test_a_request_to_stop_leaves_a_fortran_surface_running(folder, number):
+    before = psutil.Process().children()
+    potential = potential_of(FORTRAN | ROWS, folder)
+    energies = potential(Q)
+    (worker,) = set(psutil.Process().children()) - set(before)
+    worker.send_signal(number)
+    assert potential(Q) == pytest.approx(energies)
 
 
 def spoilt(value, **keys):

@@ -7,8 +7,8 @@ import sys
 import threading
 import traceback
 import uuid
-from collections.abc import Callable
-from contextlib import chdir, redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import chdir, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from nican.config import suggest
 from nican.errors import InputError
 from nican_tdwp.constants import Array
 from nican_tdwp.coordinates import System
+from nican_tdwp.digest import digest
 from nican_tdwp.surfaces.files import files_digest
 from nican_tdwp.surfaces.settings import SurfaceSettings
 from nican_tdwp.surfaces.surface import FailedAt, Surface, wrapped
@@ -30,8 +31,10 @@ def python_surface(settings: SurfaceSettings, system: System, folder: Path) -> S
         identity = uuid.uuid4().hex  # Nothing says whether a live function has changed.
     else:
         name = str(settings.python)
-        identity = files_digest([folder / file for file in (name, *settings.data_files)])
-        function = _load(folder / name, settings)
+        named = files_digest([folder / file for file in (name, *settings.data_files)])
+        with _own_modules((folder / name).resolve().parent) as modules:
+            function = _load(folder / name, settings)
+        identity = digest(named, files_digest(modules))
     lock = threading.Lock()
 
     def call(geometries: Array) -> Array:
@@ -41,6 +44,20 @@ def python_surface(settings: SurfaceSettings, system: System, folder: Path) -> S
             return _one_by_one(function, geometries)
 
     return Surface(name, wrapped(name, call, settings, system), identity)
+
+
+@contextmanager
+def _own_modules(folder: Path) -> Iterator[list[Path]]:
+    """Lists the modules that the block imports from `folder`. The next one imports them afresh."""
+    before, files = set(sys.modules), list[Path]()
+    try:
+        yield files
+    finally:
+        for name in sorted(sys.modules.keys() - before):
+            file = getattr(sys.modules[name], "__file__", None) or ""
+            if file.startswith(str(folder / name.partition(".")[0])):
+                files.append(Path(file))
+                del sys.modules[name]
 
 
 def _load(path: Path, settings: SurfaceSettings) -> Callable[..., Any]:

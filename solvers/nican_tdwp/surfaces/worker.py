@@ -84,7 +84,8 @@ def _argument_lists(kinds: list[Any], pointers: list[Any], result: Any) -> list[
 
 
 if __name__ == "__main__":
-    for request_to_stop in (signal.SIGINT, signal.SIGTERM):  # The caller decides when to.
+    # Launchers send these to a rank's whole process group. The caller decides when to stop.
+    for request_to_stop in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
         signal.signal(request_to_stop, signal.SIG_IGN)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     settings = json.loads(sys.argv[1])
