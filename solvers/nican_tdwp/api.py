@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -12,6 +13,7 @@ import numpy as np
 
 from nican.config import read_toml, validate
 from nican.errors import InputError
+from nican.protocol.work import Demand
 from nican_tdwp.build import Study
 from nican_tdwp.constants import Array
 from nican_tdwp.convergence import MAIN_KEYS
@@ -91,18 +93,23 @@ def run(
 
     NumPy arrays may stand for lists, and `surface={"python": function, ...}` takes a function.
     With `out`, that folder gets the tables, plots and checkpoints, and a second call resumes.
+    A folder that holds another job is refused.
     """
     from mpi4py import MPI
 
+    from nican.launch.run_folder import Identity, RunFolder
+    from nican.launch.runs import new_job_id
     from nican_clients import Session
+    from nican_tdwp import planning
     from nican_tdwp.compute import compute
 
     study = _study(job, keys)
-    _check_memory(study)
+    planned = planning.plan(study, detailed=False)
+    _check_memory(planned.demand)
     folder = None if out is None else Path(out)
-    if folder:
-        folder.mkdir(parents=True, exist_ok=True)
-    return Result(compute(study, Session.unmanaged(MPI.COMM_SELF, folder, threads)) or {})
+    identity = Identity(solver="tdwp", fingerprint=planned.fingerprint, job_id=new_job_id())
+    with RunFolder(folder).claim(identity) if folder else nullcontext():
+        return Result(compute(study, Session.unmanaged(MPI.COMM_SELF, folder, threads)) or {})
 
 
 def plan(
@@ -135,14 +142,13 @@ def _plain(value: Any) -> Any:
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
 
-def _check_memory(study: Study) -> None:
+def _check_memory(demand: Demand) -> None:
     """With no manager to refuse a job that cannot fit, this does."""
     import psutil
 
     from nican.units import show_bytes
     from nican_tdwp import planning
 
-    demand = planning.plan(study, detailed=False).demand
     needed = planning.least_bytes(demand)
     if needed > (free := psutil.virtual_memory().available):
         raise InputError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
@@ -111,6 +112,25 @@ class Initial(Settings):
     J: Momentum | None = None
     K: Momentum | None = None
     parity: Literal[1, -1] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _rotation(cls, table: Any) -> Any:
+        """Labels call a diatom's rotation j, so that key cannot be taken for J."""
+        if not isinstance(table, dict):
+            return table
+        if "j" in table:
+            raise ValueError(
+                "'j' is ambiguous. Write L for the reactant's rotation, or J for the total "
+                "angular momentum."
+            )
+        lowered = {str(key).lower(): value for key, value in table.items()}
+        in_label = re.search(r"(?<![a-z])[jl]\s*=\s*(\d{1,9})", str(lowered.get("level")), re.I)
+        if in_label and "l" not in lowered:
+            return table | {"L": int(in_label[1])}
+        if in_label and str(lowered["l"]) != in_label[1]:
+            raise ValueError(f"L = {lowered['l']}, but the level has {in_label[0]}. Leave L out.")
+        return table
 
     @field_validator("level", mode="before")
     @classmethod

@@ -115,7 +115,9 @@ class Gauge:
         # a(E) is that of a free packet, but the potential at its start shifts its momenta.
         shift = self.mass * abs(self.potential_at_start) / k
         shifted = shift * np.abs(k - gaussian.momentum) * gaussian.width**2
-        return echo + loss + folded + shifted + self.packet.mismatch
+        # Where that potential rivals the collision energy, the atoms have met before the start.
+        met = 2 * (2 * shift / k) ** 2
+        return echo + loss + folded + shifted + met + self.packet.mismatch
 
 
 def _drift(values: Array, times: Array, since: float) -> Array:

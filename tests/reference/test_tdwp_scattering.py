@@ -223,3 +223,10 @@ def test_points_of_R3_that_never_reach_the_products_own_up_to_it():
     result = nican_tdwp.run(h3(grid={"R3": {"points": 4}}, accuracy="draft"))
     assert (np.abs(result.probability - [0.29039, 0.42269]) < result.error).all()
     assert result.data["small_basis"]["grid.R3.points"]["stated"] == 4
+
+
+def test_a_packet_that_starts_where_the_atoms_have_met_shows_it_in_the_error():
+    job = h3(accuracy="draft", energies_ev=[0.3, 0.5, 0.7, 0.9])
+    sound, near = nican_tdwp.run(job), nican_tdwp.run(job, packet={"centre_bohr": 3.2})
+    assert np.abs(near.probability - sound.probability).max() > 0.2
+    assert np.all(np.abs(near.probability - sound.probability) <= near.error + sound.error)

@@ -36,6 +36,8 @@ PLACED = {"element": "H", "position_bohr": [0, 0, 0]}
         ({"compute": "cross_section", "initial": {"J": 2}}, "sums over J"),
         ({"initial": {"J": 1, "K": 1}}, "projection"),
         ({"initial": {"J": 1, "parity": 1}}, "has parity -1"),
+        ({"initial": {"j": 2}}, "Write L for the reactant's rotation"),
+        ({"initial": {"level": "v=0 j=2", "L": 1}}, "Leave L out"),
         ({"initial": {"level": 40}}, "no bound level v = 40"),
         ({"initial": {"level": -1}}, "count from 0"),
         ({"initial": {"level": 1.5}}, "index from 0"),
@@ -77,6 +79,11 @@ def test_spellings_give_the_same_job():
     first, second = (nican_tdwp.plan(job)["job"] for job in (plain, typed))
     for key in ("grid", "packet", "absorber", "propagation", "energies_ev"):
         assert first[key] == second[key]
+
+
+def test_a_label_gives_the_rotation():
+    initial = {"level": "v=1 j=2", "J": 3, "K": 1}
+    assert nican_tdwp.plan(h3(initial=initial))["job"]["initial"]["L"] == 2
 
 
 def test_an_element_has_the_mass_of_its_commonest_isotope():

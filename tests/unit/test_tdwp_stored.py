@@ -73,6 +73,13 @@ def test_a_stored_job_finds_its_folder_and_its_finished_propagations(folder, mon
     assert again.data[key] == pytest.approx(result[key], rel=1e-9, abs=0)
 
 
+def test_a_script_does_not_write_over_another_jobs_results(folder):
+    before = (folder / "result.h5").read_bytes()
+    with pytest.raises(InputError, match="another job"):
+        nican_tdwp.run(folder / "job.toml", potential_cap_ev=4.321, out=folder)
+    assert (folder / "result.h5").read_bytes() == before
+
+
 def test_a_propagation_from_a_later_release_is_refused_and_kept(tmp_path):
     folder = shutil.copytree(STORED / "tdwp-probability-1", tmp_path / "run")
     (path,) = (folder / "tasks").iterdir()
