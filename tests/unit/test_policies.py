@@ -261,3 +261,14 @@ def test_fewer_tasks_than_cores_divide_them_evenly(count):
     tasks = [{"work_s": 1 + n / count, "parallel_fraction": 0.95} for n in range(count)]
     case = scenario([{"cores": count}] * 6, tasks, regroup=True)
     assert run(case, "adaptive").makespan_s < 1.2 * lower_bound_s(case)
+
+
+@pytest.mark.parametrize(("free_mib", "chosen"), [(1000, "default"), (300, "direct")])
+def test_a_task_that_would_run_lean_waits_for_memory_while_others_fill_the_cores(free_mib, chosen):
+    direct = [{"name": "direct", "slowdown": 4, "memory_mib": 50}]
+    large = {"work_s": 30, "parallel_fraction": 0.98, "memory_mib": 350, "alternatives": direct}
+    node = {"cores": 2, "memory_mib": 300, "memory_changes": [[10, free_mib]]}
+    case = scenario([node], [large, *[{"work_s": 2}] * 30], regroup=True)
+    outcome = run(case, "adaptive")
+    assert next(p.implementation for p in outcome.assignments if p.task == "t0") == chosen
+    assert outcome.makespan_s < (47 if chosen == "default" else 93)

@@ -96,8 +96,9 @@ class Adaptive:
         later = []
         for step in self._steps:
             if spoken_for.isdisjoint(step.ranks) and self._idle(step.ranks):
-                if board.fits(step.task, step.ranks, step.implementation):
-                    self._start(step.task, step.ranks, step.implementation)
+                fit = board.fastest_fit(step.task, step.ranks)
+                if fit is not None and fit <= step.implementation:
+                    self._start(step.task, step.ranks, fit)
                     continue
                 if not self._planned_pools:
                     return False

@@ -14,8 +14,8 @@ from nican.core.policies.schedule import Decoder, Pick, Schedule, Step
 
 _DEADLINES = (1.0, 1.06, 1.12, 1.2, 1.3, 1.45)
 """As multiples of the ideal time."""
-_HOME_ALLOWANCE = 1.03
-"""A schedule that keeps tasks where their data is may be this much longer."""
+_ALLOWANCE = 1.03
+"""A schedule may be this much longer to keep tasks by their data, or to wait for memory."""
 _CLOSE_ENOUGH = 1.01
 _MOST_CHANGES = 600
 
@@ -48,10 +48,16 @@ def search(decoder: Decoder, current: list[Step], budget_s: float, most_s: float
             changed = decoder.decode(_exchanged(working, decoder.units, rng))
         working = min(changed, working, key=_badness)
         best = min(best, changed, key=merit)
+    if slowed := {step.task.number for step in best.steps if step.implementation}:
+        # Memory may come back, so a task that would run lean now goes as late as is harmless.
+        picks = [Pick(s.task, len(s.ranks) if board.regroup else s.ranks) for s in best.steps]
+        late = decoder.decode(sorted(picks, key=lambda p: p.task.number in slowed), best.cost)
+        if not late.left_out and late.makespan <= _ALLOWANCE * best.makespan:
+            best = late
     homes = [(board.job.homes.get(task.name, -1),) for task in decoder.tasks]
     if board.usable.issuperset(homes):
         at_home = decoder.decode(list(map(Pick, decoder.tasks, homes)))
-        if not at_home.left_out and at_home.cost <= _HOME_ALLOWANCE * best.cost:
+        if not at_home.left_out and at_home.cost <= _ALLOWANCE * best.cost:
             best = at_home
     return sorted(best.steps, key=lambda step: step.start)
 
