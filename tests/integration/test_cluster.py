@@ -163,8 +163,8 @@ def test_a_slurm_job_stops_before_its_time_limit_and_resumes_when_requeued(bench
         job=$(sbatch --parsable -N 1 -t 1 -o batch.out {ROOT}/deploy/nican.slurm toy.toml --out out)
         until [ "$(squeue -h -j $job -o %r)" = BeginTime ]; do sleep 0.5; done
         touch out/hurry
-        # Skips Slurm's two-minute pause. A start in the second of the requeue would be refused.
-        scontrol update JobId=$job StartTime=now+3seconds
+        sleep 1.5  # A node refuses a job that starts again in the second of its requeue.
+        scontrol update JobId=$job StartTime=now
         while [ -n "$(squeue -h -j $job)" ]; do sleep 0.5; done
         """,
     )
