@@ -14,6 +14,7 @@ from nican.errors import NicanError
 from nican.home import Home
 from nican.launch.services import Services
 from nican.launch.site import PYTHON, Site
+from nican.limits import address_space_bytes
 from nican.protocol.work import Slot
 from nican.units import GIB, count_of, show_bytes
 
@@ -106,8 +107,7 @@ def _blas() -> Finding:
 
 def _limits() -> Finding:
     files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    space = resource.getrlimit(resource.RLIMIT_AS)[0]
-    if space != resource.RLIM_INFINITY:
+    if space := address_space_bytes():
         found = f"Each process may map only {show_bytes(space)}, so large tasks run leaner or fail."
         return Finding("limits", "note", found, "Run `ulimit -v unlimited`.")
     if 0 <= files < 4096:

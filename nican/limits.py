@@ -1,4 +1,4 @@
-"""Process limits that get in a manager's way."""
+"""Process limits that get in the way of a manager or a rank."""
 
 import resource
 
@@ -11,3 +11,9 @@ def raise_open_files() -> None:
     wanted = _ENOUGH_FILES if hard == resource.RLIM_INFINITY else min(hard, _ENOUGH_FILES)
     if 0 <= soft < wanted:
         resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def address_space_bytes() -> int | None:
+    """What `ulimit -v` lets this process map, if it is set."""
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return None if limit == resource.RLIM_INFINITY else limit

@@ -1,12 +1,12 @@
 """Keep a rank within `ulimit -v`. That limits each process, so no node's monitor can report it."""
 
 import math
-import resource
 from collections.abc import Sequence
 
 import psutil
 from mpi4py import MPI
 
+from nican.limits import address_space_bytes
 from nican.protocol.work import Task
 from nican_clients.groups import wait
 
@@ -14,16 +14,10 @@ _USABLE = 0.9
 """Of what is left, as allocators map more than they hand out."""
 
 
-def limit_bytes() -> float:
-    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
-    return math.inf if limit == resource.RLIM_INFINITY else limit
-
-
 def within_limit(tasks: Sequence[Task], comm: MPI.Intracomm) -> Sequence[Task]:
     """Drop the implementations that some rank could not hold, but never the leanest. Collective."""
-    room = limit_bytes()
-    if room < math.inf:
-        room = _USABLE * (room - psutil.Process().memory_info().vms)
+    limit = address_space_bytes()
+    room = _USABLE * (limit - psutil.Process().memory_info().vms) if limit else math.inf
     wait(comm.Ibarrier())
     if (room := comm.allreduce(room, MPI.MIN)) == math.inf:
         return tasks

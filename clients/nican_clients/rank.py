@@ -1,6 +1,5 @@
 """What `nican run` does on each MPI rank: run the solver, and leave its result or its error."""
 
-import math
 import os
 import signal
 import sys
@@ -21,13 +20,13 @@ from nican.launch.job_file import JobFile
 from nican.launch.run_folder import RESULT_FORMAT, Orders, Outcome, RunFolder
 from nican.launch.runs import Request, Run, prepare
 from nican.launch.threads import limit_threads
+from nican.limits import address_space_bytes
 from nican.protocol.replies import MemorySeries
 from nican.protocol.requests import AskMemory
 from nican.solver import Source
 from nican.units import show_bytes
 from nican_clients import signals
 from nican_clients.aborting import abort, await_abort
-from nican_clients.address_space import limit_bytes
 from nican_clients.groups import wait
 from nican_clients.joining import Show, join, on_first, refuse_split_world
 from nican_clients.link import Link
@@ -153,8 +152,8 @@ def _explain(error: BaseException, folder: RunFolder) -> Outcome:
     with suppress(OSError), folder.log.open("a", encoding="utf-8") as log:
         traceback.print_exception(error, file=log)
     what = "ran out of memory" if isinstance(error, MemoryError) else "failed"
-    if isinstance(error, MemoryError) and (limit := limit_bytes()) < math.inf:
-        what += f" under a `ulimit -v` of {show_bytes(int(limit))} (raise it, or use more ranks)"
+    if isinstance(error, MemoryError) and (limit := address_space_bytes()):
+        what += f" under a `ulimit -v` of {show_bytes(limit)} (raise it, or use more ranks)"
     text = f"Rank {comm.rank} {what}: {type(error).__name__}: {error}. Details are in {folder.log}."
     return Outcome(kind="error", text=text, exit_code=1)
 

@@ -16,6 +16,7 @@ from nican_tdwp.atoms import bond_length
 from nican_tdwp.constants import EV, Array
 from nican_tdwp.coordinates import Coordinates, System, Vector, distance, stacked
 from nican_tdwp.digest import digest
+from nican_tdwp.sampling import scattered_fractions
 from nican_tdwp.surfaces.builtin import builtin_surface
 from nican_tdwp.surfaces.fortran import fortran_surface
 from nican_tdwp.surfaces.published import published_surface
@@ -73,8 +74,7 @@ class Potential:
         """Geometries all over the region where the atoms react."""
         ends = dict.fromkeys(self.system.internal, (1.7, 2.3))
         ends |= {"R": (2.0, 6.0), "R3": (1.3, 3.5), "beta_Y": (0.0, np.pi), "alpha": (0.0, np.pi)}
-        steps = np.sqrt([2, 3, 5, 7, 11, 13, 17, 19, 23])
-        fractions = np.outer(steps, np.arange(1, count + 1)) % 1
+        fractions = scattered_fractions(range(1, count + 1))
         return {
             name: low + (high - low) * fraction
             for (name, (low, high)), fraction in zip(ends.items(), fractions, strict=False)

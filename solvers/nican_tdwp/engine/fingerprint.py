@@ -12,6 +12,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from nican_tdwp.problem import Problem
+from nican_tdwp.sampling import scattered_fractions
 
 Fingerprint = Mapping[str, np.ndarray]
 
@@ -75,7 +76,7 @@ def _potential_samples(problem: Problem) -> np.ndarray:
         azimuths = 2 * problem.k_max + 1
         grids["alpha"] = 2 * np.pi * (np.arange(azimuths) + 0.5) / azimuths
     grids |= {name: problem.axes[name].points for name in sorted(problem.axes)}
-    fractions = np.outer(np.sqrt([2, 3, 5, 7, 11, 13, 17, 19, 23]), np.arange(_SAMPLES)) % 1
+    fractions = scattered_fractions(range(_SAMPLES))
     return problem.potential(
         {
             name: points[(fraction * len(points)).astype(int)]
