@@ -16,13 +16,13 @@ from pathlib import Path
 import psutil
 from common import run_nican
 
-from nican import trace
-from nican.channel import Channel
-from nican.home import Home
-from nican.policy_file import PolicyFile
+from nican.base.home import Home
+from nican.base.units import MIB
+from nican.protocol.policy_file import PolicyFile
+from nican.runs import trace
 from nican.simulation.scenario import Cluster, Group, Scenario, Stage, Work, load_scenario
 from nican.simulation.simulator import simulate
-from nican.units import MIB
+from nican.transport.channel import Channel
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.append(str(ROOT / "tests" / "support"))

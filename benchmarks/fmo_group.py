@@ -6,12 +6,13 @@ import time
 from mpi4py import MPI
 from threadpoolctl import threadpool_limits
 
-from nican_clients.groups import wait
-from nican_fmo import loading, sweeps
-from nican_fmo.costs import Costs
-from nican_fmo.engine import Engine
-from nican_fmo.nmers import Structure
-from nican_fmo.team import Team
+from nican_clients.session.groups import wait
+from nican_fmo import loading
+from nican_fmo.expansion import sweeps
+from nican_fmo.expansion.nmers import Structure
+from nican_fmo.expansion.tasks import Engine
+from nican_fmo.expansion.team import Team
+from nican_fmo.resources.costs import Costs
 
 WORLD = MPI.COMM_WORLD
 

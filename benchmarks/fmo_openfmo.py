@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from nican_fmo.elements import SYMBOLS
+from nican_fmo.model.elements import SYMBOLS
 
 BASES = {"sto-3g": "gbasis=sto ngauss=3", "6-31g*": "gbasis=n31 ngauss=6 ndfunc=1"}
 BUFFER_MIB = 2048

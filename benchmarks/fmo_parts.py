@@ -13,10 +13,10 @@ from pathlib import Path
 import numpy as np
 
 import nican_fmo
-from nican_fmo.embedding import Field
-from nican_fmo.engine import Settled
-from nican_fmo.neighbours import within
-from nican_fmo.nmers import Structure
+from nican_fmo.expansion.embedding import Field
+from nican_fmo.expansion.neighbours import within
+from nican_fmo.expansion.nmers import Structure
+from nican_fmo.expansion.tasks import Settled
 
 seconds = Counter()
 

@@ -12,7 +12,7 @@ from pyscf import gto, mp, scf
 from pyscf.scf import jk
 from scipy.spatial.transform import Rotation
 
-from nican_fmo.geometry import ANGSTROM_PER_BOHR
+from nican_fmo.model.geometry import ANGSTROM_PER_BOHR
 
 RADII = {1: 1.2, 2: 1.2, 3: 1.37, 6: 1.5, 7: 1.5, 8: 1.4, 9: 1.35}
 EXACT, POPULATIONS, POINTS = range(3)

@@ -21,14 +21,14 @@ from pathlib import Path
 import psutil
 import zmq
 
-from nican.channel import Channel
-from nican.home import Home
+from nican.base.home import Home
+from nican.base.limits import raise_open_files
+from nican.base.units import GIB, MIB
 from nican.launch.site import NICAN, mpiexec
-from nican.limits import raise_open_files
 from nican.protocol.replies import Assignment, Jobs, Ok
 from nican.protocol.requests import Finished, JobSpec, Next, Sample, Submit, in_messages
 from nican.protocol.work import Task
-from nican.units import GIB, MIB
+from nican.transport.channel import Channel
 
 TASKS = 3000
 

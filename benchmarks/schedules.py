@@ -8,7 +8,7 @@ from functools import partial
 from itertools import combinations
 
 from nican.core.history import History
-from nican.policy_file import PolicyFile
+from nican.protocol.policy_file import PolicyFile
 from nican.simulation.bound import lower_bound_s
 from nican.simulation.scenario import Cluster, Scenario, from_cluster
 from nican.simulation.simulator import simulate

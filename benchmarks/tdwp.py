@@ -22,17 +22,17 @@ from mpi4py import MPI
 from tdwp_authors import authors_step_s
 from threadpoolctl import threadpool_limits
 
-from nican.units import show_bytes
+from nican.base.units import show_bytes
 from nican_clients import Session
-from nican_tdwp.build import load_problem
 from nican_tdwp.driver import HISTORY_STEPS, propagate
 from nican_tdwp.engine import sizes, tuning
-from nican_tdwp.engine.angular import angular_programs
-from nican_tdwp.engine.kernels.cpu import CpuKernels
+from nican_tdwp.engine.kernels.cpu.backend import CpuKernels
+from nican_tdwp.engine.operators.angular import angular_programs
+from nican_tdwp.engine.operators.stages import flops
 from nican_tdwp.engine.outcome import Options
+from nican_tdwp.engine.problem import Problem
 from nican_tdwp.engine.propagator import Propagator
-from nican_tdwp.engine.stages import flops
-from nican_tdwp.problem import Problem
+from nican_tdwp.numerics.study import load_problem
 
 AUTHORS_NS = {"sample": 300.0, "medium": 440.0}
 """For each element and step, on the reference core."""

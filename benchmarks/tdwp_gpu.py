@@ -15,14 +15,14 @@ import numpy as np
 from common import DEFAULT_CASES
 from mpi4py import MPI
 
-from nican_tdwp.build import load_problem
 from nican_tdwp.engine import tuning
-from nican_tdwp.engine.angular import angular_programs
-from nican_tdwp.engine.kernels.gpu import GpuKernels
-from nican_tdwp.engine.kernels.passes import fused
+from nican_tdwp.engine.kernels.gpu.backend import GpuKernels
+from nican_tdwp.engine.kernels.gpu.passes import fused
+from nican_tdwp.engine.operators.angular import angular_programs
+from nican_tdwp.engine.operators.stages import Kick, Mix, Probe, Stage, flops
 from nican_tdwp.engine.outcome import Options
 from nican_tdwp.engine.propagator import Propagator
-from nican_tdwp.engine.stages import Kick, Mix, Probe, Stage, flops
+from nican_tdwp.numerics.study import load_problem
 
 
 def seconds(action: Callable[[], object], repeats: int = 3) -> float:

@@ -35,9 +35,9 @@ def work(orders: dict[str, Any]) -> None:
     """On each rank: time the steps of each setting in turn, and keep each one's quickest turn."""
     from mpi4py import MPI
 
-    from nican_tdwp.build import load_problem
-    from nican_tdwp.engine.kernels.cpu import CpuKernels
+    from nican_tdwp.engine.kernels.cpu.backend import CpuKernels
     from nican_tdwp.engine.propagator import Propagator
+    from nican_tdwp.numerics.study import load_problem
 
     comm, settings = MPI.COMM_WORLD, orders["settings"]
     problem = load_problem(Path(orders["job"]), orders["changes"])
@@ -165,8 +165,8 @@ class Bench:
         Computing divides evenly. Each byte and each message costs its rank the time fitted to the
         sweep over TCP. The wire overlaps the angular step, but for the first and the last block.
         """
-        from nican_tdwp.build import load_problem
         from nican_tdwp.engine import sizes
+        from nican_tdwp.numerics.study import load_problem
 
         here = sizes.Shape.of(load_problem(self.job, GRID))
         shape = sizes.Shape.of(load_problem(self.cases / "speed" / "method-1.toml"))

@@ -1,6 +1,6 @@
 """The `nican` command."""
 
-from nican.startup import hurry
+from nican.base.startup import hurry
 
 
 def main() -> None:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
+from nican.base.views import View
 from nican.protocol.work import Demand
-from nican.views import View
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -4,11 +4,11 @@ import logging
 import time
 from dataclasses import dataclass
 
-from nican.channel import Channel
+from nican.base.home import node_name
 from nican.errors import ManagerAway
-from nican.home import node_name
 from nican.protocol.replies import Watch
 from nican.protocol.requests import Sample
+from nican.transport.channel import Channel
 from nican_monitors.probes import processes
 from nican_monitors.probes.cgroups import Cgroups, oom_kills
 from nican_monitors.probes.cores import usable_cores

@@ -21,11 +21,11 @@ def monitor(
 
     from filelock import Timeout
 
-    from nican.channel import Channel
+    from nican.base.home import Home, node_name
+    from nican.base.logs import log_to_stderr
+    from nican.base.units import MIB
     from nican.errors import InputError
-    from nican.home import Home, node_name
-    from nican.logs import log_to_stderr
-    from nican.units import MIB
+    from nican.transport.channel import Channel
     from nican_monitors import agent
 
     name, host = name or node_name(), host or socket.gethostname()

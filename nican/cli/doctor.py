@@ -13,9 +13,9 @@ from nican.cli import options
 @options.as_json
 def doctor(hostfile: Path | None, as_json: bool) -> None:
     """Check this site's MPI, launcher, BLAS, limits and network."""
+    from nican.base.views import Table
     from nican.cli.render import print_json, print_views
-    from nican.doctor import examine
-    from nican.views import Table
+    from nican.launch.doctor import examine
 
     findings = examine(hostfile)
     if as_json:

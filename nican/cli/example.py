@@ -15,9 +15,9 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 @options.as_json
 def example(name: str | None, as_json: bool) -> None:
     """List the examples, or write one into this folder."""
+    from nican.base.config import suggest
+    from nican.base.views import Table
     from nican.cli.render import print_json, print_views
-    from nican.config import suggest
-    from nican.views import Table
 
     # A wheel carries the examples inside the package; a checkout has them beside it.
     folder = next(f for f in (_PACKAGE / "examples", _PACKAGE.parent / "examples") if f.is_dir())

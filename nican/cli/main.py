@@ -25,14 +25,14 @@ _OWN = {
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        from nican.plugins import offered
+        from nican.base.plugins import offered
 
         return [*_OWN, *offered("commands")]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in _OWN:
             return getattr(import_module(f"nican.cli.{_OWN[cmd_name]}"), cmd_name)
-        from nican.plugins import offered
+        from nican.base.plugins import offered
 
         point = offered("commands").get(cmd_name)
         return point.load() if point else None

@@ -31,19 +31,19 @@ def start(
     policy: str | None, listen: str, metrics: str | None, detach: bool, private: bool, as_json: bool
 ) -> None:
     """Run a manager for this user's monitors and jobs."""
-    from nican.home import Home
+    from nican.base.home import Home
 
     home = Home.find()
     if detach:
         from nican.launch.services import start_detached
-        from nican.policy_file import load_policy
-        from nican.standing import Standing
+        from nican.manager.standing import Standing
+        from nican.protocol.policy_file import load_policy
 
         load_policy(policy)  # Here its faults are shown in full.
         pid = start_detached(home, Standing.here(policy, listen, metrics).options)
         return _say(f"The manager is running as process {pid}.", as_json, pid=pid)
-    from nican import daemon
-    from nican.logs import log_to_stderr
+    from nican.base.logs import log_to_stderr
+    from nican.manager import daemon
 
     log_to_stderr()
     daemon.serve(home, daemon.Options(policy, listen, private, metrics))
@@ -53,10 +53,10 @@ def start(
 @options.as_json
 def stop(as_json: bool) -> None:
     """Stop the manager. Running jobs go on, and a new manager takes them up."""
-    from nican.channel import Channel
+    from nican.base.home import Home
     from nican.errors import ManagerAway
-    from nican.home import Home
     from nican.protocol.requests import Stop
+    from nican.transport.channel import Channel
 
     home, deadline = Home.find(), time.monotonic() + 10
     if not home.has_manager():
@@ -104,9 +104,9 @@ def drain(node: str, undo: bool, allocation: str | None, as_json: bool) -> None:
 
 
 def _tell(message: BaseModel, allocation: str | None = None) -> str:
-    from nican.channel import Channel
-    from nican.home import Home
+    from nican.base.home import Home
     from nican.protocol.replies import Ok
+    from nican.transport.channel import Channel
 
     with Channel.to_running(Home.find(allocation)) as channel:
         return channel.request(message, Ok).text

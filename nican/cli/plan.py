@@ -15,14 +15,14 @@ def plan(job: Path, as_json: bool, **asked: Any) -> None:
     """Show a job's tasks, memory and placement, without computing."""
     from contextlib import closing
 
+    from nican.base.home import Home
+    from nican.base.units import show_bytes, show_seconds
     from nican.cli.render import print_json, print_views
-    from nican.home import Home
-    from nican.launch.runs import Request, prepare
     from nican.launch.services import Services
     from nican.launch.site import Site
     from nican.protocol.replies import Jobs
     from nican.protocol.requests import Preview
-    from nican.units import show_bytes, show_seconds
+    from nican.runs.submission import Request, prepare
 
     request = Request([job], **asked)
     with closing(Services(Home.find(), Site.find(request.hostfile), request.policy)) as services:

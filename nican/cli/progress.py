@@ -5,9 +5,9 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 
+from nican.base.units import show_seconds
 from nican.cli.render import console, plain
 from nican.protocol.replies import JobStatus
-from nican.units import show_seconds
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from nican.views import Table, View, is_number
+from nican.base.views import Table, View, is_number
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType

@@ -18,10 +18,10 @@ from nican.cli import options
 @options.as_json
 def report(folder: Path, out: Path | None, figures: str | None, as_json: bool) -> None:
     """Write a finished run as one HTML page that needs no network."""
+    from nican.base.files import write_text
     from nican.cli.render import plain, print_json
-    from nican.files import write_text
-    from nican.launch.run_folder import RunFolder
     from nican.report.page import render
+    from nican.runs.run_folder import RunFolder
 
     out = out or folder / "report.html"
     if out.suffix.lower() not in (".html", ".htm"):

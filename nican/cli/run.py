@@ -11,8 +11,8 @@ import click
 from nican.cli import options
 
 if TYPE_CHECKING:
-    from nican.launch.run_folder import Outcome
-    from nican.launch.runs import Run
+    from nican.runs.run_folder import Outcome
+    from nican.runs.submission import Run
 
 
 @click.command()
@@ -37,12 +37,12 @@ def _launch(jobs: tuple[Path, ...], asked: dict[str, Any]) -> list[tuple[Run, Ou
     from contextlib import closing
     from dataclasses import replace
 
+    from nican.base.home import Home
     from nican.cli.progress import Display
-    from nican.home import Home
-    from nican.launch.runs import Request, prepare
     from nican.launch.services import Services
     from nican.launch.site import Site
     from nican.launch.supervisor import Supervisor
+    from nican.runs.submission import Request, prepare
 
     request = Request(jobs, **asked)
     site = Site.find(request.hostfile)
@@ -58,10 +58,10 @@ def _launch(jobs: tuple[Path, ...], asked: dict[str, Any]) -> list[tuple[Run, Ou
 
 
 def _join(jobs: tuple[Path, ...], asked: dict[str, Any]) -> list[tuple[Run, Outcome]] | None:
+    from nican.base.plugins import offered
     from nican.cli.progress import Display
     from nican.cli.render import print_error
-    from nican.launch.runs import Request
-    from nican.plugins import offered
+    from nican.runs.submission import Request
 
     request = Request(jobs, **asked)
     return offered("ranks")["main"].load().run_joined(request, Display().show, print_error)
@@ -69,7 +69,7 @@ def _join(jobs: tuple[Path, ...], asked: dict[str, Any]) -> list[tuple[Run, Outc
 
 def _conclude(ended: list[tuple[Run, Outcome]], as_json: bool, several: bool) -> None:
     from nican.cli.render import plain, print_json, print_views
-    from nican.results import show_result
+    from nican.runs.results import show_result
 
     results = []
     for run, outcome in ended:

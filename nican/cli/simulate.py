@@ -10,10 +10,10 @@ import click
 from nican.cli import options
 
 if TYPE_CHECKING:
+    from nican.base.views import View
+    from nican.report.timeline import Bar
     from nican.simulation.scenario import Scenario
     from nican.simulation.simulator import Simulated
-    from nican.timeline import Bar
-    from nican.views import View
 
 
 @click.command()
@@ -27,7 +27,7 @@ def simulate(
 ) -> None:
     """Compare policies on a scenario file, or on a finished run's folder."""
     from nican.cli.render import print_json, print_views
-    from nican.policy_file import load_policy, policy_names
+    from nican.protocol.policy_file import load_policy, policy_names
     from nican.simulation import simulator
     from nican.simulation.bound import lower_bound_s
     from nican.simulation.scenario import load_scenario
@@ -40,7 +40,7 @@ def simulate(
     outcomes = {each.policy: simulator.simulate(scenario, each) for each in policies}
     bound_s = lower_bound_s(scenario)
     if plot:
-        from nican.timeline import as_figure
+        from nican.report.timeline import as_figure
 
         charts = {f"{name} (simulated)": _bars(outcome) for name, outcome in outcomes.items()}
         as_figure(charts, _rank_names(scenario)).savefig(plot, dpi=150)
@@ -63,8 +63,8 @@ def _as_json(name: str, outcome: Simulated) -> dict[str, Any]:
 
 
 def _views(scenario: Scenario, outcomes: dict[str, Simulated], bound_s: float) -> list[View]:
-    from nican.timeline import as_text
-    from nican.views import Table
+    from nican.base.views import Table
+    from nican.report.timeline import as_text
 
     ranks = _rank_names(scenario)
     rows = []
@@ -88,7 +88,7 @@ def _views(scenario: Scenario, outcomes: dict[str, Simulated], bound_s: float) -
 
 
 def _bars(outcome: Simulated) -> list[Bar]:
-    from nican.timeline import Bar
+    from nican.report.timeline import Bar
 
     return [Bar(p.task, p.ranks, p.start_s, p.end_s, p.implementation) for p in outcome.assignments]
 

@@ -12,8 +12,8 @@ import click
 from nican.cli import options
 
 if TYPE_CHECKING:
-    from nican.channel import Channel
-    from nican.views import View
+    from nican.base.views import View
+    from nican.transport.channel import Channel
 
 _REDRAW_S, _LOG_S = 0.5, 10.0
 
@@ -24,10 +24,10 @@ _REDRAW_S, _LOG_S = 0.5, 10.0
 @options.as_json
 def status(watch: bool, allocation: str | None, as_json: bool) -> None:
     """Show nodes, jobs, running tasks, and why tasks wait."""
-    from nican.channel import Channel
+    from nican.base.home import Home
     from nican.cli.render import print_json, print_views
     from nican.cli.status_views import show_status
-    from nican.home import Home
+    from nican.transport.channel import Channel
 
     if watch and as_json:
         raise click.UsageError("--json prints one object. Drop --watch, or --json.")

@@ -1,9 +1,9 @@
 """The manager's status as views, short enough to read for a thousand nodes."""
 
+from nican.base.units import count_of, show_bytes, show_seconds
+from nican.base.views import Table, View
 from nican.cli.progress import position
 from nican.protocol.replies import JobStatus, NodeStatus, Status
-from nican.units import count_of, show_bytes, show_seconds
-from nican.views import Table, View
 
 _SHOWN = 10
 

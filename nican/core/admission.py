@@ -3,11 +3,11 @@
 import math
 from dataclasses import replace
 
+from nican.base.units import count_of, show_bytes
 from nican.core.history import History
 from nican.core.job import Job
 from nican.core.layouts import Room, lay_out, wanted_cores
 from nican.core.node import Node
-from nican.units import count_of, show_bytes
 
 _PATIENCE_S = 3.0
 """How long a job waits for its fair part before it starts on what is free."""

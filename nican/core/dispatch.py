@@ -4,13 +4,13 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Literal
 
+from nican.base.plugins import offered
 from nican.core.board import Policy, Running
 from nican.core.history import History
 from nican.core.job import Job
 from nican.core.phase import Phase
 from nican.core.status import time_left_s
 from nican.errors import InputError
-from nican.plugins import offered
 from nican.protocol.replies import Assignment, Ok, PhaseOver, Refusal, Reply, Wait
 from nican.protocol.requests import AddTasks, Next
 

@@ -11,8 +11,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from nican.base.units import MIB
 from nican.protocol.work import Choice
-from nican.units import MIB
 
 MAX_ENTRIES = 4096
 """In each table. The entry that came first makes way."""

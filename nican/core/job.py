@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
+from nican.base.units import count_of
 from nican.core.layouts import Layout
 from nican.core.node import Node, Promise
 from nican.core.records import JobRecord
-from nican.policy_file import PolicyFile
+from nican.protocol.policy_file import PolicyFile
 from nican.protocol.replies import JobState
 from nican.protocol.requests import JobSpec, Process
 from nican.protocol.work import Slot
-from nican.units import count_of
 
 if TYPE_CHECKING:
     from nican.core.phase import Phase

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
+from nican.base.units import count_of, show_bytes
 from nican.protocol.requests import Gpu, JobSpec
 from nican.protocol.work import Slot
-from nican.units import count_of, show_bytes
 
 
 @dataclass(frozen=True)

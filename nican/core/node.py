@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from nican.policy_file import NodeLimit, PolicyFile
+from nican.base.units import MIB
+from nican.protocol.policy_file import NodeLimit, PolicyFile
 from nican.protocol.requests import Gpu, Sample
-from nican.units import MIB
 
 
 @dataclass

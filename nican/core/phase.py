@@ -4,13 +4,13 @@ import math
 from collections import Counter
 from collections.abc import Hashable
 
+from nican.base.units import MIB, show_bytes, show_seconds
 from nican.core.board import Board, Policy, Queued, Ranks, Running
 from nican.core.history import History
 from nican.core.job import Job
 from nican.errors import InputError
 from nican.protocol.requests import AddTasks, Finished
 from nican.protocol.work import Implementation, Task
-from nican.units import MIB, show_bytes, show_seconds
 
 MAX_WAITING_TASKS = 10_000_000
 MAX_KINDS = 1000

@@ -1,8 +1,8 @@
 """What becomes of a job whose ranks died or fell silent."""
 
+from nican.base.units import count_of
 from nican.core.job import Job
 from nican.core.node import Node
-from nican.units import count_of
 
 _MOST_SUSPECTS = 10_000
 

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import islice
 
-from nican.config import suggest
+from nican.base.config import suggest
 from nican.core import admission, recovery, sharing
 from nican.core.dispatch import Dispatch, Send
 from nican.core.history import History
@@ -13,8 +13,8 @@ from nican.core.records import DrainRecord, JobRecord, Record
 from nican.core.status import job_status, memory_series, node_status
 from nican.core.tuning import Tuning
 from nican.errors import InputError
-from nican.policy_file import PolicyFile
 from nican.protocol import replies, requests
+from nican.protocol.policy_file import PolicyFile
 from nican.protocol.replies import Ok, Refusal, Reply
 
 MAX_NODES = 16_384

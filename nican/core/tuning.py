@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 
+from nican.base.units import show_bytes
 from nican.core.history import History
 from nican.core.job import Job
 from nican.core.layouts import divide, threads_on
 from nican.errors import InputError
 from nican.protocol.requests import Timings, Tune
 from nican.protocol.work import Advice, Candidate, Choice, Slot
-from nican.units import show_bytes
 
 _CONTENDER = 1.10
 """A setting this close to the best gets further trials, as one timing is noisy."""

@@ -3,10 +3,10 @@
 import sys
 from pathlib import Path
 
-from nican.startup import hurry
+from nican.base.startup import hurry
 
 if __name__ == "__main__":
     hurry()
-    from nican.plugins import offered
+    from nican.base.plugins import offered
 
     offered("ranks")["main"].load().run_launched(Path(sys.argv[1]))

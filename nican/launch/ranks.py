@@ -9,11 +9,11 @@ from contextlib import suppress
 
 import psutil
 
+from nican.base.files import write_text
+from nican.base.home import Home
 from nican.errors import NicanError
-from nican.files import write_text
-from nican.home import Home
-from nican.launch.run_folder import Orders, RunFolder
 from nican.launch.site import PYTHON, Site
+from nican.runs.run_folder import Orders, RunFolder
 
 _PR_SET_PDEATHSIG = 1
 _OPEN_MPI = {

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from nican.channel import Channel
+from nican.base.home import Home, already_running, node_name
 from nican.errors import InputError, ManagerAway, NicanError
-from nican.home import Home, already_running, node_name
 from nican.launch.site import NICAN, Site
-from nican.listener import EVERY_INTERFACE
+from nican.manager.standing import Standing
 from nican.protocol.replies import Ok, Status
 from nican.protocol.requests import Stop
-from nican.standing import Standing
+from nican.transport.channel import Channel
+from nican.transport.listener import EVERY_INTERFACE
 
 _START_S = 60.0
 _RETRY_S = 5.0

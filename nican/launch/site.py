@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 
+from nican.base.files import read_text
+from nican.base.home import node_name
 from nican.errors import InputError
-from nican.files import read_text
-from nican.home import node_name
 from nican.protocol.work import Slot
 
 Nodes = tuple[str, ...]

@@ -8,11 +8,11 @@ from contextlib import ExitStack, suppress
 
 from nican.errors import InputError, Interrupted, ManagerAway, NicanError, TimeLimit
 from nican.launch.ranks import Ranks
-from nican.launch.run_folder import Orders, Outcome
-from nican.launch.runs import Run
 from nican.launch.services import Services, last_line
 from nican.protocol.replies import Jobs, JobStatus, Ok
 from nican.protocol.requests import End, Restart, Submit
+from nican.runs.run_folder import Orders, Outcome
+from nican.runs.submission import Run
 
 _LOOK_S, _ASK_S, _MEND_S, _TELL_S = 0.01, 0.25, 2.0, 8.0
 _INTERRUPT_GRACE_S = 2.0

@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from nican.base.units import MIB
 from nican.protocol.replies import Reply
 from nican.protocol.requests import Request
-from nican.units import MIB
 
 VERSION = 1
 MAX_MESSAGE_BYTES = 4 * MIB

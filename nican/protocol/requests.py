@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from nican.policy_file import PolicyFile
+from nican.protocol.policy_file import PolicyFile
 from nican.protocol.work import (
     MAX_RANKS,
     Bytes,

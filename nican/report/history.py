@@ -5,9 +5,9 @@ from typing import Self
 
 from matplotlib.figure import Figure
 
-from nican import trace
-from nican.timeline import Bar, as_figure
-from nican.units import GIB
+from nican.base.units import GIB
+from nican.report.timeline import Bar, as_figure
+from nican.runs import trace
 
 
 @dataclass

@@ -9,12 +9,12 @@ import tomlkit
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from nican import trace
-from nican.launch.job_file import load_solver
-from nican.launch.run_folder import RunFolder
+from nican.base.units import show_seconds
+from nican.base.views import Table, is_number
 from nican.report.history import RunHistory
-from nican.units import show_seconds
-from nican.views import Table, is_number
+from nican.runs import trace
+from nican.runs.job_file import load_solver
+from nican.runs.run_folder import RunFolder
 
 
 def render(folder: RunFolder) -> tuple[str, dict[str, Figure]]:

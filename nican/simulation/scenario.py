@@ -7,12 +7,12 @@ from typing import Annotated, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from nican import trace
-from nican.config import Settings, read_toml, validate
+from nican.base.config import Settings, read_toml, validate
+from nican.base.units import MIB
 from nican.errors import InputError
-from nican.launch.run_folder import RunFolder
 from nican.protocol.work import MAX_RANKS, Implementation, Slot, Task
-from nican.units import MIB
+from nican.runs import trace
+from nican.runs.run_folder import RunFolder
 
 Name = Annotated[str, Field(min_length=1, max_length=150)]
 Mib = Annotated[float, Field(ge=0, le=1e12)]

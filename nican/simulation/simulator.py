@@ -4,15 +4,15 @@ import heapq
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from nican.base.units import MIB, show_bytes
 from nican.core.dispatch import Send
 from nican.core.history import History
 from nican.core.layouts import deal
 from nican.core.state import Core
-from nican.policy_file import Groups, Memory, PolicyFile, Timeouts
 from nican.protocol import requests
+from nican.protocol.policy_file import Groups, Memory, PolicyFile, Timeouts
 from nican.protocol.replies import Assignment, PhaseOver, Refusal
 from nican.simulation.scenario import Group, Scenario, Stage, amdahl
-from nican.units import MIB, show_bytes
 
 _JOB = "simulated"
 _UNLIMITED_BYTES = 2**70

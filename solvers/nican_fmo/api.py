@@ -14,8 +14,8 @@ from threadpoolctl import threadpool_limits
 from nican.errors import InputError
 from nican_clients import Session
 from nican_fmo import driver, loading
-from nican_fmo.results import Result
-from nican_fmo.system import System
+from nican_fmo.model.results import Result
+from nican_fmo.model.system import System
 
 
 @runtime_checkable

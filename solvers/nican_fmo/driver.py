@@ -9,17 +9,17 @@ import numpy as np
 
 from nican.protocol.work import Task
 from nican_clients import Group, Session
-from nican_fmo import hybrids, sweeps
-from nican_fmo.costs import Costs
-from nican_fmo.energy import Far, Monomer, Terms, assemble
-from nican_fmo.engine import Engine
-from nican_fmo.neighbours import Members
-from nican_fmo.nmers import Structure
-from nican_fmo.results import Result
-from nican_fmo.store import Record, Store
-from nican_fmo.system import System
-from nican_fmo.team import Team
-from nican_fmo.warm_up import warm_up
+from nican_fmo.expansion import hybrids, sweeps
+from nican_fmo.expansion.assembly import Far, Monomer, Terms, assemble
+from nican_fmo.expansion.neighbours import Members
+from nican_fmo.expansion.nmers import Structure
+from nican_fmo.expansion.tasks import Engine
+from nican_fmo.expansion.team import Team
+from nican_fmo.integrals.warm_up import warm_up
+from nican_fmo.model.results import Result
+from nican_fmo.model.system import System
+from nican_fmo.resources.costs import Costs
+from nican_fmo.resources.store import Record, Store
 
 _SETTLED = "sweeps"
 """The record that says which sweep was the last."""

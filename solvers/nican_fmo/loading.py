@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nican.config import read_toml, validate
+from nican.base.config import read_toml, validate
 from nican.errors import InputError
 from nican.solver import Source
 from nican_fmo.formats.gamess import read_gamess
-from nican_fmo.formats.structure import read_mmcif, read_pdb
+from nican_fmo.formats.pdb import read_mmcif, read_pdb
 from nican_fmo.formats.words import element
 from nican_fmo.formats.xyz import read_xyz
-from nican_fmo.fragments import make_fragments
-from nican_fmo.geometry import ANGSTROM_PER_BOHR, Geometry
-from nican_fmo.job import Job
-from nican_fmo.names import find_ligand
-from nican_fmo.system import System
+from nican_fmo.fragmenting.fragments import make_fragments
+from nican_fmo.fragmenting.names import find_ligand
+from nican_fmo.model.geometry import ANGSTROM_PER_BOHR, Geometry
+from nican_fmo.model.job import Job
+from nican_fmo.model.system import System
 
 _FORMATS = {
     ".xyz": "XYZ",

@@ -3,15 +3,15 @@
 from collections import Counter
 from typing import Any
 
+from nican.base.units import show_bytes, show_seconds
+from nican.base.views import Table, View
 from nican.protocol.work import Task
 from nican.solver import Plan
-from nican.units import show_bytes, show_seconds
-from nican.views import Table, View
-from nican_fmo import output
-from nican_fmo.costs import DIRECT, IN_CORE, Costs
-from nican_fmo.neighbours import Members
-from nican_fmo.nmers import Structure
-from nican_fmo.system import System
+from nican_fmo.expansion.neighbours import Members
+from nican_fmo.expansion.nmers import Structure
+from nican_fmo.model.system import System
+from nican_fmo.present import output
+from nican_fmo.resources.costs import DIRECT, IN_CORE, Costs
 
 _SHOWN = 12
 _SAMPLED = 200

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from nican.base.views import View
     from nican.solver import Plan, Source
-    from nican.views import View
     from nican_clients import Session
 
 
@@ -19,7 +19,8 @@ def plan(source: Source, detailed: bool) -> Plan:
 
 
 def run(source: Source, session: Session) -> dict[str, Any] | None:
-    from nican_fmo import driver, loading, output
+    from nican_fmo import driver, loading
+    from nican_fmo.present import output
 
     outcome = driver.run(loading.load(source), session)
     if outcome is None:
@@ -30,18 +31,19 @@ def run(source: Source, session: Session) -> dict[str, Any] | None:
 
 
 def show_plan(summary: dict[str, Any]) -> list[View]:
-    from nican_fmo import planning, views
+    from nican_fmo import planning
+    from nican_fmo.present import views
 
     return [*views.show_system(summary), *planning.show_tasks(summary["tasks"])]
 
 
 def show_result(result: dict[str, Any]) -> list[View]:
-    from nican_fmo import views
+    from nican_fmo.present import views
 
     return views.show_result(result)
 
 
 def figures(result: dict[str, Any]) -> list[Figure]:
-    from nican_fmo.figures import figures
+    from nican_fmo.present.figures import figures
 
     return figures(result)

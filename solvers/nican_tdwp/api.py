@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nican.config import read_toml, validate
+from nican.base.config import read_toml, validate
 from nican.errors import InputError
 from nican.protocol.work import Demand
-from nican_tdwp.build import Study
-from nican_tdwp.constants import Array
-from nican_tdwp.convergence import MAIN_KEYS
-from nican_tdwp.job import Job
-from nican_tdwp.show import state_name, states_of
+from nican_tdwp.model.constants import Array
+from nican_tdwp.model.job import Job
+from nican_tdwp.numerics.convergence import MAIN_KEYS
+from nican_tdwp.numerics.study import Study
+from nican_tdwp.present.show import state_name, states_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -76,7 +76,7 @@ class Result:
         return [Result(common | state) for state in states_of(self.data)]
 
     def figures(self) -> dict[str, Figure]:
-        from nican_tdwp.plots import figures
+        from nican_tdwp.present.plots import figures
 
         return figures(self.data)
 
@@ -97,8 +97,8 @@ def run(
     """
     from mpi4py import MPI
 
-    from nican.launch.run_folder import Identity, RunFolder
-    from nican.launch.runs import new_job_id
+    from nican.runs.run_folder import Identity, RunFolder
+    from nican.runs.submission import new_job_id
     from nican_clients import Session
     from nican_tdwp import planning
     from nican_tdwp.compute import compute
@@ -146,7 +146,7 @@ def _check_memory(demand: Demand) -> None:
     """With no manager to refuse a job that cannot fit, this does."""
     import psutil
 
-    from nican.units import show_bytes
+    from nican.base.units import show_bytes
     from nican_tdwp import planning
 
     needed = planning.least_bytes(demand)

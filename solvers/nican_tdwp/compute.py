@@ -9,15 +9,16 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nican_clients import Session
-from nican_clients.groups import wait
-from nican_tdwp import convergence, scattering
-from nican_tdwp.atoms import symbols
-from nican_tdwp.build import Study
-from nican_tdwp.collision import Collision
-from nican_tdwp.constants import CM1, EV
-from nican_tdwp.job import Job
-from nican_tdwp.records import column, listed
-from nican_tdwp.spectrum import Level, initial_level, level_energies_cm1, level_list
+from nican_clients.session.groups import wait
+from nican_tdwp.coordinates.atoms import symbols
+from nican_tdwp.model.constants import CM1, EV
+from nican_tdwp.model.job import Job
+from nican_tdwp.numerics import convergence
+from nican_tdwp.numerics.study import Study
+from nican_tdwp.reactant.spectrum import Level, initial_level, level_energies_cm1, level_list
+from nican_tdwp.scattering import series
+from nican_tdwp.scattering.collision import Collision
+from nican_tdwp.scattering.records import column, listed
 
 Value = TypeVar("Value")
 
@@ -37,7 +38,7 @@ def compute(study: Study, session: Session) -> dict[str, Any] | None:
     if len(states) > 1:
         result |= {"states": states, "job": study.job.table()}
     if session.out:
-        from nican_tdwp.output import write_outputs  # Slow to import.
+        from nican_tdwp.present.output import write_outputs  # Slow to import.
 
         try:
             result["files"] = write_outputs(result, session.out)
@@ -97,9 +98,9 @@ def _collisions(study: Study, jobs: list[Job], session: Session) -> list[dict[st
         for name, new in enlargements.items():
             start(f"state {number}, {name}", job.changed(new | {"initial.level": level.name}))
     if study.job.sums_over_J:
-        found = scattering.cross_sections(session, starts, max(map(study.likely_J, jobs)))
+        found = series.cross_sections(session, starts, max(map(study.likely_J, jobs)))
     else:
-        found = scattering.probabilities(session, starts)
+        found = series.probabilities(session, starts)
     results = dict(zip(starts, found, strict=True))
     states = []
     for number, (job, enlargements) in enumerate(zip(jobs, changes, strict=True), 1):

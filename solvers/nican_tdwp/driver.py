@@ -12,17 +12,17 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from mpi4py import MPI
 
-from nican.compiling import announcing
+from nican.base.compiling import announcing
 from nican.errors import Interrupted, NicanError, Relayout
 from nican.protocol.work import Advice, Candidate
 from nican_tdwp.engine import tuning
-from nican_tdwp.engine.checkpoint import Checkpoint, Progress
 from nican_tdwp.engine.exchange.state import neighbours
 from nican_tdwp.engine.kernels import Kernels, choose_kernels
 from nican_tdwp.engine.layout import LANES, LINE_BYTES, Layout
 from nican_tdwp.engine.outcome import History, Options, Outcome
+from nican_tdwp.engine.problem import Problem
 from nican_tdwp.engine.propagator import Propagator
-from nican_tdwp.problem import Problem
+from nican_tdwp.engine.storage.checkpoint import Checkpoint, Progress
 
 if TYPE_CHECKING:
     from nican_clients import Session

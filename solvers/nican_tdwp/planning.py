@@ -11,14 +11,15 @@ import numpy as np
 from nican.errors import InputError
 from nican.protocol.work import MAX_RANKS, Demand
 from nican.solver import Plan
-from nican_tdwp import convergence, levels
-from nican_tdwp.accuracy import TARGETS
-from nican_tdwp.build import Study
-from nican_tdwp.collision import MAX_WORK_S, Channel, Collision
-from nican_tdwp.digest import digest
 from nican_tdwp.engine.sizes import IDLE_RANK_BYTES, memory
-from nican_tdwp.job import Accuracy, Job
-from nican_tdwp.spectrum import basis_size, initial_level, levels_needed
+from nican_tdwp.model.digest import digest
+from nican_tdwp.model.job import Accuracy, Job
+from nican_tdwp.numerics import convergence
+from nican_tdwp.numerics.accuracy import TARGETS
+from nican_tdwp.numerics.study import Study
+from nican_tdwp.reactant import levels
+from nican_tdwp.reactant.spectrum import basis_size, initial_level, levels_needed
+from nican_tdwp.scattering.collision import MAX_WORK_S, Channel, Collision
 
 _SAMPLED_J = 8
 _MAX_PROPAGATIONS = 1_000_000

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from nican.config import validate
+from nican.base.config import validate
 from nican.solver import Plan, Source
-from nican_tdwp.job import Job
-from nican_tdwp.show import show_plan, show_result
+from nican_tdwp.model.job import Job
+from nican_tdwp.present.show import show_plan, show_result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from nican_clients import Session
-    from nican_tdwp.build import Study
+    from nican_tdwp.numerics.study import Study
 
 __all__ = ["figures", "plan", "run", "show_plan", "show_result"]
 
 
 def _study(source: Source) -> Study:
     job = validate(Job, source.table, source.path, "tdwp")
-    from nican_tdwp.build import Study
+    from nican_tdwp.numerics.study import Study
 
     return Study.of(job, source.path.parent)
 
@@ -39,6 +39,6 @@ def run(source: Source, session: Session) -> dict[str, Any] | None:
 
 
 def figures(result: dict[str, Any]) -> list[Figure]:
-    from nican_tdwp import plots
+    from nican_tdwp.present import plots
 
     return list(plots.figures(result).values())

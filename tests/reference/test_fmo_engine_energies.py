@@ -1,5 +1,4 @@
 import doctest
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,11 +8,12 @@ from scipy.spatial.transform import Rotation
 
 import nican_fmo
 from nican.errors import InputError
-from nican_fmo import api, basis_sets, libraries, loading
-from nican_fmo.geometry import ANGSTROM_PER_BOHR
-from nican_fmo.results import KCAL_PER_HARTREE
+from nican_fmo import api, loading
+from nican_fmo.integrals import basis_sets, libraries
+from nican_fmo.model.geometry import ANGSTROM_PER_BOHR
+from nican_fmo.model.results import KCAL_PER_HARTREE
+from places import ROOT
 
-ROOT = Path(__file__).parents[2]
 WATERS = loading.from_file(ROOT / "examples" / "water16.xyz")
 EXACT = {"resppc": 0, "resdim": 0, "rcorsd": 0, "ritrim": [0, 0, 0, 0]}
 ETHANE_AND_WATER = (

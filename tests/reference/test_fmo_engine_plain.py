@@ -1,15 +1,14 @@
 """Every term beside a plain implementation on PySCF, where no outside value is at hand."""
 
 import runpy
-from pathlib import Path
 
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
 import nican_fmo
+from places import ROOT
 
-ROOT = Path(__file__).parents[2]
 Plain = runpy.run_path(ROOT / "benchmarks" / "fmo_pyscf.py")["Plain"]
 
 # Propane cut twice, a fluoride by one end, and a water and a lithium ion beyond the other.

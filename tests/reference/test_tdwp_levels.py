@@ -6,7 +6,7 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 
 import nican_tdwp
 from nican.errors import InputError
-from nican_tdwp.constants import CM1, DALTON, EV
+from nican_tdwp.model.constants import CM1, DALTON, EV
 from tdwp_jobs import atoms, cosine, h3, length, morse, python_surface, water
 
 H, OXYGEN = 1.00782503, 15.99491462

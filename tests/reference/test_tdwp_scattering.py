@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import nican_tdwp
-from nican_tdwp.constants import EV
+from nican_tdwp.model.constants import EV
 from nican_tdwp.surfaces.builtin import Bond, leps
 from tdwp_jobs import atoms, cosine, h3, length, morse, needs_chempotpy, python_surface
 

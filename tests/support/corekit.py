@@ -1,11 +1,11 @@
 """Drive the pure core by hand."""
 
+from nican.base.units import MIB
 from nican.core.history import History
 from nican.core.state import Core
-from nican.policy_file import PolicyFile
 from nican.protocol import replies, requests
+from nican.protocol.policy_file import PolicyFile
 from nican.protocol.work import Demand, Implementation, Task
-from nican.units import MIB
 
 
 def task(name, size=1.0, mib=0, parallel=0.0, lean_mib=None, kind="task"):

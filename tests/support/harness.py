@@ -11,9 +11,9 @@ from pathlib import Path
 import psutil
 import tomlkit
 
-from nican import connection_file
-from nican.channel import Channel
-from nican.home import Home
+from nican.base.home import Home
+from nican.transport import connection_file
+from nican.transport.channel import Channel
 
 NICAN = [sys.executable, "-m", "nican"]
 MPIEXEC = str(Path(sys.executable).with_name("mpiexec"))

@@ -24,9 +24,9 @@ import pytest
 
 from harness import Bench, until
 from limits import child_cgroup, own_cgroup
-from nican.units import MIB
+from nican.base.units import MIB
+from places import EXAMPLES
 
-EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 POLICY = {
     "timeouts": {"sample_s": 0.25, "silent_s": 2, "stalled_s": 20},
     "retries": {"job": 1000, "task": 1000},

@@ -13,10 +13,10 @@ from scipy.linalg import block_diag, expm
 from scipy.special import eval_jacobi
 
 from nican_clients import Session
-from nican_tdwp import kinetic
-from nican_tdwp.basis import Cut, SineGrid
-from nican_tdwp.coordinates import System, distance, mesh
-from nican_tdwp.problem import Absorber, Problem
+from nican_tdwp.coordinates import kinetic
+from nican_tdwp.coordinates.dvr import Cut, SineGrid
+from nican_tdwp.coordinates.system import System, distance, mesh
+from nican_tdwp.engine.problem import Absorber, Problem
 
 
 class Springs:

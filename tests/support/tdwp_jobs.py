@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from nican.config import validate
-from nican_tdwp.build import Study
-from nican_tdwp.job import Job
+from nican.base.config import validate
+from nican_tdwp.model.job import Job
+from nican_tdwp.numerics.study import Study
 
 needs_gfortran = pytest.mark.skipif(not shutil.which("gfortran"), reason="needs gfortran")
 needs_chempotpy = pytest.mark.skipif(

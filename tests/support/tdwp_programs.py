@@ -4,7 +4,7 @@ import numpy as np
 
 from nican_tdwp.engine.kernels import arrays
 from nican_tdwp.engine.layout import LANES
-from nican_tdwp.engine.stages import Blocks, Kick, Mix, Phase, Probe, Scale
+from nican_tdwp.engine.operators.stages import Blocks, Kick, Mix, Phase, Probe, Scale
 
 
 def noise(random, *shape):

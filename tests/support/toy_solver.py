@@ -10,10 +10,10 @@ import os
 import signal
 import time
 
+from nican.base.units import MIB
 from nican.errors import Interrupted, NicanError, Relayout
 from nican.protocol.work import Candidate, Demand, Implementation, Task
 from nican.solver import Plan
-from nican.units import MIB
 
 
 def plan(source, detailed):

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 
-from nican.home import allowed_cpus
+from nican.base.home import allowed_cpus
 from nican_monitors.probes.cgroups import Cgroups
 
 

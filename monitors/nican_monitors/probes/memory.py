@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import psutil
 
-from nican.units import MIB
+from nican.base.units import MIB
 from nican_monitors.probes.cgroups import Cgroups
 from nican_monitors.probes.cores import slurm_cores
 

@@ -4,9 +4,9 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from itertools import islice
 
+from nican.base.units import show_bytes
 from nican.core.board import Board, Queued, Ranks
 from nican.core.policies.teams import Teams
-from nican.units import show_bytes
 
 _WINDOW = 64
 """How far down the queue a task that fits is sought, before a few of the smallest are tried."""

@@ -3,8 +3,8 @@
 They keep the fixed groups, and run each task's first implementation.
 """
 
+from nican.base.units import show_bytes
 from nican.core.board import Board, Queued, Ranks
-from nican.units import show_bytes
 
 
 class LargestToFirst:

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from nican.base.files import read_text
 from nican.errors import InputError
-from nican.files import read_text
 from nican_fmo.formats import gamess_basis
 from nican_fmo.formats.gamess_keywords import Keywords, checked_keywords
 from nican_fmo.formats.namelist import Group, Keyword, read_groups
 from nican_fmo.formats.words import element, quoted, real, whole
-from nican_fmo.geometry import ANGSTROM_PER_BOHR, Geometry, check_size
-from nican_fmo.job import RITRIM
+from nican_fmo.model.geometry import ANGSTROM_PER_BOHR, Geometry, check_size
+from nican_fmo.model.job import RITRIM
 
 _ALONG_THE_BOND, _OTHER = [1, 0], [0, 1]
 """The flags of a hybrid: whether the detached atom's side gives it up, or the attached atom's."""

@@ -2,10 +2,10 @@
 
 import re
 
-from nican_fmo.elements import SYMBOLS
 from nican_fmo.formats.gamess_keywords import Keywords
 from nican_fmo.formats.namelist import Group
 from nican_fmo.formats.words import element, real
+from nican_fmo.model.elements import SYMBOLS
 
 _FIX = "Name a basis with --set basis=NAME to use that instead."
 _POPLE = {("N21", "3"): "3-21", ("N21", "6"): "6-21", ("N31", "4"): "4-31"}

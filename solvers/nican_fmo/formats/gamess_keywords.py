@@ -1,6 +1,6 @@
 """Which of GAMESS's groups and keywords we follow, which change nothing, and which we refuse."""
 
-from nican.config import suggest
+from nican.base.config import suggest
 from nican_fmo.formats.namelist import Group, Keyword, read_keywords
 from nican_fmo.formats.words import real
 

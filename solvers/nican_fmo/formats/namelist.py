@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from nican_fmo.formats.words import quoted, real, refuse, whole
-from nican_fmo.limits import MAX_ATOMS
+from nican_fmo.model.limits import MAX_ATOMS
 
 MAX_VALUES = 10 * MAX_ATOMS
 """In one group. Without a limit, a repeat count or an index could ask for any amount of memory."""

@@ -4,7 +4,7 @@ import re
 from typing import NoReturn
 
 from nican.errors import InputError
-from nican_fmo.elements import atomic_number
+from nican_fmo.model.elements import atomic_number
 
 _REAL = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?", re.ASCII)
 _FORTRAN_AND_TYPOGRAPHY = str.maketrans("dDE−", "eee-")

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from nican.base.files import read_text
 from nican.errors import InputError
-from nican.files import read_text
 from nican_fmo.formats.words import element, quoted, real, refuse, whole
-from nican_fmo.geometry import ANGSTROM_PER_BOHR, Geometry, check_size
+from nican_fmo.model.geometry import ANGSTROM_PER_BOHR, Geometry, check_size
 
 Line = tuple[int, str]
 

@@ -13,19 +13,19 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
-from nican.units import MIB
-from nican_tdwp.engine.angular import kept_programs
-from nican_tdwp.engine.columns import Columns
+from nican.base.units import MIB
 from nican_tdwp.engine.exchange import EXCHANGES, Exchange, State
-from nican_tdwp.engine.grid_potential import GridPotential
 from nican_tdwp.engine.kernels import Kernels, arrays
 from nican_tdwp.engine.layout import LANES, LINE_BYTES, Layout, runs, tiles
+from nican_tdwp.engine.operators.angular import kept_programs
+from nican_tdwp.engine.operators.columns import Columns
+from nican_tdwp.engine.operators.rows import Rows
+from nican_tdwp.engine.operators.stages import Stage
 from nican_tdwp.engine.outcome import History
-from nican_tdwp.engine.rows import Rows
+from nican_tdwp.engine.problem import Problem
 from nican_tdwp.engine.sizes import Shape, memory
-from nican_tdwp.engine.stages import Stage
-from nican_tdwp.engine.tilefile import Divided
-from nican_tdwp.problem import Problem
+from nican_tdwp.engine.storage.grid_potential import GridPotential
+from nican_tdwp.engine.storage.tilefile import Divided
 
 _RAREST_SAMPLES = 8
 

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from nican.base.units import MIB, show_bytes
 from nican.errors import InputError
 from nican.protocol.work import MAX_RANKS, Demand
-from nican.units import MIB, show_bytes
 from nican_tdwp.engine.layout import LANES, tiles
 from nican_tdwp.engine.outcome import Options
-from nican_tdwp.extras import install_command
+from nican_tdwp.model.extras import install_command
 
 if TYPE_CHECKING:
-    from nican_tdwp.problem import Problem
+    from nican_tdwp.engine.problem import Problem
 
 IDLE_RANK_BYTES = 210 * MIB
 """Python with NumPy, Numba, MPI and HDF5 loaded, and the compiled kernels."""

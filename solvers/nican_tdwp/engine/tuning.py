@@ -8,11 +8,11 @@ from dataclasses import astuple, replace
 
 from nican.errors import InputError
 from nican.protocol.work import Candidate, Slot
-from nican_tdwp.digest import digest
 from nican_tdwp.engine import sizes
 from nican_tdwp.engine.layout import LANES
 from nican_tdwp.engine.outcome import Options
 from nican_tdwp.engine.sizes import Shape
+from nican_tdwp.model.digest import digest
 
 _CACHED_BLOCK_BYTES = 2**18
 

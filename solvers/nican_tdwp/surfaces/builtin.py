@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nican.config import suggest
+from nican.base.config import suggest
 from nican.errors import InputError
-from nican_tdwp.constants import EV
-from nican_tdwp.coordinates import System, Vector, distance
+from nican_tdwp.coordinates.system import System, Vector, distance
+from nican_tdwp.model.constants import EV
 from nican_tdwp.surfaces.surface import Surface
 
 

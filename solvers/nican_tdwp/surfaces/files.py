@@ -13,9 +13,9 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from nican.base.files import replacing
 from nican.errors import InputError
-from nican.files import replacing
-from nican_tdwp.digest import cache_folder, digest
+from nican_tdwp.model.digest import cache_folder, digest
 
 _FLAGS = (
     *("-O2", "-shared", "-fPIC", "-std=legacy", "-w", "-ffree-line-length-none"),

@@ -18,11 +18,11 @@ from pathlib import Path
 import numpy as np
 
 from nican.errors import InputError
-from nican_tdwp.constants import Array
-from nican_tdwp.coordinates import System
-from nican_tdwp.digest import digest
+from nican_tdwp.coordinates.system import System
+from nican_tdwp.model.constants import Array
+from nican_tdwp.model.digest import digest
+from nican_tdwp.model.surface_settings import SurfaceSettings
 from nican_tdwp.surfaces.files import compiled, files_digest, sources_digest
-from nican_tdwp.surfaces.settings import SurfaceSettings
 from nican_tdwp.surfaces.surface import FailedAt, Surface, wrapped
 
 _BATCH = 4096

@@ -13,16 +13,16 @@ from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 
-from nican.config import suggest
+from nican.base.config import suggest
+from nican.base.files import write_text
 from nican.errors import InputError
-from nican.files import write_text
-from nican_tdwp.coordinates import System
-from nican_tdwp.digest import cache_folder, digest
-from nican_tdwp.extras import install_command
+from nican_tdwp.coordinates.system import System
+from nican_tdwp.model.digest import cache_folder, digest
+from nican_tdwp.model.extras import install_command
+from nican_tdwp.model.surface_settings import SurfaceSettings
 from nican_tdwp.surfaces.files import check_writable, files_digest
 from nican_tdwp.surfaces.fortran import fortran_surface
 from nican_tdwp.surfaces.mending import ENTRY, mended
-from nican_tdwp.surfaces.settings import SurfaceSettings
 from nican_tdwp.surfaces.surface import Surface
 
 _ATOMS = re.compile(r"parameter.*\bnatoms\s*=\s*(\d+)", re.I)

@@ -14,13 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from nican.config import suggest
+from nican.base.config import suggest
 from nican.errors import InputError
-from nican_tdwp.constants import Array
-from nican_tdwp.coordinates import System
-from nican_tdwp.digest import digest
+from nican_tdwp.coordinates.system import System
+from nican_tdwp.model.constants import Array
+from nican_tdwp.model.digest import digest
+from nican_tdwp.model.surface_settings import SurfaceSettings
 from nican_tdwp.surfaces.files import files_digest
-from nican_tdwp.surfaces.settings import SurfaceSettings
 from nican_tdwp.surfaces.surface import FailedAt, Surface, wrapped
 
 

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from nican.errors import InputError
-from nican_tdwp.constants import ANGSTROM, CM1, EV, KCAL_MOL, KJ_MOL, Array
-from nican_tdwp.coordinates import System, Vector, stacked
-from nican_tdwp.surfaces.settings import SurfaceSettings
+from nican_tdwp.coordinates.system import System, Vector, stacked
+from nican_tdwp.model.constants import ANGSTROM, CM1, EV, KCAL_MOL, KJ_MOL, Array
+from nican_tdwp.model.surface_settings import SurfaceSettings
 
 _LENGTH_UNITS = {"bohr": 1.0, "angstrom": ANGSTROM}
 _ENERGY_UNITS = {"hartree": 1.0, "eV": EV, "kcal/mol": KCAL_MOL, "kJ/mol": KJ_MOL, "cm-1": CM1}

@@ -8,8 +8,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from nican.protocol.work import Slot
+from nican_tdwp.engine.operators.stages import Stage
 from nican_tdwp.engine.sizes import has_gpu_libraries
-from nican_tdwp.engine.stages import Stage
 
 
 class Kernels(Protocol):
@@ -68,9 +68,9 @@ def choose_kernels(device: str, slot: Slot) -> Kernels:
     """Use the card that the manager gave. Without a manager, "gpu" takes the first one."""
     if device == "gpu" or (device == "auto" and slot.gpu is not None):
         has_gpu_libraries(required=True)
-        from nican_tdwp.engine.kernels.gpu import GpuKernels
+        from nican_tdwp.engine.kernels.gpu.backend import GpuKernels
 
         return GpuKernels(slot.gpu or 0, slot.threads)
-    from nican_tdwp.engine.kernels.cpu import CpuKernels
+    from nican_tdwp.engine.kernels.cpu.backend import CpuKernels
 
     return CpuKernels(slot.threads)

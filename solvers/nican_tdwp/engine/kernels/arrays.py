@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nican_tdwp.engine.stages import Kick, Mix, Phase, Probe, Scale, Stage
+from nican_tdwp.engine.operators.stages import Kick, Mix, Phase, Probe, Scale, Stage
 
 
 def run(

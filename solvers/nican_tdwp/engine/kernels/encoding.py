@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nican_tdwp.engine.layout import LANES
-from nican_tdwp.engine.stages import Blocks, Kick, Mix, Phase, Probe, Scale, Stage
+from nican_tdwp.engine.operators.stages import Blocks, Kick, Mix, Phase, Probe, Scale, Stage
 
 REAL, COMPLEX, PHASE, KICK, PROBE, SCALE, PAIRED = 1, 2, 3, 4, 5, 6, 7
 """The kinds of operation. The first two also count the parts of a matrix element.

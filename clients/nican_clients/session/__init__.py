@@ -1,0 +1,1 @@
+"""What a program holds on each rank, and how its tasks are run."""

@@ -1,0 +1,1 @@
+"""How a rank starts, joins its job and ends."""

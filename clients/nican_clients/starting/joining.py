@@ -1,0 +1,206 @@
+"""Make a job of ranks that someone else started, with `mpiexec` or `srun`."""
+
+import os
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from mpi4py import MPI
+
+from nican.base.home import Home, allowed_cpus, node_name
+from nican.errors import InputError, Interrupted, ManagerAway, NicanError
+from nican.launch.services import Services
+from nican.launch.site import Site, started_ranks
+from nican.protocol.policy_file import load_policy
+from nican.protocol.replies import Jobs, JobStatus, Ok
+from nican.protocol.requests import End, JobSpec, Submit
+from nican.protocol.work import Demand
+from nican.runs.submission import new_job_id
+from nican_clients.session.groups import wait
+from nican_clients.session.link import Link
+from nican_clients.session.session import Session
+from nican_clients.starting.aborting import ending_all_on_error
+
+_WATCH_S = 0.5
+_START_S = 60.0
+
+Show = Callable[[Sequence[JobStatus]], None]
+Value = TypeVar("Value")
+
+
+@contextmanager
+def connect(
+    name: str | None = None,
+    demand: Demand | None = None,
+    policy: str | None = None,
+    comm: MPI.Intracomm = MPI.COMM_WORLD,
+) -> Iterator[Session]:
+    """Put this program's ranks under the running manager, or a private one. Call it on each.
+
+    An exception that leaves the block on one of several ranks ends them all, as the others
+    would otherwise wait for it for ever.
+    """
+    spec = new_spec(name, demand, policy)
+    leaving = None
+    with ending_all_on_error(comm), join(comm, spec, policy=policy) as session:
+        try:
+            yield session
+        except SystemExit as exit_:
+            if exit_.code:
+                raise
+            leaving = exit_
+    if leaving:
+        raise leaving
+
+
+def new_spec(name: str | None, demand: Demand | None, policy: str | None) -> JobSpec:
+    return JobSpec(
+        id=new_job_id(),
+        name=name or Path(sys.argv[0]).stem[:100] or "python",
+        demand=demand or Demand(),
+        policy=load_policy(policy) if policy else None,
+    )
+
+
+class _Whereabouts(NamedTuple):
+    node: str
+    host: str
+    pid: int
+    cpus: set[int]
+
+
+@contextmanager
+def join(
+    comm: MPI.Intracomm,
+    spec: JobSpec,
+    out: Path | None = None,
+    policy: str | None = None,
+    show: Show = lambda _: None,
+) -> Iterator[Session]:
+    refuse_split_world()
+    home = Home.find()
+    here = _Whereabouts(node_name(), socket.gethostname(), os.getpid(), allowed_cpus())
+    ranks: list[_Whereabouts] = comm.allgather(here)
+    services = Services(home, Site(list({rank.node: None for rank in ranks})), policy)
+    services.listen_widely = len({rank.host for rank in ranks}) > 1
+    try:
+        nodes = _monitored_nodes(comm, services, ranks)
+        threads = min(len(rank.cpus) for rank in ranks)
+        update = {"rank_nodes": nodes, "max_threads": threads, "ranks": None}
+        spec = on_first(comm, lambda: spec.model_copy(update=update))
+        status = on_first(comm, lambda: _admission(services, spec, show))
+        link = Link(home, spec, status, [rank.pid for rank in ranks])
+        session = Session(comm, status.slots, out, link)
+        with _watching(services, spec, show, session, link):
+            yield session
+            wait(comm.Ibarrier())
+        session.close()
+        wait(comm.Ibarrier())
+    finally:
+        services.close()
+
+
+def refuse_split_world() -> None:
+    started = started_ranks() or 1
+    if started > 1 and MPI.COMM_WORLD.size == 1:
+        fix = "Use `srun --mpi=pmi2` (or the type in `srun --mpi=list` that your MPI speaks)."
+        if "SLURM_STEP_NUM_TASKS" not in os.environ:
+            fix = "Use the mpiexec beside `nican`, or set MPI4PY_LIBMPI to your launcher's library."
+        raise InputError(
+            f"{started} ranks were started, but each sees a world of one: the launcher does not "
+            f"match the MPI library. {fix}"
+        )
+
+
+def on_first(comm: MPI.Intracomm, work: Callable[[], Value]) -> Value:
+    """Do `work` on rank 0. Every rank gets its result, or its error."""
+    outcome: object = None
+    if comm.rank == 0:
+        try:
+            outcome = work()
+        except NicanError as error:
+            error.on_every_rank = True
+            outcome = error
+    wait(comm.Ibarrier())
+    outcome = comm.bcast(outcome)
+    if isinstance(outcome, NicanError):
+        raise outcome
+    return outcome
+
+
+def _monitored_nodes(
+    comm: MPI.Intracomm, services: Services, ranks: list[_Whereabouts]
+) -> tuple[str, ...]:
+    """Each rank's node as the manager knows it. A node with no monitor gets one."""
+
+    def known() -> list[str | None]:
+        alive = [node for node in services.wait_for_manager().nodes if node.alive]
+        names = {node.machine: node.name for node in alive} | {n.name: n.name for n in alive}
+        return [names.get(rank.node) for rank in ranks]
+
+    def all_known() -> tuple[str, ...]:
+        deadline = time.monotonic() + _START_S
+        while None in (names := known()):
+            if time.monotonic() > deadline:
+                raise services.no_monitor([ranks[names.index(None)].node])
+            time.sleep(0.01)
+        return tuple(filter(None, names))
+
+    mates = [number for number, rank in enumerate(ranks) if rank.node == node_name()]
+    if on_first(comm, known)[comm.rank] is None and comm.rank == mates[0]:
+        services.start_monitor_here(set().union(*(ranks[mate].cpus for mate in mates)))
+    return on_first(comm, all_known)
+
+
+def _admission(services: Services, spec: JobSpec, show: Show) -> JobStatus:
+    while True:
+        services.wait_for_manager()
+        with suppress(ManagerAway):
+            [status] = services.channel.request(Submit(jobs=(spec,)), Jobs).jobs
+            if status.state == "running":
+                return status
+            if status.state != "waiting":
+                raise (InputError if status.state == "refused" else NicanError)(status.reason)
+            show([status])
+        time.sleep(0.2)
+
+
+@contextmanager
+def _watching(
+    services: Services, spec: JobSpec, show: Show, session: Session, link: Link
+) -> Iterator[None]:
+    """Do on rank 0 what a launcher would: show progress, and replace a manager that died."""
+    done, active = threading.Event(), session.comm.rank == 0
+
+    def watch() -> None:
+        while not done.wait(_WATCH_S):
+            try:
+                [status] = services.channel.request(Submit(jobs=(spec,)), Jobs, _WATCH_S).jobs
+                session.cancelled |= status.order == "stop"
+                show([status])
+            except ManagerAway:
+                services.start_manager()
+
+    thread = threading.Thread(target=watch, daemon=True)
+    if active:
+        link.attach()
+        thread.start()
+    end = End(job=spec.id, outcome="failed")
+    try:
+        yield
+        end = End(job=spec.id, outcome="stopped" if session.cancelled else "done")
+    except Interrupted:
+        end = End(job=spec.id, outcome="stopped")
+        raise
+    finally:
+        done.set()
+        if active:
+            thread.join()
+        if active or end.outcome == "failed":
+            with suppress(NicanError):
+                services.channel.request(end, Ok, _WATCH_S)

@@ -1,0 +1,62 @@
+"""Read users' text files, and write ours so that a crash never leaves half of one."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+from nican.base.units import MIB, show_bytes
+from nican.errors import InputError
+
+
+def read_text(path: Path, limit_bytes: int = 64 * MIB) -> str:
+    """Return a UTF-8 file's text, without a byte order mark and with plain newlines."""
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            # One read of the limit would reserve that much memory, however short the file.
+            pieces = iter(partial(file.read, MIB), "")
+            text = "".join(islice(pieces, limit_bytes // MIB + 1))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it with the UTF-8 encoding.") from None
+    if len(text) > limit_bytes:
+        raise InputError(f"{path} is over the limit of {show_bytes(limit_bytes)} for such a file.")
+    return text
+
+
+@contextmanager
+def replacing(path: Path, private: bool = False) -> Iterator[Path]:
+    """Yield a scratch path to write; it becomes `path` only once it is whole and on disk.
+
+    A private file is readable by its owner alone from before its first byte.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor, name = tempfile.mkstemp(prefix=f".{path.name}.", dir=path.parent)
+    os.close(descriptor)
+    scratch = Path(name)
+    try:
+        if not private:
+            scratch.unlink()  # The writer creates it again, under the user's umask.
+        yield scratch
+        _sync(scratch)
+        scratch.replace(path)
+        _sync(path.parent)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str, private: bool = False) -> None:
+    with replacing(path, private) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

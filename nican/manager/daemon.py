@@ -1,0 +1,164 @@
+"""The manager's process: reads the clock and the socket, feeds the core, journals, and answers."""
+
+import logging
+import signal
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import cast
+
+from filelock import Timeout
+
+from nican.base.home import Home, already_running
+from nican.base.limits import raise_open_files
+from nican.core.dispatch import Send
+from nican.core.state import Core
+from nican.errors import InputError, NicanError
+from nican.manager.history_file import HistoryFile
+from nican.manager.journal import Journal
+from nican.manager.standing import Standing
+from nican.protocol import codec
+from nican.protocol.policy_file import load_policy
+from nican.protocol.replies import Ok, Refusal, Reply
+from nican.protocol.requests import Reload, Request, Stop
+from nican.transport import connection_file
+from nican.transport.listener import LOOPBACK, Listener
+
+log = logging.getLogger("nican.manager")
+
+_TICK_S = 0.2
+_LONGEST_STEP_S = 2.0
+"""Time beyond this between two turns was spent suspended, and must not make others look silent."""
+_SAVE_HISTORY_S = 60.0
+_MESSAGES_PER_TURN = 16
+_UNUSED_S, _IDLE_S = 30.0, 2.0
+"""A private manager leaves after this long without a first job, or without a further one."""
+
+
+@dataclass(frozen=True)
+class Options:
+    policy: str | None = None
+    listen: str = LOOPBACK
+    private: bool = False
+    metrics: str | None = None
+
+
+def serve(home: Home, options: Options) -> None:
+    policy = load_policy(options.policy)
+    raise_open_files()
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(home.lock().acquire(timeout=0.5))
+        except Timeout:
+            raise already_running(home) from None
+        history, journal = HistoryFile(home.history), Journal(home.journal)
+        listener = Listener(options.listen)
+        stack.callback(listener.close)
+        core = Core(policy, history.history, 0.0, journal.recovered)
+        daemon = _Daemon(core, listener, journal, history, options)
+        connection_file.publish(home.connection, listener.connection)
+        stack.callback(home.connection.unlink, missing_ok=True)
+        log.info("listening on %s", ", ".join(listener.connection.addresses))
+        if not options.private:
+            Standing.here(options.policy, options.listen, options.metrics).record(home)
+        daemon.run()
+        if options.private:  # Its drains end with it, as no one could undo them.
+            journal.rewrite(job.record() for job in core.jobs.values())
+        else:
+            home.standing.unlink(missing_ok=True)
+
+
+class _Daemon:
+    def __init__(
+        self,
+        core: Core,
+        listener: Listener,
+        journal: Journal,
+        history: HistoryFile,
+        options: Options,
+    ) -> None:
+        self.core, self.listener, self.journal, self.history = core, listener, journal, history
+        self.options = options
+        self.now = 0.0
+        self.stopping = False
+        self.metrics = None
+        if options.metrics:
+            from nican.manager.metrics import Metrics
+
+            self.metrics = Metrics(options.metrics)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: setattr(self, "stopping", True))
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+
+    def run(self) -> None:
+        clock, tick_at, save_at = time.monotonic(), 0.0, _SAVE_HISTORY_S
+        while not self.stopping:
+            frames = self.listener.receive(max(0.001, tick_at - self.now), _MESSAGES_PER_TURN)
+            clock, before = time.monotonic(), clock
+            self.now += min(clock - before, _LONGEST_STEP_S)
+            sends = self._handle(frames)
+            if self.now >= tick_at:
+                tick_at = self.now + _TICK_S
+                sends += self.core.tick(self.now)
+                self._tick()
+            ended_a_job = self._journal()
+            for send in sends:
+                sender, serial = cast(tuple[bytes, int], send.to)
+                self.listener.send(sender, codec.encode(serial, send.reply))
+            if ended_a_job or self.now >= save_at:
+                save_at = self.now + _SAVE_HISTORY_S
+                self._save_history()
+        self._save_history()
+
+    def _handle(self, frames: list[tuple[bytes, bytes]]) -> list[Send]:
+        sends, received = [], []
+        for sender, frame in frames:
+            try:
+                serial, request = codec.decode_request(frame)
+            except codec.Malformed as error:
+                sends.append(Send((sender, error.serial), Refusal(text=str(error))))
+                continue
+            if reply := self._about_daemon(request):
+                sends.append(Send((sender, serial), reply))
+            else:
+                received.append(((sender, serial), request))
+        return sends + self.core.handle_all(received, self.now)
+
+    def _about_daemon(self, request: Request) -> Reply | None:
+        if isinstance(request, Stop):
+            unneeded = self.options.private and not self.core.jobs
+            self.stopping |= unneeded or not request.only_private_and_idle
+            return Ok(text="stopping" if self.stopping else "")
+        if isinstance(request, Reload):
+            try:
+                self.core.adopt(load_policy(self.options.policy))
+            except InputError as error:
+                return Refusal(text=f"{error}\nThe manager keeps its old policy.")
+            return Ok(text=f"The policy is {self.core.policy.policy}.")
+        return None
+
+    def _tick(self) -> None:
+        core = self.core
+        if self.metrics:
+            self.metrics.update(core, self.now)
+        if self.options.private and not core.jobs:
+            self.stopping |= self.now - core.idle_since > (_IDLE_S if core.ended else _UNUSED_S)
+
+    def _journal(self) -> bool:
+        records = self.core.take_records()
+        try:
+            if records and self.journal.needs_rewrite:
+                self.journal.rewrite(self.core.all_records())
+            elif records:
+                self.journal.append(records)
+        except OSError as error:
+            raise NicanError(
+                f"Cannot write the journal: {error}. Free space and restart."
+            ) from None
+        return any(not record.in_force for record in records)
+
+    def _save_history(self) -> None:
+        try:
+            self.history.save()
+        except (OSError, NicanError) as error:
+            log.warning("the history will be saved later: %s", error)

@@ -1,0 +1,1 @@
+"""A run: its job file, its folder, its trace and its result."""

@@ -1,0 +1,79 @@
+"""Turn the command line's jobs into checked runs, each with its folder."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from nican.errors import InputError
+from nican.protocol.policy_file import load_policy
+from nican.protocol.requests import JobSpec
+from nican.runs.job_file import JobFile, open_job
+from nican.runs.run_folder import Identity, RunFolder
+from nican.solver import Plan
+
+MAX_JOBS = 256
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked of `nican run` or `nican plan`."""
+
+    paths: Sequence[Path]
+    settings: Sequence[str] = ()
+    out: Path | None = None
+    ranks: int | None = None
+    threads: int | None = None
+    policy: str | None = None
+    hostfile: Path | None = None
+
+
+@dataclass(frozen=True)
+class Run:
+    job: JobFile
+    plan: Plan
+    spec: JobSpec
+    folder: RunFolder
+
+    @property
+    def identity(self) -> Identity:
+        fingerprint = self.plan.fingerprint
+        return Identity(solver=self.job.solver_name, fingerprint=fingerprint, job_id=self.spec.id)
+
+
+def prepare(request: Request, detailed: bool = False) -> list[Run]:
+    """Check every job before any starts."""
+    if len(request.paths) > MAX_JOBS:
+        raise InputError(f"One command runs at most {MAX_JOBS} jobs. Split the list.")
+    policy = load_policy(request.policy) if request.policy else None
+    stems = Counter(path.stem for path in request.paths)
+    runs: list[Run] = []
+    for path in request.paths:
+        if re.search("[\ud800-\udfff]", f"{path.absolute()}{request.out}{request.settings}"):
+            raise InputError(f"A name in the command for {path} is not UTF-8 text. Rename it.")
+        job = open_job(path, request.settings)
+        plan = job.solver.plan(job.source, detailed)
+        name = path.stem[:100] or "job"
+        spec = JobSpec(
+            id=new_job_id(),
+            name=name,
+            demand=plan.demand,
+            ranks=request.ranks,
+            threads=request.threads,
+            policy=policy,
+        )
+        # An edited job gets a new folder, and the same job finds its old one and resumes.
+        unique = f"{name}-{re.sub('[^0-9A-Za-z]', '', plan.fingerprint)[:8]}"
+        folder = request.out or Path("nican-runs", unique)
+        if request.out and len(request.paths) > 1:
+            folder /= name if stems[path.stem] == 1 else unique
+        if any(run.folder.path == folder for run in runs):
+            raise InputError(f"{path} is given twice. Give each job once.")
+        runs.append(Run(job, plan, spec, RunFolder(folder)))
+    return runs
+
+
+def new_job_id() -> str:
+    return os.urandom(5).hex()

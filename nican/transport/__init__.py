@@ -1,0 +1,1 @@
+"""The ZeroMQ sockets between the manager and its peers."""

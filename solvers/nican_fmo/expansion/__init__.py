@@ -1,0 +1,1 @@
+"""The many-body expansion: monomers, dimers and trimers in the field of the other fragments."""

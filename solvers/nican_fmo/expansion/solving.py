@@ -1,0 +1,89 @@
+"""One n-mer's SCF on a team of ranks: every way to converge it, and to leave an excited state."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from nican.errors import NicanError
+from nican_fmo.expansion.hamiltonian import Hamiltonian
+from nican_fmo.expansion.nmers import Nmer, Structure
+from nican_fmo.expansion.team import Team
+from nican_fmo.methods import scf
+from nican_fmo.model.arrays import Floats
+
+_D_OR_F_BLOCK = {*range(21, 31), *range(39, 49), *range(57, 81), *range(89, 113)}
+"""The orbitals that such an ion fills on its own may be the wrong ones among its ligands."""
+_MOST_MOVED_ELECTRONS = 0.4
+"""If more leave the monomers' orbitals, these were a poor guide. A hydrogen bond moves far less."""
+
+
+def solve(
+    structure: Structure,
+    hamiltonian: Hamiltonian,
+    potential: Floats,
+    guess: Floats,
+    trusted: bool,
+    tolerance: float,
+    team: Team,
+) -> scf.Solution | None:
+    """The leader iterates and the others serve its Fock builds, so none can fall out of step."""
+    comm, nmer, overlap = team.comm, hamiltonian.nmer, hamiltonian.overlap
+    if not team.leads:
+        while (density := comm.bcast(None)) is not None:
+            team.sum(hamiltonian.repulsion(density))
+        return None
+
+    def repulsion(density: Floats) -> Floats:
+        if comm.size > 1:
+            comm.bcast(density)
+        return team.sum(hamiltonian.repulsion(density))
+
+    core = hamiltonian.core + potential
+    problem = scf.Problem(overlap, core, hamiltonian.projected, nmer.occupied, repulsion)
+    limits = tolerance, structure.system.scf.max_cycles
+    try:
+        solution = _by_any_remedy(problem, guess, trusted, *limits)
+    except scf.NotConverged as error:
+        raise NicanError(
+            f"The SCF of {structure.describe(nmer.members)} did not converge: {error}. "
+            "Direct minimisation failed too. Check the charge and the geometry there, or raise "
+            "scf.max_cycles."
+        ) from None
+    if _may_be_excited(structure, nmer, solution.density @ overlap, guess @ overlap):
+        from nican_fmo.methods import stability
+
+        solution = stability.lowest(solution, problem, atomic_guess(structure, nmer), *limits)
+    comm.bcast(None)
+    return solution
+
+
+def atomic_guess(structure: Structure, nmer: Nmer) -> Floats:
+    """The free atoms' densities, each scaled to its share of the electrons."""
+    guess = np.zeros((nmer.shells.size, nmer.shells.size))
+    scale = 2 * nmer.occupied / nmer.charges.sum()
+    for place, number in enumerate(structure.system.numbers[nmer.atoms].tolist()):
+        own = np.flatnonzero(nmer.function_atoms == place)
+        element = structure.basis.elements[number]
+        part = nmer.charges[place] / (number - element.core_electrons)
+        guess[np.ix_(own, own)] = element.density * scale * part
+    return guess
+
+
+def _by_any_remedy(
+    problem: scf.Problem, guess: Floats, trusted: bool, tolerance: float, cycles: int
+) -> scf.Solution:
+    with suppress(scf.NotConverged):
+        return scf.solve(problem, guess, trusted, tolerance, cycles)
+    from nican_fmo.methods import descent
+
+    found = descent.solve(problem, guess, tolerance, cycles)
+    return replace(found, guess_energy=problem.energy(guess))
+
+
+def _may_be_excited(structure: Structure, nmer: Nmer, found: Floats, guess: Floats) -> bool:
+    """The solution and its guess are given as D S."""
+    if _D_OR_F_BLOCK.intersection(structure.system.numbers[nmer.atoms].tolist()):
+        return True
+    moved = 2 * nmer.occupied - float(np.vdot(found, guess.T)) / 2
+    return len(nmer.members) > 1 and moved > _MOST_MOVED_ELECTRONS

@@ -1,0 +1,89 @@
+"""The self-consistent field of the monomers: what each sweep feels, and when to stop."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nican.errors import NicanError
+from nican_fmo.expansion.assembly import Monomer
+from nican_fmo.methods import scf
+from nican_fmo.model.arrays import Floats
+from nican_fmo.model.system import System
+
+_MIXED_SWEEPS = 8
+_FIRST_TOLERANCE, _SECOND_TOLERANCE = 1e-3, 3e-4
+_TIGHTER = 3e-3
+"""Later SCFs are converged to this part of the last sweep's change."""
+_BLURRED = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    """Every monomer feels the same earlier densities, so their order cannot change the energy."""
+
+    number: int
+    last: Sequence[Monomer]
+    """Empty in the first sweep, which has no field."""
+    densities: Sequence[Floats]
+    site_charges: Floats
+    tolerance: float
+    """For each SCF. It is loose while the field is far from settled."""
+
+    @classmethod
+    def after(
+        cls, number: int, last: Sequence[Monomer], state: Floats, tolerance: float
+    ) -> "Sweep":
+        *flat, charges = np.split(state, np.cumsum([monomer.density.size for monomer in last]))
+        densities = [each.reshape(m.density.shape) for each, m in zip(flat, last, strict=True)]
+        return cls(number, last, densities, charges, tolerance)
+
+
+def converge(
+    system: System,
+    overlaps: Iterable[Floats],
+    run: Callable[[Sweep], list[Monomer]],
+    agree: Callable[[float], float],
+) -> tuple[int, list[Monomer]]:
+    """Sweep until no density changes. Returns the number of sweeps, and the last one's results.
+
+    Changes are taken over orthonormal functions, since nearly dependent ones magnify their noise.
+    The next field is extrapolated from the last few, which also tames fields that oscillate.
+    `agree` returns one rank's number on all, since processors may round differently.
+    """
+    target = max(system.scf.density_tolerance, scf.PROJECTOR_NOISE * bool(system.cuts))
+    roots = [*map(_root, overlaps)]
+    monomers = run(Sweep(1, (), (), np.empty(0), _FIRST_TOLERANCE))
+    state, tolerance = _state(monomers), _SECOND_TOLERANCE
+    mix = scf.Diis(_MIXED_SWEEPS, len(state))
+    for number in range(2, system.scf.max_sweeps + 2):
+        sweep = Sweep.after(number, monomers, state, tolerance)
+        monomers = run(sweep)
+        moved = [
+            root @ (monomer.density - felt) @ root
+            for root, monomer, felt in zip(roots, monomers, sweep.densities, strict=True)
+        ]
+        changes = [abs(each).max() for each in moved]
+        change, result = agree(max(changes)), _state(monomers)
+        if change < target and tolerance <= target:
+            return number, monomers
+        # A change that is mostly a loose SCF's own error would mislead the mixing for many sweeps.
+        blurred = tolerance > max(target, _BLURRED * change)
+        charges = np.concatenate([monomer.charges for monomer in monomers]) - sweep.site_charges
+        state = result if blurred else mix(result, np.concatenate([*map(np.ravel, moved), charges]))
+        tolerance = min(tolerance, max(_TIGHTER * change, target / 10))
+    raise NicanError(
+        f"The monomers' field did not settle in {system.scf.max_sweeps} sweeps: the density of "
+        f"{system.describe(int(np.argmax(changes)))} still changed by {change:.0e}, and the target "
+        f"is {target:.0e}. Check the charges and the fragments there, or raise scf.max_sweeps."
+    )
+
+
+def _root(overlap: Floats) -> Floats:
+    values, vectors = np.linalg.eigh(overlap)
+    return vectors * np.sqrt(abs(values)) @ vectors.T
+
+
+def _state(monomers: Sequence[Monomer]) -> Floats:
+    """All that the field depends on, as one vector, which `Sweep.after` takes apart."""
+    return np.concatenate([m.density.ravel() for m in monomers] + [m.charges for m in monomers])

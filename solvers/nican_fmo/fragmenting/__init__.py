@@ -1,0 +1,1 @@
+"""Divide a structure into fragments, and name them."""

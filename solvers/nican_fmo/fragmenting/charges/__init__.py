@@ -1,0 +1,1 @@
+"""Find each fragment's charge."""

@@ -1,0 +1,1 @@
+"""Gaussian basis sets and the integrals over them."""

@@ -1,0 +1,215 @@
+"""Products of two shells as clouds, and the maps between matrices and clouds."""
+
+import math
+from typing import Any
+
+from nican_fmo.integrals.kernels.simd import inlined, kernel, pointer
+from nican_fmo.integrals.kernels.tables import (
+    BOUND,
+    BREADTH,
+    CLASS,
+    CLOUD,
+    COLUMN,
+    COUNT,
+    FIRST,
+    FUNCTION,
+    HEIGHT,
+    HIGHEST,
+    LEFT,
+    MOMENTUM,
+    NEGLIGIBLE_CLOUD,
+    OFFSET,
+    RIGHT,
+    ROW,
+    START,
+    TERM,
+    WIDTH,
+    Classes,
+    Hermite,
+    Primitives,
+    X,
+    Y,
+    Z,
+)
+from nican_fmo.model.arrays import Floats, Integers
+
+_VANISHED = 40
+"""A product of primitives that has decayed by this power of e is not even bounded."""
+
+
+@inlined
+def _expand_axis(
+    e: Floats, axis: int, la: int, lb: int, to_a: float, to_b: float, half: float, b: float
+) -> None:
+    """One axis's coefficients e[i, j, t], and its kinetic factors in e[i, j, -1]."""
+    e[axis, 0, 0, 0] = 1.0
+    for i in range(la + 1):
+        for j in range(0 if i else 1, lb + 3):
+            k, m, shift = (i, j - 1, to_b) if j else (i - 1, j, to_a)
+            new = pointer(e, ((axis * e.shape[1] + i) * e.shape[2] + j) * e.shape[3])
+            old = pointer(e, ((axis * e.shape[1] + k) * e.shape[2] + m) * e.shape[3])
+            new[0] = shift * old[0] + old[1]
+            for t in range(1, i + j + 1):
+                new[t] = half * old[t - 1] + shift * old[t] + (t + 1) * old[t + 1]
+        for j in range(lb + 1):
+            kinetic = b * ((2 * j + 1) * e[axis, i, j, 0] - 2 * b * e[axis, i, j + 2, 0])
+            if j > 1:
+                kinetic -= j * (j - 1) / 2 * e[axis, i, j - 2, 0]
+            e[axis, i, j, -1] = kinetic
+
+
+@inlined
+def _bound(
+    hermite: Hermite, derivatives: Any, starts: Any, functions: int, root: float, out: Any
+) -> float:
+    """The largest Schwarz bound of a cloud's functions, given the root of its exponent."""
+    bound = 0.0
+    for function in range(functions):
+        size, power, degree = 0.0, math.sqrt(root), 0
+        for term in range(starts[function], starts[function + 1]):
+            while derivatives[term] >= hermite.counts[degree]:
+                power, degree = power * root, degree + 1
+            size += abs(out[term - starts[0]]) * hermite.norms[derivatives[term]] * power
+        bound = max(bound, size)
+    return bound
+
+
+@inlined
+def _sort_in(clouds: Floats, offsets: Integers, first: int, last: int) -> None:
+    """Move the last cloud up to its place among those from the first, by falling bound."""
+    for at in range(last, first, -1):
+        if clouds[at - 1, BOUND] >= clouds[at, BOUND]:
+            break
+        for k in range(CLOUD):
+            clouds[at - 1, k], clouds[at, k] = clouds[at, k], clouds[at - 1, k]
+        offsets[at - 1], offsets[at] = offsets[at], offsets[at - 1]
+
+
+@kernel
+def expand(
+    hermite: Hermite,
+    classes: Classes,
+    primitives: Primitives,
+    shells: Integers,
+    centres: Floats,
+    which: Integers,
+    e: Floats,
+    pairs: Integers,
+    bounds: Floats,
+    clouds: Floats,
+    offsets: Integers,
+    coefficients: Floats,
+    overlap: Floats,
+    kinetic: Floats,
+) -> tuple[int, int]:
+    """Fill the arrays from `pairs` on for these pairs of shells; return the numbers used.
+
+    `e` is scratch. `overlap` and `kinetic` get one block for each pair.
+    """
+    used = filled = 0
+    table, kinetic_table = pointer(e, 0), pointer(e, e.shape[3] - 1)
+    derivatives = pointer(classes.derivatives, 0)
+    for pair in range(len(which)):
+        a, b = which[pair, 0], which[pair, 1]
+        shape = pointer(classes.shapes, pairs[pair, CLASS] * classes.shapes.shape[1])
+        starts = pointer(classes.starts, shape[START])
+        functions = shape[HEIGHT] * shape[WIDTH]
+        terms = starts[functions] - starts[0]
+        square = 0.0
+        for axis in range(3):
+            square += (centres[a, axis] - centres[b, axis]) ** 2
+        pairs[pair, FIRST] = used
+        for i in range(shells[a, FIRST], shells[a, FIRST] + shells[a, COUNT]):
+            # On one shell, primitives i, j and j, i make the same cloud.
+            end = i + 1 if a == b else shells[b, FIRST] + shells[b, COUNT]
+            for j in range(shells[b, FIRST], end):
+                alpha, beta = primitives.exponents[i], primitives.exponents[j]
+                breadth = 1 / (alpha + beta)
+                decay = alpha * beta * breadth * square
+                if decay > _VANISHED:
+                    continue
+                charge = math.exp(-decay) * math.pi * breadth * math.sqrt(math.pi * breadth)
+                cloud, out = pointer(clouds, CLOUD * used), pointer(coefficients, filled)
+                for term in range(terms):
+                    out[term] = 0.0
+                for turn in range(2 if a == b and i != j else 1):
+                    k, m = (j, i) if turn else (i, j)
+                    for axis in range(3):
+                        centre = (alpha * centres[a, axis] + beta * centres[b, axis]) * breadth
+                        cloud[axis] = centre
+                        to_a, to_b = centre - centres[a, axis], centre - centres[b, axis]
+                        exponent = primitives.exponents[m]
+                        la, lb = shells[a, MOMENTUM], shells[b, MOMENTUM]
+                        _expand_axis(e, axis, la, lb, to_a, to_b, breadth / 2, exponent)
+                    left = pointer(primitives.weights, k * primitives.weights.shape[1])
+                    right = pointer(primitives.weights, m * primitives.weights.shape[1])
+                    for entry in range(shape[FIRST], shape[FIRST] + shape[COUNT]):
+                        recipe = pointer(classes.recipes, entry * classes.recipes.shape[1])
+                        weight = charge * classes.factors[entry]
+                        weight *= left[recipe[LEFT]] * right[recipe[RIGHT]]
+                        x, y, z = table[recipe[X]], table[recipe[Y]], table[recipe[Z]]
+                        out[recipe[TERM]] += weight * x * y * z
+                        if derivatives[starts[0] + recipe[TERM]] == 0:
+                            row = shells[a, FUNCTION] + recipe[LEFT]
+                            column = shells[b, FUNCTION] + recipe[RIGHT]
+                            overlap[row, column] += weight * x * y * z
+                            kinetic[row, column] += weight * (
+                                kinetic_table[recipe[X]] * y * z
+                                + x * kinetic_table[recipe[Y]] * z
+                                + x * y * kinetic_table[recipe[Z]]
+                            )
+                root = math.sqrt(alpha + beta)
+                bound = _bound(hermite, derivatives, starts, functions, root, out)
+                if bound < NEGLIGIBLE_CLOUD:
+                    continue
+                cloud[BREADTH], cloud[BOUND], offsets[used] = breadth, bound, filled
+                bounds[pair] += bound
+                _sort_in(clouds, offsets, pairs[pair, FIRST], used)
+                used, filled = used + 1, filled + terms
+        pairs[pair, COUNT] = used - pairs[pair, FIRST]
+    return used, filled
+
+
+@kernel
+def transfer(
+    classes: Classes,
+    pairs: Integers,
+    layout: Integers,
+    offsets: Integers,
+    coefficients: Floats,
+    matrix: Floats,
+    values: Floats,
+    to_clouds: bool,
+) -> None:
+    """Add a symmetric matrix to the clouds' derivatives, or those to one half of a matrix."""
+    for index in range(len(pairs)):
+        pair = pointer(pairs, index * pairs.shape[1])
+        shape = pointer(classes.shapes, pair[CLASS] * classes.shapes.shape[1])
+        starts = pointer(classes.starts, shape[START])
+        factor = (0.5 if pair[ROW] == pair[COLUMN] else 1.0) * (2.0 if to_clouds else 1.0)
+        derivatives = pointer(classes.derivatives, 0)
+        for cloud in range(pair[FIRST], pair[FIRST] + pair[COUNT]):
+            value = pointer(values, layout[cloud, OFFSET])
+            coefficient = pointer(coefficients, offsets[cloud] - starts[0])
+            for a in range(shape[HEIGHT]):
+                row = pointer(matrix, (pair[ROW] + a) * len(matrix) + pair[COLUMN])
+                for b in range(shape[WIDTH]):
+                    function = a * shape[WIDTH] + b
+                    for term in range(starts[function], starts[function + 1]):
+                        if to_clouds:
+                            value[derivatives[term]] += factor * coefficient[term] * row[b]
+                        else:
+                            row[b] += factor * coefficient[term] * value[derivatives[term]]
+
+
+@kernel
+def weigh(hermite: Hermite, layout: Integers, weights: Floats, clouds: Floats) -> None:
+    """Set each cloud's Schwarz bound from the weights of its derivatives."""
+    for cloud in range(len(clouds)):
+        root = 1 / math.sqrt(clouds[cloud, BREADTH])
+        bound, power, first = 0.0, math.sqrt(root), 0
+        for degree in range(layout[cloud, HIGHEST] + 1):
+            for t in range(first, hermite.counts[degree]):
+                bound += abs(weights[layout[cloud, OFFSET] + t]) * hermite.norms[t] * power
+            power, first = power * root, hermite.counts[degree]
+        clouds[cloud, BOUND] = bound

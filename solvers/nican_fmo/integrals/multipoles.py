@@ -1,0 +1,48 @@
+"""A fragment as it looks from where none of its clouds reach: a few multipoles.
+
+There a cloud's breadth does not matter, and its potential is a smooth function of its centre. The
+clouds of two atoms all lie on the line between them, so interpolation along that line replaces
+them by multipoles at fixed nodes. The clouds of one atom add up without error.
+"""
+
+import numpy as np
+
+from nican_fmo.integrals.kernels.tables import HIGHEST, OFFSET
+from nican_fmo.integrals.products import Charge, Products
+from nican_fmo.model.arrays import Floats, starts_of
+
+_NODES = (1 - np.cos(np.linspace(0, np.pi, 8))) / 2
+"""Chebyshev's, from one atom at 0 to the other at 1."""
+_LAGRANGE = np.linalg.inv(np.vander(_NODES))
+"""Each node's polynomial, as a column."""
+
+
+def from_afar(products: Products, electrons: Charge, positions: Floats, nuclear: Floats) -> Charge:
+    """The electrons, which are over these products, with the nuclei at these positions."""
+    first, second = np.sort(products.cloud_atoms, axis=1).T
+    on_line = first != second
+    lines, line_of = np.unique((first * len(positions) + second)[on_line], return_inverse=True)
+    starts, ends = positions[np.array(np.divmod(lines, len(positions)))]
+    inner = starts[:, None] + _NODES[1:-1, None] * (ends - starts)[:, None]
+    sites = np.vstack([positions, inner.reshape(-1, 3)])
+
+    # Each cloud's site for each node. A cloud on one atom has that atom throughout.
+    site_of = np.column_stack([first] * (len(_NODES) - 1) + [second])
+    inner_sites = np.arange(len(positions), len(sites)).reshape(inner.shape[:2])
+    site_of[on_line, 1:-1] = inner_sites[line_of]
+    along = np.zeros(len(first))
+    along[on_line] = np.linalg.norm(electrons.clouds[on_line, :3] - starts[line_of], axis=1)
+    along[on_line] /= np.linalg.norm(ends - starts, axis=1)[line_of]
+    shares = np.vander(along, len(_NODES)) @ _LAGRANGE
+
+    # A site holds as many derivatives as the richest cloud that gives it a share.
+    counts, degrees = products.basis.hermite.counts, np.zeros(len(sites), dtype=np.int64)
+    np.maximum.at(degrees, site_of, electrons.layout[:, HIGHEST, None])
+    offsets, weights = starts_of(counts[degrees]), np.zeros(counts[degrees].sum())
+    weights[offsets[: len(nuclear)]] = -nuclear
+    cloud_of = np.arange(len(first)).repeat(counts[electrons.layout[:, HIGHEST]])
+    derivative = np.arange(len(cloud_of)) - electrons.layout[cloud_of, OFFSET]
+    for site, share in zip(site_of.T, shares.T, strict=True):
+        places = offsets[site[cloud_of]] + derivative
+        weights += np.bincount(places, share[cloud_of] * electrons.weights, len(weights))
+    return Charge.points(sites, np.column_stack([degrees, offsets]), weights)

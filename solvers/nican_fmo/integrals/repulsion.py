@@ -1,0 +1,106 @@
+"""The two-electron part of the Fock matrix: this rank's share, from kept or fresh integrals."""
+
+import numpy as np
+
+from nican_fmo.integrals.kernels import digestion, repulsion
+from nican_fmo.integrals.kernels.tables import CLASS, COUNT, LANES, NEGLIGIBLE_INTEGRAL
+from nican_fmo.integrals.products import Products
+from nican_fmo.model.arrays import Floats, Integers, aligned
+
+
+class Columns:
+    """An n-mer's two-electron integrals, in the tiles of `kernels.repulsion`."""
+
+    def __init__(self, products: Products) -> None:
+        self.products = products
+        basis, classes = products.basis, products.pairs[:, CLASS]
+        places = np.arange(len(classes)) - np.searchsorted(classes, classes)
+        firsts = np.flatnonzero(places % LANES == 0)
+        self.tiles = np.column_stack([firsts, np.append(firsts[1:], len(classes))])
+        self.widths = basis.products[classes[firsts]]
+        """The products of functions in each tile's pairs."""
+        self.scratch_size = basis.scratch_size(classes, products.pairs[:, COUNT], products.size)
+
+    @property
+    def nbytes(self) -> int:
+        return self.products.nbytes + 8 * self.scratch_size
+
+    def sizes(self, threshold: float) -> Integers:
+        """The doubles in each tile's column of unique integrals."""
+        sizes = np.empty(len(self.tiles), dtype=np.int64)
+        repulsion.measure(*self._pairs(), self.tiles, threshold, sizes)
+        return sizes
+
+    def fill(self, tiles: Integers, unique: bool, threshold: float, out: Floats) -> None:
+        own = self.products
+        repulsion.fill(
+            *(own.basis.hermite, own.basis.classes),
+            *(own.pairs, own.bounds, own.clouds, own.offsets, own.coefficients),
+            *(tiles, unique, threshold, np.empty(self.scratch_size), out),
+        )
+
+    def digest(
+        self,
+        tiles: Integers,
+        filled: float,
+        cutoff: float,
+        integrals: Floats,
+        density: Floats,
+        half: Floats,
+    ) -> None:
+        scratch = np.empty(self.scratch_size)
+        digestion.digest(*self._pairs(), tiles, filled, cutoff, integrals, density, scratch, half)
+
+    def _pairs(self) -> tuple[Integers, Integers, Floats]:
+        return self.products.basis.classes.shapes, self.products.pairs, self.products.bounds
+
+
+def deal(costs: Integers, ranks: int) -> Integers:
+    """Give each tile to the rank with the least so far. The first tiles are the smallest."""
+    owners, loads = np.zeros(len(costs), dtype=np.int64), np.zeros(ranks)
+    if ranks > 1:
+        for item in reversed(range(len(costs))):
+            owners[item] = loads.argmin()
+            loads[owners[item]] += costs[item]
+    return owners
+
+
+class Repulsion:
+    """Maps a density to this rank's share of J - K/2.
+
+    It keeps as many integrals as `room_bytes` holds, and computes the others at each call.
+    """
+
+    def __init__(self, columns: Columns, room_bytes: float, rank: int = 0, ranks: int = 1) -> None:
+        self._columns = columns
+        sizes = columns.sizes(NEGLIGIBLE_INTEGRAL)
+        mine = np.flatnonzero(deal(sizes, ranks) == rank)
+        kept = np.ones(len(mine), dtype=bool)
+        if 8 * sizes[mine].sum() > room_bytes:
+            # The first tiles have the most primitives for each integral, so they gain the most.
+            kept = 8 * (sizes[mine].cumsum() + sizes[mine].max(initial=0)) <= room_bytes
+        self._kept, self._fresh = columns.tiles[mine[kept]], columns.tiles[mine[~kept]]
+        self._integrals = aligned(int(sizes[mine[kept]].sum()))
+        self._column = aligned(int(sizes[mine[~kept]].max(initial=0)))
+        columns.fill(self._kept, True, NEGLIGIBLE_INTEGRAL, self._integrals)
+
+    @property
+    def complete(self) -> bool:
+        return not len(self._fresh)
+
+    @property
+    def nbytes(self) -> int:
+        return self._integrals.nbytes + self._column.nbytes
+
+    def __call__(self, density: Floats) -> Floats:
+        """The smaller the density, the more integrals are passed over, so pass changes in it."""
+        columns, half = self._columns, np.zeros(density.shape)
+        # An integral meets up to four elements of the density in one of the Fock matrix.
+        cutoff = NEGLIGIBLE_INTEGRAL / min(1.0, 4 * np.abs(density).max() + 1e-5)
+        columns.digest(self._kept, NEGLIGIBLE_INTEGRAL, cutoff, self._integrals, density, half)
+        for tile in self._fresh[:, None]:
+            # Each integral sums many clouds, whose errors must stay below the cutoff together.
+            threshold = max(NEGLIGIBLE_INTEGRAL, cutoff / 30)
+            columns.fill(tile, True, threshold, self._column)
+            columns.digest(tile, threshold, cutoff, self._column, density, half)
+        return half + half.T

@@ -1,0 +1,1 @@
+"""Electronic structure methods for one molecule. They know nothing of fragments."""

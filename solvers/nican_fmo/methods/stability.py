@@ -1,0 +1,78 @@
+"""The way down from an SCF solution that is not the lowest, as open d and f shells often give.
+
+The test is Seeger and Pople's, J. Chem. Phys. 66, 3045 (1977), within real RHF.
+"""
+
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from scipy.sparse.linalg import lobpcg
+
+from nican_fmo.methods import descent, scf
+from nican_fmo.model.arrays import Floats
+
+_CLEARLY_LOWER = 1e-5
+_DESCENTS = 5
+
+
+def lowest(
+    solution: scf.Solution, problem: scf.Problem, other: Floats, tolerance: float, cycles: int
+) -> scf.Solution:
+    """Try another guess, then follow any rotation of the orbitals that lowers the energy."""
+
+    def attempt(solve: Callable[..., scf.Solution], guess: Floats) -> bool:
+        nonlocal solution
+        with suppress(scf.NotConverged):
+            found = solve(problem, guess, tolerance=tolerance, cycles=cycles)
+            if found.energy < solution.energy - _CLEARLY_LOWER:
+                solution = replace(found, guess_energy=solution.guess_energy)
+                return True
+        return False
+
+    attempt(partial(scf.solve, trusted=False), other)
+    for _ in range(_DESCENTS):
+        downhill = _downhill(solution, problem)
+        if downhill is None or not attempt(descent.solve, downhill):
+            break
+    return solution
+
+
+def _downhill(solution: scf.Solution, problem: scf.Problem) -> Floats | None:
+    """The density of least energy along the Hessian's lowest mode, if that one curves down."""
+    levels, orbitals = solution.canonical()
+    count, end = problem.occupied, np.searchsorted(levels, scf.PROJECTOR_HARTREE / 100)
+    filled, empty = orbitals[:, :count], orbitals[:, count:end]
+    gaps = (levels[count:end, None] - levels[:count]).reshape(-1, 1)
+    if not gaps.size:
+        return None
+
+    def curve(step: Floats) -> Floats:
+        change = 2 * empty @ step.reshape(-1, count) @ filled.T
+        response = empty.T @ problem.repulsion(change + change.T) @ filled
+        return gaps.ravel() * step + response.ravel()
+
+    scale = 1 / (gaps + 0.05)
+    with warnings.catch_warnings(action="ignore"):  # A mode that curves down need not be exact.
+        values, modes = lobpcg(
+            lambda steps: np.column_stack([curve(step) for step in steps.T]),
+            np.random.default_rng(0).normal(size=gaps.shape) * scale**2,
+            M=lambda residuals: residuals * scale,
+            tol=1e-4,
+            maxiter=60,
+            largest=False,
+        )
+    if values[0] > -1e-4:
+        return None
+    left, sizes, right = np.linalg.svd(modes.reshape(-1, count), full_matrices=False)
+
+    def turned(angle: float) -> Floats:
+        angles = angle * sizes / sizes[0]
+        moved = filled @ right.T * (np.cos(angles) - 1) + empty @ left * np.sin(angles)
+        new = filled + moved @ right
+        return 2 * new @ new.T
+
+    return min(map(turned, np.linspace(0.2, np.pi / 2, 8)), key=problem.energy)

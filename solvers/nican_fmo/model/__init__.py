@@ -1,0 +1,1 @@
+"""What an FMO job is made of: atoms, fragments, settings and results."""

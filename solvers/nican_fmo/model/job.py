@@ -1,0 +1,120 @@
+"""The [fmo] table of a job file. Atoms and fragments count from 1 here."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from nican.base.config import Settings
+from nican_fmo.model.limits import MAX_ATOMS
+from nican_fmo.model.ranges import parse_ranges
+
+RITRIM = (1.25, -1.0, 2.0, 2.0)
+
+Distance = Annotated[float, Field(ge=0)]
+"""A separation in units of the two atoms' van der Waals radii."""
+
+
+def _not_a_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"this needs a number, not {str(value).lower()}.")
+    return value
+
+
+Whole = Annotated[int, BeforeValidator(_not_a_flag)]
+Charge = Annotated[Whole, Field(ge=-MAX_ATOMS, le=MAX_ATOMS)]
+Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f]*$")]
+
+
+class Approximations(Settings):
+    """GAMESS's distance approximations, by GAMESS's names. Zero switches one off."""
+
+    respap: Distance = 0.0
+    """Beyond this, a fragment's field comes from its orbital populations."""
+    resppc: Distance = 2.0
+    """Beyond this, from its Mulliken charges."""
+    resdim: Distance = 2.0
+    """Beyond this, a pair's energy is electrostatic."""
+    rcorsd: Distance = 2.0
+    """Beyond this, a pair has no correlation energy."""
+    ritrim: tuple[float, float, float, float] = RITRIM
+    """The first three choose the trimers to solve, and the fourth those to correlate."""
+    modesp: Literal[0, 1] = 0
+    """With 1, each block of an unbonded n-mer's field is approximated as its own fragments' is."""
+
+    def for_order(self, order: int) -> "Approximations":
+        """FMO3 has tighter defaults for whatever the job leaves out."""
+        if order < 3:
+            return self
+        nearest, _, solved, correlated = self.ritrim
+        resdim, rcorsd = max(nearest + solved, 0), max(nearest + correlated, 0)
+        tighter = {"resppc": 2.5, "resdim": resdim, "rcorsd": rcorsd, "modesp": 1}
+        return Approximations.model_validate(tighter | self.model_dump(exclude_unset=True))
+
+
+class Scf(Settings):
+    max_cycles: Annotated[int, Field(ge=1, le=10_000)] = 100
+    """Iterations of one n-mer's SCF, for each remedy."""
+    max_sweeps: Annotated[int, Field(ge=1, le=10_000)] = 100
+    """Passes over the monomers, until their field is self-consistent."""
+    density_tolerance: Annotated[float, Field(ge=1e-11, le=1e-4)] = 1e-7
+
+
+class Job(Settings):
+    geometry: str | None = None
+    units: Literal["angstrom", "bohr"] = "angstrom"
+    model: Whole | None = None
+    altloc: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    basis: Name = "6-31g*"
+    cartesian: bool = False
+    method: Literal["rhf", "mp2"] = "rhf"
+    order: Annotated[Whole, Field(ge=1, le=3)] = 2
+    charge: Charge | None = None
+    fragments: Annotated[list[list[Whole]], Field(min_length=1)] | None = None
+    names: list[Name] | None = None
+    charges: list[Charge] | None = None
+    fragment_charges: dict[Name, Charge] = Field(default_factory=dict)
+    atom_charges: dict[Name, Charge] = Field(default_factory=dict)
+    cut_bonds: list[tuple[Whole, Whole]] | None = None
+    hybrids: Annotated[list[list[float]], Field(min_length=5, max_length=5)] | None = None
+    ligand: list[Name] = Field(default_factory=list)
+    approximations: Approximations = Field(default_factory=Approximations)
+    scf: Scf = Field(default_factory=Scf)
+
+    @field_validator("fragments", mode="before")
+    @classmethod
+    def _spell_out_ranges(cls, fragments: Any) -> Any:
+        if not isinstance(fragments, list):
+            return fragments
+        spelled, atoms = [], 0
+        for entry in fragments:
+            spelled.append(parse_ranges(entry) if isinstance(entry, str) else entry)
+            atoms += len(spelled[-1]) if isinstance(spelled[-1], list) else 0
+            if atoms > MAX_ATOMS:
+                raise ValueError(f"this lists more than the limit of {MAX_ATOMS:,} atoms.")
+        return spelled
+
+    @field_validator("ligand", mode="before")
+    @classmethod
+    def _list_of_names(cls, ligand: Any) -> Any:
+        entries = [] if ligand is None else ligand if isinstance(ligand, list) else [ligand]
+        return [str(entry) if type(entry) is int else entry for entry in entries]
+
+    @field_validator("altloc", mode="before")
+    @classmethod
+    def _label(cls, altloc: Any) -> Any:
+        return str(altloc) if type(altloc) is int else altloc
+
+    @field_validator("method", mode="before")
+    @classmethod
+    def _hf_is_rhf(cls, method: Any) -> Any:
+        return "rhf" if str(method).lower() == "hf" else method
+
+    @field_validator("hybrids")
+    @classmethod
+    def _rectangular(cls, rows: list[list[float]] | None) -> list[list[float]] | None:
+        if rows and len(lengths := {len(row) for row in rows}) > 1:
+            raise ValueError(
+                f"its rows have {' and '.join(map(str, sorted(lengths)))} numbers. "
+                "Give each row one coefficient for each of carbon's basis functions."
+            )
+        return rows

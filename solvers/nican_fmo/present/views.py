@@ -1,0 +1,154 @@
+"""Tables of a plan or a result, which stay one screen long for thousands of pairs."""
+
+import heapq
+import math
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+from nican.base.views import Table, View
+from nican_fmo.model.ranges import show_ranges, some
+from nican_fmo.present.output import TERMS
+
+Json = dict[str, Any]
+
+TERM_TITLES = dict(zip(TERMS, ("Total", "ES", "EX", "CT+mix", "Disp"), strict=True))
+_FRAGMENT_ROWS = 40
+_PAIR_ROWS = 15
+_LIGAND_ROWS = 20
+
+
+def show_system(summary: Json) -> list[View]:
+    """What `output.system_json` holds."""
+    return [_headline(summary), *summary["notes"], *_fragment_views(summary["fragments"])]
+
+
+def show_result(result: Json) -> list[View]:
+    energies = [[_level(name), f"{value:.9f}"] for name, value in result["energies"].items()]
+    dipole = result["dipole_debye"]
+    views: list[View] = [
+        _headline(result),
+        *result["notes"],
+        *_charged_fragments(result["fragments"]),
+        Table("Energies", ["Level", "Hartree"], energies),
+        f"Dipole: {math.hypot(*dipole):.4f} debye ({', '.join(f'{x:z.4f}' for x in dipole)})",
+    ]
+    if result["pair_count"]:
+        views += _ligand_views(result) if "ligand" in result else _pair_views(result)
+    return views
+
+
+def shown_terms(result: Json) -> list[str]:
+    return list(TERMS if result["job"]["method"] == "mp2" else TERMS[:-1])
+
+
+def strongest(entries: Sequence[Json], most: int) -> list[Json]:
+    """The unbonded entries of greatest size, from the most attractive to the most repulsive."""
+    unbonded = (entry for entry in entries if not entry.get("bonded"))
+    largest = heapq.nlargest(most, unbonded, key=lambda entry: abs(entry["total_kcal"]))
+    return sorted(largest, key=lambda entry: entry["total_kcal"])
+
+
+def fragment_label(result: Json, number: int) -> str:
+    return f"{result['fragments'][number - 1]['name']} ({number})"
+
+
+def ligand_label(result: Json) -> str:
+    numbers = result["ligand"]["fragments"]
+    if len(numbers) > 2:
+        return f"fragments {show_ranges(numbers)}"
+    return " and ".join(fragment_label(result, number) for number in numbers)
+
+
+def _level(key: str) -> str:
+    return key.upper().replace("_", "-")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _signed(charge: int) -> str:
+    return f"{charge:+}" if charge else "0"
+
+
+def _headline(summary: Json) -> str:
+    job, fragments = summary["job"], summary["fragments"]
+    atoms = sum(len(fragment["atoms"]) for fragment in fragments)
+    cuts = f", {_count(len(job['cut_bonds']), 'cut bond')}" if job["cut_bonds"] else ""
+    return (
+        f"FMO{job['order']}-{job['method'].upper()}/{job['basis']} "
+        f"({'Cartesian' if job['cartesian'] else 'spherical'}): {_count(atoms, 'atom')} in "
+        f"{_count(len(fragments), 'fragment')}{cuts}, charge {_signed(summary['charge'])}"
+    )
+
+
+def _fragment_views(fragments: list[Json]) -> list[View]:
+    """Runs of like fragments, such as waters, share a row."""
+
+    def likeness(item: tuple[int, Json]) -> tuple[str, int, int]:
+        name = item[1]["name"]
+        return name.rpartition("-")[0] or name, item[1]["charge"], len(item[1]["atoms"])
+
+    rows = []
+    for (kind, charge, _), alike in groupby(enumerate(fragments, 1), likeness):
+        run = list(alike)
+        for part in [run] if len(run) > 3 else [[item] for item in run]:
+            name = f"{len(part):,} × {kind}" if len(part) > 1 else part[0][1]["name"]
+            atoms = sorted(atom for _, fragment in part for atom in fragment["atoms"])
+            numbers = show_ranges(number for number, _ in part)
+            rows.append([numbers, name, _signed(charge), show_ranges(atoms, most=4)])
+    table = Table("Fragments", ["Fragment", "Name", "Charge", "Atoms"], rows[:_FRAGMENT_ROWS])
+    if len(rows) <= _FRAGMENT_ROWS:
+        return [table]
+    rest = f"The table stops at fragment {rows[_FRAGMENT_ROWS - 1][0]}; --json lists them all."
+    return [table, rest, *_charged_fragments(fragments)]
+
+
+def _charged_fragments(fragments: list[Json]) -> list[View]:
+    ions = [f"{f['name']} {f['charge']:+}" for f in fragments if f["charge"]]
+    return [f"Charged fragments: {some(ions, _FRAGMENT_ROWS)}"] if ions else []
+
+
+def _energy_table(
+    result: Json, title: str, labels: list[str], rows: list[tuple[list[str], Json]]
+) -> Table:
+    terms = shown_terms(result)
+    return Table(
+        f"{title}, kcal/mol",
+        [*labels, *(TERM_TITLES[term] for term in terms)],
+        [[*names, *(f"{entry[term]:z.3f}" for term in terms)] for names, entry in rows],
+    )
+
+
+def _pair_views(result: Json) -> list[View]:
+    sums = result["interactions"]
+    pairs = strongest(result["pairs"], _PAIR_ROWS)
+    rows = [([fragment_label(result, n) for n in pair["fragments"]], pair) for pair in pairs]
+    rows.append((["Sum of", _count(sums["pairs"], "pair")], sums))
+    title = "Pair energies" if len(pairs) == sums["pairs"] else f"The {len(pairs)} strongest pairs"
+    views: list[View] = [_energy_table(result, title, ["Fragment", "With"], rows)] if pairs else []
+    if bonded := [pair["fragments"] for pair in result["pairs"] if pair["bonded"]]:
+        listed = some([f"{i}-{j}" for i, j in bonded])
+        count = _count(len(bonded), "bonded pair")
+        views.append(f"Left out, as their energies hold a bond: {count} ({listed}).")
+    return views
+
+
+def _ligand_views(result: Json) -> list[View]:
+    ligand = result["ligand"]
+    ranking = ligand["ranking"]
+    rows = [
+        ([fragment_label(result, entry["fragment"]), f"{entry['separation']:.2f}"], entry)
+        for entry in strongest(ranking, _LIGAND_ROWS)
+    ]
+    which = (
+        "Interactions" if len(rows) == len(ranking) else f"The {len(rows)} strongest interactions"
+    )
+    rows.append(([f"Sum of {len(ranking):,}", ""], ligand))
+    title = f"{which} of {ligand_label(result)}"
+    views: list[View] = [_energy_table(result, title, ["With", "Separation"], rows)]
+    if ligand["bonded_to"]:
+        names = ", ".join(fragment_label(result, number) for number in ligand["bonded_to"])
+        views.append(f"Left out, as their energies hold a bond: the bonded pairs with {names}.")
+    return views

@@ -1,0 +1,1 @@
+"""What each task costs in time and memory, and where finished tasks are stored."""

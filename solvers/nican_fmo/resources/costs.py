@@ -1,0 +1,199 @@
+"""Each task's time and memory.
+
+A task treats its estimate as a budget: it keeps the integrals that fit beside its other arrays and
+recomputes the rest, so an estimate that falls short costs time and not memory.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from nican.base.units import MIB
+from nican.protocol.work import Demand, Implementation, Task
+from nican_fmo.expansion.neighbours import Members, within
+from nican_fmo.expansion.nmers import Structure
+from nican_fmo.integrals.kernels.tables import CLOUD, LANES
+from nican_fmo.present.output import MAX_LISTED_PAIRS
+from nican_fmo.resources.screening import Sketch, Sketcher
+
+IN_CORE, DIRECT = "in-core", "direct"
+
+_INTERPRETER_BYTES = 370 * MIB
+"""Python with its libraries in a first run, which compiles. Later runs take about half."""
+_SHELF_BYTES = 64 * MIB
+_MARGIN, _SHARED_MARGIN = 1.1, 1.05
+_MP2_PASSES = 8
+"""Over the integrals, in the direct implementation."""
+
+# Seconds on one core of the machine in docs/performance.md. The manager learns the scale.
+_INTEGRAL_S, _DIGEST_S, _FIELD_S, _FLOP_S, _CYCLE_S = 3e-8, 1e-9, 5e-9, 4e-11, 1.5e-4
+_CYCLES, _SWEEP_CYCLES, _SWEEPS = 10, 5, 8
+_FAR_PAIR_S, _SERIAL_BELOW_S = 4e-5, 0.05
+_RECOMPUTED = 0.7
+"""The part of the integrals that a direct cycle computes, on average."""
+
+
+def scf_doubles(size: int) -> int:
+    """The matrices that an SCF holds at once, with DIIS's history and LAPACK's workspace."""
+    return 50 * size**2 + 3000
+
+
+def mp2_doubles(size: int, filled: int, empty: int, products: int, widest: int) -> int:
+    """What MP2 holds besides its batch of half-transformed integrals."""
+    first = LANES * (products * widest + size * (size + 3 * filled))
+    second = empty * (products + filled * (size + empty))
+    return max(first, second) + 16 * size**2
+
+
+class _Doubles(NamedTuple):
+    """A task's memory."""
+
+    each: float
+    """On each rank."""
+    divided: float
+    """Over all of them."""
+
+    def covering(self, other: "_Doubles") -> "_Doubles":
+        """Enough for either of two stages, on any number of ranks."""
+        each = max(self.each, other.each)
+        return _Doubles(each, max(sum(self), sum(other)) - each)
+
+
+class _Seconds(NamedTuple):
+    """A task's time on one core."""
+
+    serial: float
+    divided: float
+    recomputing: float
+    """What the direct implementation adds."""
+
+
+class Costs:
+    def __init__(self, structure: Structure) -> None:
+        self.structure = structure
+        self.sketch = Sketcher(structure)
+        self._monomers = [self.sketch((index,)) for index in range(structure.count)]
+        self._clouds = np.array([sketch.clouds for sketch in self._monomers])
+
+        def shelf(doubles: float, most: int) -> int:
+            return int(min(8 * _MARGIN * doubles, most))
+
+        own = self._monomers
+        # A source is held at each level in use, both as clouds and as multipoles, which are fewer.
+        copies = 4 if structure.system.approximations.respap else 2
+        sources = sum((CLOUD + 2) * s.clouds + s.derivatives for s in own)
+        self.products_bytes = shelf(sum(s.held for s in own), _SHELF_BYTES)
+        self.sources_bytes = shelf(copies * sources, _SHELF_BYTES)
+        self.kept_bytes = shelf(sum(1.3 * s.integrals + s.held for s in own), 4 * _SHELF_BYTES)
+
+    def sweep_task(self, index: int) -> Task:
+        return self._task(f"monomer {index + 1}", "monomer", (index,), False, _SWEEP_CYCLES)
+
+    def task(self, members: Members) -> Task:
+        kind = ("monomer", "dimer", "trimer")[len(members) - 1]
+        name = f"{kind} {'-'.join(str(member + 1) for member in members)}"
+        if not self.structure.neighbours.correlated(members):
+            return self._task(name, kind, members, False, _CYCLES)
+        if len(members) == 1:
+            name += " mp2"  # The plain name is its task in a sweep.
+        return self._task(name, f"{kind} mp2", members, True, _CYCLES)
+
+    def far_task(self, index: int) -> Task:
+        partners = self._clouds[self.structure.neighbours.far_partners(index)]
+        # Multipoles stand for the clouds of most partners, at a small part of their cost.
+        seconds = _FIELD_S / 10 * self._clouds[index] * partners.sum() + _FAR_PAIR_S * len(partners)
+        return Task(name=f"far {index + 1}", kind="far pairs", size=seconds)
+
+    def _task(self, name: str, kind: str, members: Members, mp2: bool, cycles: int) -> Task:
+        own = self._monomers[members[0]] if len(members) == 1 else self.sketch(members)
+        monomers = [self.structure.monomers[member] for member in members]
+        filled = sum(each.occupied - each.frozen for each in monomers)
+        empty = max(0, own.size - sum(each.occupied for each in monomers))
+        orbitals = (filled, empty) if mp2 else None
+        time = self._seconds(own, members, cycles, orbitals)
+        seconds = time.serial + time.divided
+        in_core, direct = _memory(own, orbitals)
+
+        def implementation(called: str, doubles: _Doubles, slowdown: float) -> Implementation:
+            # Before its integrals, a task holds its products unscreened, on up to eight ranks.
+            each = max(doubles.each, own.unscreened - doubles.divided / 8)
+            return Implementation(
+                name=called,
+                rank_bytes=int(8 * _MARGIN * each),
+                shared_bytes=int(8 * _SHARED_MARGIN * doubles.divided),
+                slowdown=slowdown,
+            )
+
+        return Task(
+            name=name,
+            kind=kind,
+            size=seconds,
+            parallel_fraction=time.divided / seconds if seconds > _SERIAL_BELOW_S else 0,
+            implementations=(
+                implementation(IN_CORE, in_core, 1.0),
+                implementation(DIRECT, direct, 1 + time.recomputing / seconds),
+            ),
+        )
+
+    def _seconds(
+        self, own: Sketch, members: Members, cycles: int, mp2: tuple[int, int] | None
+    ) -> _Seconds:
+        structure = self.structure
+        separation = structure.neighbours.separation_from(members)
+        exact = within(separation, structure.system.approximations.resppc)
+        sources = self._clouds[exact].sum() + len(structure.site_atoms) / 3
+        field_s = _FIELD_S * own.clouds * sources / len(members)
+        integrals_s = _INTEGRAL_S * own.clouds**2 / 2
+        serial_s = cycles * (_CYCLE_S + 25 * _FLOP_S * own.size**3) + 1e-6 * own.clouds
+        divided_s = field_s + integrals_s + cycles * _DIGEST_S * own.integrals
+        recomputing_s = cycles * _RECOMPUTED * integrals_s
+        if mp2:  # A pass computes each integral twice.
+            divided_s += 2 * integrals_s + 4 * _FLOP_S * own.products * own.size**2 * mp2[0]
+            recomputing_s += 2 * integrals_s * (_MP2_PASSES - 1)
+        return _Seconds(serial_s, divided_s, recomputing_s)
+
+    def demand(self, tasks: list[Task], stands_for: list[float]) -> Demand:
+        """Of a job with so many tasks like each of these, among them one sweep."""
+        structure = self.structure
+        squares = sum(sketch.size**2 for sketch in self._monomers)
+        sweeps_bytes = 8 * 26 * squares  # A sweep's results, and the mixing's history.
+        separations_bytes = 8 * 2 * structure.count**2
+        results_bytes = int(4000 * sum(stands_for))
+        neighbour_bytes = int(8 * _MARGIN * max(sketch.unscreened for sketch in self._monomers))
+        tables = sweeps_bytes + separations_bytes + results_bytes + neighbour_bytes
+        shelves = self.products_bytes + self.sources_bytes + self.kept_bytes
+        pairs = math.comb(structure.count, 2)  # One rank assembles and writes their energies.
+        largest = max(tasks, key=least_bytes)
+        work_s = float(
+            np.dot([t.size * (_SWEEPS if t.kind == "monomer" else 1) for t in tasks], stands_for)
+        )
+        return Demand(
+            max_cores=int(np.clip(work_s / 0.5, 1, 4096)),
+            rank_bytes=_INTERPRETER_BYTES + tables + shelves,
+            shared_bytes=150 * pairs + 2000 * min(pairs, MAX_LISTED_PAIRS),
+            task_bytes=least_bytes(largest),
+            work_s=work_s,
+            shrink=f"The largest task is {largest.name}. Use smaller fragments or a smaller basis.",
+        )
+
+
+def least_bytes(task: Task) -> int:
+    return min(each.bytes_per_rank(1) for each in task.implementations)
+
+
+def _memory(own: Sketch, mp2: tuple[int, int] | None) -> tuple[_Doubles, _Doubles]:
+    """In-core and direct. `mp2` gives the filled and empty orbitals, in MP2 jobs."""
+    base = own.held + own.scratch
+    column = LANES * own.products * own.widest  # Of fresh integrals, which in-core never has.
+    in_core = _Doubles(base + scf_doubles(own.size), own.integrals)
+    direct = _Doubles(base + scf_doubles(own.size) + column, 0)
+    if not mp2:
+        return in_core, direct
+    filled, empty = mp2
+    working = base + mp2_doubles(own.size, filled, empty, int(own.products), own.widest)
+    per_orbital = empty * own.products
+    return (
+        in_core.covering(_Doubles(working, per_orbital * filled)),
+        direct.covering(_Doubles(working, per_orbital * math.ceil(filled / _MP2_PASSES))),
+    )

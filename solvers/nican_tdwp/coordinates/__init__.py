@@ -1,0 +1,1 @@
+"""Jacobi coordinates, their grids and the kinetic energy in them."""

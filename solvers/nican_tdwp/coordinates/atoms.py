@@ -1,0 +1,73 @@
+"""Elements, isotopes and their sizes."""
+
+import math
+import runpy
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+import gemmi
+
+from nican.errors import InputError
+from nican_tdwp.coordinates.system import System
+from nican_tdwp.model.constants import ANGSTROM, DALTON
+from nican_tdwp.model.job import Atom, Atoms
+
+_CLEAR_GAP = 1.7
+"""Each product's bond may vibrate through half of this."""
+_HYDROGENS_U = {"H": 1.00782503, "D": 2.01410178, "T": 3.01604928, "Mu": 0.11397748}
+
+
+def system_of(atoms: Atoms) -> System:
+    elements, masses_u = zip(*map(_identify, atoms.listed()), strict=True)
+    return System(elements, tuple(mass * DALTON for mass in masses_u))
+
+
+def symbols(system: System) -> dict[str, str]:
+    """By role, with hydrogen's isotopes under their own."""
+    found = dict(zip(system.roles, system.elements, strict=True))
+    for role, mass in zip(system.roles, system.masses, strict=True):
+        for symbol, mass_u in _HYDROGENS_U.items():
+            if found[role] == "H" and abs(mass / DALTON - mass_u) < 0.005:
+                found[role] = symbol
+    return found
+
+
+def bond_length(first: str, second: str) -> float:
+    """The sum of two elements' covalent radii."""
+    return (gemmi.Element(first).covalent_r + gemmi.Element(second).covalent_r) * ANGSTROM
+
+
+def exchange_boundary(system: System, R3: float) -> float:
+    """With Y this far out, the R that divides X in Y's place from X bound to Y.
+
+    It is 0 where the two are too near to be told apart, as they are for a diatom.
+    """
+    X, Y, N = system.elements[:3]
+    core_R = R3 * system.masses[1] / sum(system.masses[1:])
+    in_place = core_R + bond_length(X, N)
+    beside_Y = math.hypot(R3 - core_R, bond_length(X, Y))
+    is_clear = bool(system.angles) and beside_Y - in_place > _CLEAR_GAP
+    return (in_place + beside_Y) / 2 if is_clear else 0.0
+
+
+def _identify(atom: Atom) -> tuple[str, float]:
+    symbol = atom.element.strip().capitalize()
+    if symbol in _HYDROGENS_U:
+        return "H", atom.mass_u or _HYDROGENS_U[symbol]
+    element = gemmi.Element(symbol)
+    if element.atomic_number == 0 or element.name != symbol:
+        raise InputError(
+            f"'{atom.element}' in [tdwp.atoms] is not an element. Give a symbol such as H, D or "
+            "Cl, and any other isotope as mass_u."
+        )
+    return symbol, atom.mass_u or _commonest_isotopes_u()[element.atomic_number]
+
+
+@cache
+def _commonest_isotopes_u() -> list[float]:
+    """PySCF's table, read without importing the rest of PySCF, which takes 0.4 s."""
+    package = find_spec("pyscf")
+    assert package and package.origin
+    module = runpy.run_path(str(Path(package.origin).parent / "data" / "elements.py"))
+    return module["COMMON_ISOTOPE_MASSES"]

@@ -1,0 +1,158 @@
+"""The reactant's squared angular momenta, as sums of Kronecker products of small matrices.
+
+Each square is taken in the weak form, <f|l²|g> = Σ <l_c f|l_c g>, which is Hermitian as it stands.
+Matrices act on (k, *angles) in the |k> basis, k from -min(L, k_max) to min(L, k_max).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, reduce
+from itertools import product
+
+import numpy as np
+
+from nican_tdwp.coordinates.dvr import Axis
+from nican_tdwp.model.constants import Array
+
+Term = tuple[Array | None, ...]
+"""One matrix for k and one for each internal angle. None is the identity."""
+
+# A component of an angular momentum is a sum of signed products, each with one factor for k and
+# one for each angle. "p" is the angle's momentum, and "" is 1.
+_Product = tuple[int, tuple[str, ...]]
+_COMPONENTS: dict[tuple[str, ...], dict[str, list[list[_Product]]]] = {
+    (): {"R3": [[(1, ("x",))], [(1, ("y",))]]},
+    ("beta",): {
+        "R3": [[(1, ("x", "")), (1, ("z", "cot"))], [(1, ("y", "")), (-1, ("", "p"))]],
+        "R2": [[(-1, ("z", "csc"))], [(1, ("", "p"))]],
+    },
+    ("theta", "beta", "gamma"): {
+        "R3": [
+            [(1, ("x", "", "", "")), (1, ("z", "", "cot", "")), (-1, ("", "", "csc", "p"))],
+            [(1, ("y", "", "", "")), (-1, ("", "", "p", ""))],
+        ],
+        "R1": [[(1, ("", "p", "", ""))], [(1, ("", "csc", "", "p"))]],
+        "R2": [
+            [
+                (-1, ("z", "", "csc", "")),
+                (1, ("", "", "cot", "p")),
+                (1, ("", "cot", "", "cos p")),
+                (1, ("", "p", "", "sin")),
+            ],
+            [(1, ("", "", "p", "")), (-1, ("", "p", "", "cos")), (1, ("", "cot", "", "sin p"))],
+        ],
+    },
+}
+_FUNCTIONS: dict[str, Callable[[Array], Array]] = {
+    "": np.ones_like,
+    "sin": np.sin,
+    "cos": np.cos,
+    "cot": lambda x: 1 / np.tan(x),
+    "csc": lambda x: 1 / np.sin(x),
+}
+
+
+def squared_momenta(angles: Mapping[str, Axis], L: int, k_max: int) -> dict[str, list[Term]]:
+    """l² of each of the reactant's vectors, by its radius: the energy is Σ l² / (2 m r²)."""
+    squares = {}
+    for radius, components in _COMPONENTS[tuple(angles)].items():
+        terms: list[Term] = []
+        for component in components:
+            for (sign, left), (other_sign, right) in product(component, repeat=2):
+                matrices = [_rotor_matrix(left[0], right[0], L, k_max)]
+                matrices += [
+                    _angle_matrix(name, axis, a, b)
+                    for (name, axis), a, b in zip(angles.items(), left[1:], right[1:], strict=True)
+                ]
+                if all(matrix is None or matrix.any() for matrix in matrices):
+                    terms.append(_scaled(matrices, sign * other_sign))
+        squares[radius] = merged(terms)
+    return squares
+
+
+def momentum(name: str, axis: Axis) -> Array:
+    """An angle's momentum, -i d/d(angle), on its DVR."""
+    return _acted(name, axis, "").T @ _acted(name, axis, "p")
+
+
+def rotor(L: int) -> dict[str, Array]:
+    """The body-fixed components of L over all k. Lx - i Ly raises k."""
+    k = np.arange(-L, L + 1)
+    raising = np.diag(np.sqrt(L * (L + 1) - k[:-1] * (k[:-1] + 1.0)), -1)
+    return {
+        "": np.eye(len(k)),
+        "x": (raising + raising.T) / 2,
+        "y": (raising.T - raising) / 2j,
+        "z": np.diag(k.astype(float)),
+    }
+
+
+@lru_cache(maxsize=2048)
+def _rotor_matrix(left: str, right: str, L: int, k_max: int) -> Array | None:
+    if not left and not right:
+        return None
+    components = rotor(L)
+    kept = slice(L - min(L, k_max), L + min(L, k_max) + 1)
+    return components[left][kept] @ components[right][:, kept]
+
+
+@lru_cache(maxsize=256)
+def _angle_matrix(name: str, axis: Axis, left: str, right: str) -> Array | None:
+    if not left and not right:
+        return None
+    return _acted(name, axis, left).conj().T @ _acted(name, axis, right)
+
+
+def _acted(name: str, axis: Axis, factor: str) -> Array:
+    """A factor applied to each basis function, at the quadrature's nodes."""
+    nodes, values, slopes = axis.quadrature
+    if factor.endswith("p"):
+        # The polar angles' functions have absorbed the root of their weight, sin(x).
+        weight_slope = 0 if name == "gamma" else values / (2 * np.tan(nodes))[:, None]
+        values = -1j * (slopes - weight_slope)
+    return _FUNCTIONS[factor.removesuffix("p").strip()](nodes)[:, None] * values
+
+
+def _scaled(matrices: Sequence[Array | None], factor: complex) -> Term:
+    """Make the angles' matrices real, and move the factor and their phases to the first one."""
+    term = list(matrices)
+    for index, matrix in enumerate(term):
+        if matrix is not None and np.iscomplexobj(matrix):
+            imaginary = np.abs(matrix.imag).max() > np.abs(matrix.real).max()
+            term[index] = matrix.imag if imaginary else matrix.real
+            factor *= 1j if imaginary else 1
+    first, matrix = next((i, m) for i, m in enumerate(term) if m is not None)
+    term[first] = matrix * (factor if factor.imag else factor.real)
+    return tuple(term)
+
+
+def merged(terms: Sequence[Term]) -> list[Term]:
+    """The same sum, with terms that differ in one matrix alone added together."""
+    result: list[Term] = []
+    for term in terms:
+        for index, other in enumerate(result):
+            differing = [i for i in range(len(term)) if not _same(term[i], other[i])]
+            if len(differing) == 1:
+                at = differing[0]
+                size = len(next(m for m in (term[at], other[at]) if m is not None))
+                total = _or_identity(term[at], size) + _or_identity(other[at], size)
+                result[index] = (*term[:at], total, *term[at + 1 :])
+                break
+        else:
+            result.append(term)
+    return result
+
+
+def _same(a: Array | None, b: Array | None) -> bool:
+    return a is b if a is None or b is None else np.array_equal(a, b)
+
+
+def _or_identity(matrix: Array | None, size: int) -> Array:
+    return np.eye(size) if matrix is None else matrix
+
+
+def dense(terms: Sequence[Term], sizes: Sequence[int]) -> Array:
+    """The sum as one matrix on (k, *angles), which have these sizes."""
+    products = (reduce(np.kron, map(_or_identity, term, sizes)) for term in terms)
+    return sum(products, np.zeros((np.prod(sizes),) * 2))

@@ -1,0 +1,1 @@
+"""The operators of a time step, as lists of stages."""

@@ -1,0 +1,102 @@
+"""A propagation's stored state. docs/tdwp-engine.md describes the format."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from mpi4py import MPI
+
+from nican.errors import InputError
+from nican_tdwp.engine.outcome import History
+from nican_tdwp.engine.problem import Problem
+from nican_tdwp.engine.storage import tilefile
+from nican_tdwp.engine.storage.fingerprint import Fingerprint, fingerprint, first_difference
+from nican_tdwp.engine.storage.tilefile import Divided
+
+FORMAT, VERSION = "nican-tdwp-checkpoint", 1
+_DAMAGED = "is damaged, or is no checkpoint"
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far a propagation has come."""
+
+    steps: int
+    seconds: float
+    """The time that those steps took."""
+    history: History
+    stride: int
+    """Every how many steps the flux is sampled. A run keeps the one that it began with."""
+    at_end_time: bool = False
+    """Whether the last entry of the history closes the flux sums at this very step."""
+
+
+class Checkpoint:
+    """All methods are collective."""
+
+    def __init__(self, comm: MPI.Comm, path: Path, problem: Problem) -> None:
+        self.comm, self.path, self.problem = comm, path, problem
+
+    @cached_property
+    def _fingerprint(self) -> Fingerprint:
+        return fingerprint(self.problem)
+
+    def save(self, progress: Progress, arrays: Mapping[str, Divided]) -> str | None:
+        """On failure the last checkpoint stays, and the reason is returned."""
+        attributes: tilefile.Attributes = {
+            "format": FORMAT,
+            "version": VERSION,
+            "steps": progress.steps,
+            "seconds": progress.seconds,
+            "flux_sampled_every_steps": progress.stride,
+            "at_end_time": int(progress.at_end_time),
+        }
+        groups = {"history": vars(progress.history), "problem": self._fingerprint}
+        return tilefile.write(self.comm, self.path, arrays, groups, attributes)
+
+    def progress(self) -> Progress | None:
+        """What is stored, if anything. A file that this job cannot go on from is refused."""
+        try:
+            attributes, groups = tilefile.read_small(self.comm, self.path)
+        except FileNotFoundError:
+            return None
+        except PermissionError:
+            raise self._refusal("may not be read by this user") from None
+        except OSError:
+            raise self._refusal(_DAMAGED) from None
+        try:
+            if attributes["format"] != FORMAT:
+                raise self._refusal(_DAMAGED)
+            if attributes["version"] > VERSION:
+                raise self._refusal(f"has version {attributes['version']}: it needs a newer NICAN")
+            differing = first_difference(groups["problem"], self._fingerprint)
+            progress = Progress(
+                steps=int(attributes["steps"]),
+                seconds=float(attributes["seconds"]),
+                history=History(**groups["history"]),
+                stride=int(attributes["flux_sampled_every_steps"]),
+                at_end_time=bool(attributes["at_end_time"]),
+            )
+        except (KeyError, TypeError, ValueError):
+            raise self._refusal(_DAMAGED) from None
+        if self.comm.bcast(differing):
+            raise self._refusal(f"belongs to another job: they differ in the {differing}")
+        if progress.steps > self.problem.steps:
+            step = self.problem.step
+            raise InputError(
+                f"{self.path} has already reached {progress.steps * step:g} a.u., past this job's "
+                f"{self.problem.steps * step:g}. Give a later time, or choose another --out."
+            )
+        return progress
+
+    def load(self, arrays: Mapping[str, Divided]) -> None:
+        if not tilefile.read(self.comm, self.path, arrays):
+            raise self._refusal("lacks this job's arrays")
+
+    def _refusal(self, fault: str) -> InputError:
+        return InputError(
+            f"The checkpoint {self.path} {fault}. Choose another --out, or delete it to start over."
+        )

@@ -1,0 +1,320 @@
+"""The [tdwp] table of a job file. A value of None is chosen by `Study.resolve`."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+
+from nican.base.config import Settings, validate
+from nican.errors import InputError
+from nican_tdwp.model.surface_settings import SurfaceSettings
+
+MAX_ENERGIES = 2000
+MAX_RESULTS = 100_000
+"""Initial states times energies."""
+MAX_J = 1000
+MAX_LEVELS = 500
+MAX_STEPS = 10_000_000
+
+
+def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
+    if bounds[1] - bounds[0] < 0.01:
+        raise ValueError("give the lower end first, and the upper end at least 0.01 above it.")
+    return bounds
+
+
+def _no_truth_value(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("give a number, not true or false.")
+    return value
+
+
+Whole = Annotated[int, BeforeValidator(_no_truth_value)]
+Length = Annotated[float, Field(ge=0, le=1000)]
+Energy = Annotated[float, Field(ge=1e-5, le=100)]
+RadialRange = Annotated[tuple[Length, Length], AfterValidator(_ascending)]
+Radians = Annotated[float, Field(ge=-3.1416, le=3.1416)]
+AxisPoints = Annotated[Whole, Field(ge=1, le=1000)]
+Momentum = Annotated[Whole, Field(ge=0, le=MAX_J)]
+Products = Literal["all", "abstraction", "exchange"]
+Accuracy = Literal["draft", "normal", "high"]
+
+
+class Atom(Settings):
+    element: Annotated[str, Field(min_length=1, max_length=2)]
+    mass_u: Annotated[float, Field(ge=0.01, le=1e9)] | None = None
+    position_bohr: tuple[float, float, float] | None = None
+
+
+class Atoms(Settings):
+    X: Atom
+    Y: Atom
+    N: Atom
+    Z: Atom | None = None
+    Z1: Atom | None = None
+    Z2: Atom | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.Z and (self.Z1 or self.Z2):
+            raise ValueError("name one spectator Z, or two Z1 and Z2.")
+        if len({atom.position_bohr is None for atom in self.listed()[1:]}) > 1:
+            raise ValueError("give position_bohr for all of the reactant's atoms, or for none.")
+        return self
+
+    def listed(self) -> list[Atom]:
+        return [atom for atom in (self.X, self.Y, self.N, self.Z, self.Z1, self.Z2) if atom]
+
+
+class ScatteringGrid(Settings):
+    range_bohr: RadialRange | None = None
+    points: Annotated[Whole, Field(ge=4, le=4000)] | None = None
+    interaction_points: Annotated[Whole, Field(ge=1)] | None = None
+
+
+class RadiusGrid(Settings):
+    range_bohr: RadialRange | None = None
+    points: AxisPoints | None = None
+
+
+class BreakingBondGrid(RadiusGrid):
+    asymptotic_points: AxisPoints | None = None
+
+
+class AngleGrid(Settings):
+    range_rad: Annotated[tuple[Radians, Radians], AfterValidator(_ascending)] | None = None
+    points: Annotated[Whole, Field(ge=1, le=100)] | None = None
+
+
+class Grid(Settings):
+    R: ScatteringGrid | None = None
+    R3: BreakingBondGrid | None = None
+    R1: RadiusGrid | None = None
+    R2: RadiusGrid | None = None
+    theta: AngleGrid | None = None
+    beta: AngleGrid | None = None
+    gamma: AngleGrid | None = None
+    L_max: Momentum | None = None
+    k_max: Annotated[Whole, Field(ge=0, le=50)] | None = None
+    K_max: Momentum | None = None
+
+
+def range_key(coordinate: str) -> str:
+    return f"grid.{coordinate}.range_{'bohr' if coordinate.startswith('R') else 'rad'}"
+
+
+class Initial(Settings):
+    level: Whole | Annotated[str, Field(max_length=60)] = 0
+    """An index from 0 among the levels with this L, or a level's label."""
+    L: Annotated[Whole, Field(ge=0, le=200)] = 0
+    J: Momentum | None = None
+    K: Momentum | None = None
+    parity: Literal[1, -1] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _rotation(cls, table: Any) -> Any:
+        """Labels call a diatom's rotation j, so that key cannot be taken for J."""
+        if not isinstance(table, dict):
+            return table
+        if "j" in table:
+            raise ValueError(
+                "'j' is ambiguous. Write L for the reactant's rotation, or J for the total "
+                "angular momentum."
+            )
+        lowered = {str(key).lower(): value for key, value in table.items()}
+        in_label = re.search(r"(?<![a-z])[jl]\s*=\s*(\d{1,9})", str(lowered.get("level")), re.I)
+        if in_label and "l" not in lowered:
+            return table | {"L": int(in_label[1])}
+        if in_label and str(lowered["l"]) != in_label[1]:
+            raise ValueError(f"L = {lowered['l']}, but the level has {in_label[0]}. Leave L out.")
+        return table
+
+    @field_validator("level", mode="before")
+    @classmethod
+    def _in_range(cls, level: Any) -> Any:
+        if isinstance(level, str):
+            if len(level) > 9 or not level.strip().isdecimal():
+                return level
+            level = int(level)
+        if isinstance(level, bool) or not isinstance(level, int | float) or level % 1:
+            raise ValueError('give an index from 0, or a label such as "(1,0,0)".')
+        if not 0 <= level < MAX_LEVELS:
+            raise ValueError(f"levels count from 0, up to {MAX_LEVELS - 1}.")
+        return level
+
+
+class Packet(Settings):
+    centre_bohr: Length | None = None
+    width_bohr: Annotated[float, Field(ge=0.01, le=100)] | None = None
+    energy_ev: Energy | None = None
+
+
+class Propagation(Settings):
+    time_au: Annotated[float, Field(gt=0, le=1e9)] | None = None
+    """None runs until the flux has died away."""
+    step_au: Annotated[float, Field(ge=0.001, le=1000)] | None = None
+    splitting: Literal["unitary", "paper"] = "unitary"
+    coupling: Literal["coriolis", "sudden"] = "coriolis"
+
+
+class Flux(Settings):
+    R3_bohr: Length | None = None
+    products: Products = "all"
+
+
+class AbsorberSettings(Settings):
+    start_bohr: Length | None = None
+    strength: Annotated[float, Field(gt=0, le=100)] | None = None
+    power: Annotated[float, Field(gt=0, le=10)] | None = None
+    from_time_au: Annotated[float, Field(ge=0)] = 0
+
+
+class Absorbers(Settings):
+    R: AbsorberSettings = AbsorberSettings()
+    R3: AbsorberSettings = AbsorberSettings()
+
+
+class Parallel(Settings):
+    kcol: Annotated[Whole, Field(ge=1)] | None = None
+    exchange: Literal["shared", "two-sided", "one-sided"] | None = None
+    checkpoint_every_s: Annotated[float, Field(ge=0)] = 600
+
+
+class ElectronicLevel(Settings):
+    degeneracy: Annotated[Whole, Field(ge=1, le=1000)]
+    energy_cm1: Annotated[float, Field(ge=0, le=1e6)] = 0
+
+
+class Electronic(Settings):
+    """The share of collisions that happen on this surface: its degeneracy over the reactants'."""
+
+    degeneracy: Annotated[Whole, Field(ge=1, le=1000)] = 1
+    reactants: Annotated[tuple[ElectronicLevel, ...], Field(min_length=1, max_length=100)]
+
+
+class Sweep(Settings):
+    first: float
+    last: float
+    count: Annotated[Whole, Field(ge=2, le=MAX_ENERGIES)]
+
+
+def _spelled_out(values: Any) -> Any:
+    """A list, from a list, one number or a table of first, last and count."""
+    if isinstance(values, dict):
+        sweep = Sweep.model_validate(values)
+        step = (sweep.last - sweep.first) / (sweep.count - 1)
+        return [float(f"{sweep.first + n * step:.12g}") for n in range(sweep.count)]
+    return [values] if isinstance(values, int | float) else values
+
+
+def _listed(tables: Any) -> Any:
+    return tables if isinstance(tables, list | tuple) else [tables]
+
+
+_Series = (BeforeValidator(_spelled_out), Field(min_length=1, max_length=MAX_ENERGIES))
+
+
+class Job(Settings):
+    compute: Literal["levels", "probability", "cross_section", "rate"] = "probability"
+    surface: SurfaceSettings
+    atoms: Atoms
+    initial: Annotated[
+        tuple[Initial, ...], BeforeValidator(_listed), Field(min_length=1, max_length=200)
+    ] = (Initial(),)
+    energies_ev: Annotated[tuple[Energy, ...], *_Series] | None = None
+    temperatures_k: (
+        Annotated[tuple[Annotated[float, Field(ge=10, le=20_000)], ...], *_Series] | None
+    ) = None
+    electronic: Electronic | None = None
+    levels: Annotated[Whole, Field(ge=1, le=MAX_LEVELS)] | None = None
+    J_max: Momentum | None = None
+
+    accuracy: Accuracy = "normal"
+    convergence: bool = False
+    potential_cap_ev: Annotated[float, Field(ge=0.1, le=1000)] | None = None
+    grid: Grid = Grid()
+    packet: Packet = Packet()
+    propagation: Propagation = Propagation()
+    flux: Flux = Flux()
+    absorber: Absorbers = Absorbers()
+
+    device: Literal["auto", "cpu", "gpu"] = "auto"
+    parallel: Parallel = Parallel()
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.compute in ("probability", "cross_section") and not self.energies_ev:
+            raise ValueError("give the collision energies, such as energies_ev = [0.4, 0.5].")
+        if self.compute == "rate" and not self.temperatures_k:
+            raise ValueError("a rate needs temperatures, such as temperatures_k = [300, 500].")
+        if self.compute != "rate" and (self.temperatures_k or self.electronic):
+            raise ValueError('temperatures_k and electronic need compute = "rate".')
+        if self.compute == "probability" and self.J_max is not None:
+            raise ValueError("J_max ends a cross section's sum. For a probability, set initial.J.")
+        if len(self.initial) * len(self.energies_ev or ()) > MAX_RESULTS:
+            raise ValueError(
+                f"initial states times energies may be {MAX_RESULTS:,} at most. Split the job."
+            )
+        for state in self.initial:
+            self._check_state(state)
+        return self
+
+    def _check_state(self, state: Initial) -> None:
+        if self.sums_over_J and (state.J, state.K, state.parity) != (None, None, None):
+            raise ValueError(
+                f"a {self.compute.replace('_', ' ')} sums over J, K and parity. Remove them from "
+                "[tdwp.initial]; J_max ends the sum early."
+            )
+        if (state.K or 0) > min(state.J or 0, state.L):
+            raise ValueError(
+                f"initial K = {state.K} exceeds J = {state.J or 0} or L = {state.L}, of which it "
+                "is a projection. Lower K."
+            )
+
+    @property
+    def sums_over_J(self) -> bool:
+        return self.compute in ("cross_section", "rate")
+
+    def value(self, key: str) -> Any:
+        """The value at a dotted key such as "grid.R.points", or None."""
+        found: Any = self
+        for name in key.split("."):
+            found = getattr(found, name, None)
+        return found
+
+    def changed(self, values: dict[str, Any]) -> Job:
+        """A copy with new values at dotted keys."""
+        table = self.table()
+        for key, value in values.items():
+            *parents, name = key.split(".")
+            inner = table
+            for parent in parents:
+                inner = inner.setdefault(parent, {})
+            inner[name] = value
+        try:
+            return validate(Job, {**table, "surface": self.surface}, "", "tdwp")
+        except InputError as error:
+            raise InputError(
+                f"The numerics chosen for these energies and masses pass a limit:\n{error}\n"
+                "Narrow the band of energies, lower the accuracy, or state that key."
+            ) from None
+
+    def table(self) -> dict[str, Any]:
+        """As a job file would state it."""
+        table = self.model_dump(mode="json", exclude_none=True, exclude={"surface"})
+        if len(self.initial) == 1:
+            table["initial"] = table["initial"][0]
+        return {**table, "surface": self.surface.table()}
+
+    def physics(self) -> dict[str, Any]:
+        """What a stored run depends on: all but the keys that may change when it is continued.
+
+        Keys at their defaults are left out, so that a release which adds one finds the old runs.
+        """
+        free = {"device", "parallel", "convergence", "J_max", "surface"}
+        table = self.model_dump(mode="json", exclude_defaults=True, exclude=free)
+        table.setdefault("propagation", {}).pop("time_au", None)
+        return {**table, "surface": self.surface.table()}

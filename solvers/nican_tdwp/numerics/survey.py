@@ -1,0 +1,107 @@
+"""A coarse look at the surface, with the spectators frozen: where a collision can go."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from nican_tdwp.coordinates.system import Coordinates, mesh
+from nican_tdwp.model.constants import Array
+from nican_tdwp.reactant.molecule import Reactant
+
+_FURTHEST_START = 30.0
+_ASKEW = 1e-3
+"""Three atoms exactly in line break the triangle inequality by rounding, and some fits stop."""
+
+
+class Survey:
+    def __init__(self, reactant: Reactant) -> None:
+        self.reactant = reactant
+        self.bond = reactant.minimum["R3"]
+        self.R3 = np.arange(0.6 * self.bond, self.bond + 10, 0.2)
+        self.R = np.arange(0.15, self.bond + 12, 0.3)
+        self._turns = {
+            "beta_Y": np.linspace(_ASKEW, np.pi - _ASKEW, 10 if reactant.system.angles else 19),
+            "alpha": np.linspace(0, np.pi, 3 if reactant.system.angles else 1),
+        }
+
+    def _energy(self, q: Coordinates) -> Array:
+        return self.reactant.potential.walled({**self.reactant.minimum, **q})
+
+    @cached_property
+    def floor(self) -> Array:
+        """The lowest energy over orientations, on (R, R3)."""
+        coarse = self._energy(mesh({"R": self.R, "R3": self.R3, **self._turns})).min(axis=(2, 3))
+        # The products' valley is narrower than this grid, so its bottom is entered by hand.
+        for energy, R in self._valleys:
+            nearest = (np.abs(self.R[:, None] - R).argmin(axis=0), np.arange(len(self.R3)))
+            coarse[nearest] = np.minimum(coarse[nearest], energy)
+        return coarse
+
+    @cached_property
+    def _valleys(self) -> list[tuple[Array, Array]]:
+        """For each atom that X can take, the lowest energy in line with it, and R there, by R3."""
+        masses = self.reactant.system.masses
+        share = masses[1] / sum(masses[1:])
+        ends = [(_ASKEW, 1 - share), (np.pi - _ASKEW, share)]
+        valleys = []
+        for angle, lever in ends[: 1 if self.reactant.system.angles else 2]:
+            R = lever * self.R3[:, None] + np.arange(0.8, 8, 0.04)
+            energy = self._energy({"R": R, "R3": self.R3[:, None], "beta_Y": angle})
+            best = (np.arange(len(self.R3)), energy.argmin(axis=1))
+            valleys.append((energy[best], R[best]))
+        return valleys
+
+    def exit(self, slope: float, energy: float) -> float:
+        """The R3 beyond which the products that this energy reaches interact by under `slope`."""
+        furthest = self.bond + 1.5
+        for profile, _ in self._valleys:
+            if np.isfinite(profile[-1]) and profile[-1] < energy:
+                unsettled = (np.abs(profile - profile[-1]) > slope) & (self.bond + 6 > self.R3)
+                furthest = self.R3[unsettled].max(initial=furthest - 0.1) + 0.1
+        return float(furthest)
+
+    @property
+    def products(self) -> float:
+        """The lowest products' energy, whether X takes Y or its place."""
+        return float(self.floor[:, -1].min())
+
+    def barrier(self) -> float:
+        """The highest of the lowest energies at each R3 on the way to the products."""
+        profile = self.floor.min(axis=0)[self.bond <= self.R3]
+        return float(profile[np.isfinite(profile)].max(initial=0))
+
+    def lowest(self, R3_end: float) -> float:
+        return float(self.floor[:, R3_end >= self.R3].min(initial=0))
+
+    def closest(self, energy: float, R3_end: float) -> float:
+        """The least R that this energy reaches."""
+        reached = (self.floor[:, R3_end >= self.R3] < energy).any(axis=1)
+        return float(self.R[reached.argmax()])
+
+    def interaction_end(self, energy: float, R3_span: tuple[float, float]) -> float:
+        """The greatest R at which this energy reaches a bond stretched into this span."""
+        stretched = (R3_span[0] <= self.R3) & (R3_span[1] >= self.R3)
+        reached = (self.floor[:, stretched] < energy).any(axis=1)
+        return float(self.R[reached].max(initial=self.bond + 3))
+
+    def entrance(self, interaction: float) -> float:
+        """The R beyond which the reactants interact by less than this."""
+        R = np.arange(3, _FURTHEST_START, 0.25)
+        felt = np.abs(self._energy(mesh({"R": R, **self._turns}))).max(axis=(1, 2))
+        return float(R[felt > interaction].max(initial=3))
+
+    def highest_L(self, energy: float, R3_end: float) -> float:
+        """The most angular momentum that this energy can give the reactant."""
+        system = self.reactant.system
+        R, R3 = self.R[:, None], self.R3[R3_end >= self.R3]
+        per_square = 0.5 / (system.mass("R") * R**2) + 0.5 / (system.mass("R3") * R3**2)
+        return float(np.sqrt(((energy - self.floor[:, : len(R3)]) / per_square).max(initial=0)))
+
+    def highest_J(self, energy: float) -> float:
+        """The most angular momentum with which this energy can stretch the bond all the way."""
+        spare = 2 * self.reactant.system.mass("R") * self.R[:, None] ** 2 * (energy - self.floor)
+        stretched = (self.bond + 0.3 <= self.R3) & (self.bond + 3 >= self.R3)
+        near = self.bond + 3 > self.R
+        return float(np.sqrt(spare[near][:, stretched].max(axis=0, initial=0).min()))

@@ -1,0 +1,105 @@
+"""A result's files: CSV tables, one HDF5 file with units, and the plots."""
+
+from __future__ import annotations
+
+import csv
+import json
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from nican import __version__
+from nican.base.files import replacing
+from nican.base.views import csv_text
+from nican_tdwp.present.show import state_name, states_of
+
+HDF5_FORMAT = 1
+
+# A table is written if the result has its second column, and with those columns that it has.
+_TABLES = {
+    "levels": ("levels_cm1", "level_error_cm1", "labels", "label_weights", "parities"),
+    "probability": (
+        "collision_energy_ev",
+        "probability",
+        "probability_error",
+        "exchange_probability",
+        "nonreactive_probability",
+        "flux_sum_error",
+        "time_error",
+    ),
+    "cross-section": (
+        "collision_energy_ev",
+        "cross_section_bohr2",
+        "cross_section_error_bohr2",
+        "exchange_cross_section_bohr2",
+        "flux_sum_error",
+    ),
+    "rate": ("temperature_k", "rate_cm3_per_s", "rate_error_cm3_per_s", "electronic_factor"),
+}
+# A key's ending names its unit. Longer endings come first.
+_UNITS = {
+    "_cm3_per_s": "cm^3/s",
+    "_per_bohr": "1/bohr",
+    "_bohr2": "bohr^2",
+    "_bohr": "bohr",
+    "_cm1": "cm^-1",
+    "_ev": "eV",
+    "_au": "hbar/hartree",
+    "_k": "K",
+}
+
+
+def write_outputs(result: dict[str, Any], out: Path) -> list[str]:
+    """Returns the names of the files."""
+    tables = {name: keys for name, keys in _TABLES.items() if keys[1] in result}
+    for name, keys in tables.items():
+        _write_csv(out / f"{name}.csv", keys, states_of(result))
+    _write_hdf5(out / "result.h5", result)
+    from nican_tdwp.present.plots import (
+        figures,  # Matplotlib comes last, once the numbers are safe.
+    )
+
+    plots = figures(result)
+    for name, figure in plots.items():
+        with replacing(out / f"{name}.png") as scratch:
+            figure.savefig(scratch, format="png", dpi=130)
+    return [*(f"{name}.csv" for name in tables), "result.h5", *(f"{name}.png" for name in plots)]
+
+
+def _write_csv(path: Path, keys: tuple[str, ...], states: list[dict[str, Any]]) -> None:
+    keys = tuple(key for key in keys if any(key in state for state in states))
+    with replacing(path) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(["state", *keys])
+        for state in states:
+            name, blank = state_name(state), [None] * len(state[keys[0]])
+            for row in zip(*(state.get(key, blank) for key in keys), strict=True):
+                writer.writerow(csv_text(c) if isinstance(c, str) else c for c in (name, *row))
+
+
+def _write_hdf5(path: Path, result: dict[str, Any]) -> None:
+    common = {key: result[key] for key in ("compute", "reactant")}
+    with replacing(path) as scratch, h5py.File(scratch, "w", track_order=True) as file:
+        _fill(file, {"kind": "nican-tdwp-result", "format": HDF5_FORMAT, "version": __version__})
+        _fill(file, common)
+        for number, state in enumerate(states_of(result), 1):
+            own = {key: value for key, value in state.items() if key not in common}
+            _fill(file.create_group(f"state_{number}"), {"name": state_name(state), **own})
+
+
+def _fill(group: h5py.Group, values: dict[str, Any]) -> None:
+    """Lists become datasets, and the rest attributes, with tables as JSON."""
+    for key, value in values.items():
+        if key == "density":
+            _fill(group.create_group(key), value)
+        elif not isinstance(value, list):
+            group.attrs[key] = json.dumps(value) if isinstance(value, dict) else value
+        elif isinstance(value[0], str):
+            group[key] = value
+        else:
+            is_whole = all(isinstance(item, int) for item in value)
+            group[key] = np.array(value, dtype=None if is_whole else float)
+            units = (unit for ending, unit in _UNITS.items() if key.endswith(ending))
+            group[key].attrs["units"] = next(units, "1")

@@ -1,0 +1,183 @@
+"""Plans and results as tables and sentences."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from nican.base.units import show_bytes, show_seconds
+from nican.base.views import Table, View
+
+Result = dict[str, Any]
+
+_COUNTED = {
+    "all": "The bond N-Y counts as broken whether X takes Y or its place (exchange). "
+    'flux.products = "abstraction" counts the first alone.',
+    "abstraction": "Only X taking Y counts. Exchange, in which X takes Y's place, comes on top.",
+    "exchange": "Only exchange counts, in which X takes Y's place.",
+}
+_WRITTEN_LAST = {"O", "S", "Se", "F", "Cl", "Br", "I"}
+
+
+def states_of(result: Result) -> list[Result]:
+    return result.get("states") or [result]
+
+
+def state_name(state: Result) -> str:
+    if "initial" not in state:
+        return f"L={state['L']}"
+    initial = state["initial"]
+    name = initial["label"]
+    if "J" in initial:
+        name += f", J={initial['J']}"
+        if min(initial["J"], initial["L"]):
+            name += f" K={initial['K']} parity {initial['parity']:+d}"
+    return name
+
+
+def reaction_name(result: Result) -> str:
+    x, y, n, *spectators = result["reactant"]["elements"].values()
+    atoms = [y, *spectators, n] if n in _WRITTEN_LAST else [n, y, *spectators]
+    counts = {atom: atoms.count(atom) for atom in atoms}
+    reactant = "".join(f"{atom}{count if count > 1 else ''}" for atom, count in counts.items())
+    collides = "" if result["compute"] == "levels" else f"{x} + "
+    return f"{collides}{reactant} on {result['reactant']['surface']}"
+
+
+def show_plan(summary: Result) -> list[View]:
+    job = summary["job"]
+    grid = [_grid_row(name, axis) for name, axis in job["grid"].items()]
+    views: list[View] = [Table("Grid", ("Coordinate", "Range (bohr, rad)", "Points"), grid)]
+    if summary["compute"] != "levels":
+        arrays = ", ".join(f"{name} {show_bytes(n)}" for name, n in summary["array_bytes"].items())
+        several = f"About {summary['tasks']} propagations, the largest with "
+        views.append(
+            f"{several if summary['tasks'] > 1 else ''}{summary['elements']:,} elements ({arrays}) "
+            f"and about {summary['expected_steps']:,} steps of "
+            f"{job['propagation']['step_au']:g} a.u."
+        )
+    costs = [
+        [
+            f"{name}{' (this job)' if name == job['accuracy'] else ''}",
+            f"{cost['elements']:,}",
+            show_bytes(cost["memory_bytes"]),
+            show_seconds(cost["core_seconds"]),
+        ]
+        for name, cost in summary["accuracies"].items()
+    ]
+    if len({tuple(row[1:]) for row in costs}) > 1:
+        views.append(Table("Cost", ("Accuracy", "Elements", "Memory", "On one core"), costs))
+    return views
+
+
+def _grid_row(name: str, axis: Result | int) -> list[str]:
+    if isinstance(axis, int):
+        return [name, "", str(axis)]
+    span = " to ".join(f"{end:g}" for end in axis.get("range_bohr") or axis.get("range_rad", ()))
+    counts = [
+        f"{n} {k.removesuffix('points')}".strip(" _") for k, n in axis.items() if "points" in k
+    ]
+    return [name, span, ", ".join(counts)]
+
+
+def show_result(result: Result) -> list[View]:
+    views: list[View] = []
+    for state in states_of(result):
+        title = f"{reaction_name(result)}, {state_name(state)}"
+        if result["compute"] == "levels":
+            views += _levels(title, state, result["reactant"]["harmonic_cm1"])
+        else:
+            views += [*_curves(title, state), *_cautions(result, state)]
+        if "convergence" in state:
+            views += _convergence(state["convergence"])
+    return views
+
+
+def _table(title: str, state: Result, columns: Sequence[tuple[str, str, str]]) -> Table:
+    """Each column is a heading, a key and a format. It is left out if the state lacks its key."""
+    columns = [column for column in columns if column[1] in state]
+    cells = [
+        ["-" if v is None else format(v, form) for v in state[key]] for _, key, form in columns
+    ]
+    return Table(title, [heading for heading, _, _ in columns], list(zip(*cells, strict=True)))
+
+
+def _levels(title: str, state: Result, harmonic_cm1: list[float]) -> Iterator[View]:
+    energies = state["levels_cm1"]
+    more = {"index": range(len(energies)), "above": [e - energies[0] for e in energies]}
+    columns = [
+        ("Level", "index", "d"),
+        ("E (cm-1)", "levels_cm1", ".3f"),
+        ("E - E0", "above", ".3f"),
+        ("Error", "level_error_cm1", ".2g"),
+        ("Label", "labels", "s"),
+        ("Weight", "label_weights", ".2f"),
+        ("Parity", "parities", "+d"),
+    ]
+    yield _table(title, state | more, columns)
+    modes = ", ".join(f"{frequency:.0f}" for frequency in harmonic_cm1)
+    yield f"Energies count from the minimum. Labels give the quanta of the modes at {modes} cm-1."
+
+
+def _curves(title: str, state: Result) -> Iterator[View]:
+    energy = ("E (eV)", "collision_energy_ev", ".4g")
+    missing = ("|Flux sum - 1|", "flux_sum_error", ".1e")
+    if "probability" in state:
+        columns = [
+            ("P", "probability", ".5g"),
+            ("Error", "probability_error", ".1e"),
+            ("Exchange", "exchange_probability", ".4g"),
+            ("Non-reactive", "nonreactive_probability", ".4f"),
+        ]
+        yield _table(title, state, [energy, *columns, missing])
+        return
+    columns = [
+        ("Cross section (bohr²)", "cross_section_bohr2", ".4g"),
+        ("Error", "cross_section_error_bohr2", ".1e"),
+        ("Exchange", "exchange_cross_section_bohr2", ".4g"),
+    ]
+    yield _table(f"{title}, J up to {state['J_max']}", state, [energy, *columns, missing])
+    if "rate_cm3_per_s" in state:
+        columns = [
+            ("T (K)", "temperature_k", "g"),
+            ("k (cm³/s)", "rate_cm3_per_s", ".3e"),
+            ("Error", "rate_error_cm3_per_s", ".1e"),
+            ("Electronic factor", "electronic_factor", ".4g"),
+        ]
+        yield _table("Rate constants", state, columns)
+
+
+def _cautions(result: Result, state: Result) -> Iterator[str]:
+    if len(result["reactant"]["elements"]) == 3:
+        yield "Both products count: X may take either atom of the diatom."
+    else:
+        yield _COUNTED[state["job"]["flux"]["products"]]
+    if state.get("equivalent_atoms", 1) > 1:
+        yield f"This is one bond's result times the {state['equivalent_atoms']} equivalent atoms."
+    if not all(state["covered"]):
+        yield "The packet does not cover the energies marked -. Narrow it, or move its energy."
+    if None in state.get("rate_cm3_per_s", ()):
+        yield "The energies do not span the temperatures marked -. Leave energies_ev out."
+    if not state["flux_died_away"]:
+        yield "The flux had not died away. A longer propagation.time_au lowers the errors."
+    if not state.get("J_converged", True):
+        yield "The sum over J has not converged. Raise J_max, or leave it out."
+    if small := state["small_basis"]:
+        sizes = ", ".join(f"{k[5:]} {n['stated']} (draft: {n['draft']})" for k, n in small.items())
+        yield f"Small basis, so not converged: {sizes}."
+    if "convergence" not in state:
+        yield "The errors of the basis and the step are estimates; convergence = true tests them."
+
+
+def _convergence(report: Result) -> Iterator[View]:
+    rows = [
+        [
+            row["dimension"],
+            str(next(iter(row["settings"].values()))),
+            f"{row['largest_change']:.1e}",
+            f"{row['relative_change']:.2%}",
+        ]
+        for row in report["dimensions"]
+    ]
+    yield Table("Convergence", ("Dimension", "Changed to", "Largest change", "Relative"), rows)
+    yield f"The result is limited by: {report['limited_by']}."

@@ -1,0 +1,1 @@
+"""The reactant molecule: its minimum, its normal modes and its vibrational levels."""

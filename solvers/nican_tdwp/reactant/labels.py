@@ -1,0 +1,166 @@
+"""Spectroscopic labels: v for a diatom, else normal-mode quanta, inversion sign and rotation."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import islice, takewhile
+from typing import Any
+
+import numpy as np
+
+from nican.errors import InputError
+from nican_tdwp.coordinates import kinetic
+from nican_tdwp.coordinates.system import mesh
+from nican_tdwp.model.constants import Array
+from nican_tdwp.model.job import MAX_LEVELS
+from nican_tdwp.reactant.hamiltonian import real_rotor_basis
+from nican_tdwp.reactant.levels import Levels
+from nican_tdwp.reactant.modes import Modes
+from nican_tdwp.reactant.molecule import Reactant
+
+_SYMMETRIC_TOP = 2e-3
+_RECOGNISED = 0.3
+
+
+@dataclass(frozen=True)
+class Label:
+    text: str
+    weight: float
+    """The share of the level that its vibrational quanta describe."""
+
+
+def label_levels(reactant: Reactant, modes: Modes, levels: Levels) -> list[Label]:
+    if not reactant.system.angles:
+        return [Label(f"v={v} j={levels.L}", 1.0) for v in range(len(levels.energies))]
+    labels = []
+    for index, (quanta, weight) in enumerate(_vibrations(reactant, modes, levels)):
+        rotation, kc = _rotation(modes, levels, index)
+        # Inverting the molecule is the umbrella's flip with half a turn about its axis, c.
+        upper = levels.reflections[index] * (-1) ** (levels.L + kc) < 0
+        sign = ("-" if upper else "+") if reactant.has_two_wells else ""
+        labels.append(Label(f"({','.join(map(str, quanta))}){sign} {rotation}".strip(), weight))
+    return labels
+
+
+def matches(wanted: str, label: str) -> bool:
+    """Whether `wanted` is the label or its start."""
+    return label.replace(" ", "").lower().startswith(wanted.replace(" ", "").lower())
+
+
+def harmonic_place(reactant: Reactant, modes: Modes, level: int | str, L: int) -> tuple[float, int]:
+    """A level's vibrational energy above the ground state, and how many levels reach up to it."""
+    each = (2 * L + 1 if reactant.system.angles else 1) * (1 + reactant.has_two_wells)
+    if isinstance(level, int):
+        return next(islice(modes.ladder(), level // each, None))[0], level + 1
+    found = re.match(r"\s*(?:\(([\d,\s]*)\)|v\s*=\s*(\d+))", level, re.I)
+    lowest = islice(modes.ladder(), MAX_LEVELS)
+    quanta = tuple(map(int, re.findall(r"\d+", found[1] or found[2] or ""))) if found else ()
+    energy = next((e for e, q in lowest if modes.grouped(q) == quanta), None)
+    if energy is None:
+        first = ",".join("1" + "0" * modes.numbers[-1])
+        example = f"({first})" if reactant.system.angles else "v=1"
+        raise InputError(
+            f'initial level = "{level}" names none of this reactant\'s lowest {MAX_LEVELS} '
+            f'levels. Give an index from 0, or a label such as "{example}"; compute = "levels" '
+            "lists them."
+        )
+    rungs = takewhile(lambda rung: rung[0] <= 1.001 * energy, modes.ladder())
+    return energy, each * len(list(rungs))
+
+
+def _vibrations(
+    reactant: Reactant, modes: Modes, levels: Levels
+) -> list[tuple[tuple[int, ...], float]]:
+    """Give each level the quanta that describe most of it, for as long as those have room."""
+    count = len(levels.energies)
+    each = levels.states.shape[1] * (1 + reactant.has_two_wells)
+    q = mesh({name: axis.points for name, axis in levels.axes.items()})
+    states = levels.states
+    if reactant.has_two_wells:  # Each well is matched on its own, as if it were another k.
+        at, side = _first_well(levels)
+        wells = [np.take(s, side, 2 + at) for s in (states, np.flip(states, 2 + at))]
+        states, q["gamma"] = np.concatenate(wells, axis=1), np.take(q["gamma"], side, at)
+    ground = np.sqrt((states[0] ** 2).sum(axis=0))
+    shifts = [q[name] - np.sum(ground**2 * q[name]) for name in reactant.system.internal]
+    normal = [
+        sum(c * s for c, s in zip(row, shifts, strict=True)) for row in modes.from_displacement
+    ]
+    rungs = [
+        quanta for _, quanta in islice(modes.ladder(), min(2 * count // each + 8, ground.size))
+    ]
+    overlaps = _climb(states, ground, normal, rungs)
+    room = Counter(modes.grouped(quanta) for quanta in rungs for _ in range(each))
+    names = list(room)
+    weights = overlaps @ np.array([[modes.grouped(q) == name for name in names] for q in rungs])
+    chosen: dict[int, tuple[tuple[int, ...], float]] = {}
+    for flat in np.argsort(-weights, axis=None):
+        level, name = divmod(int(flat), len(names))
+        if level not in chosen and room[names[name]]:
+            room[names[name]] -= 1
+            chosen[level] = names[name], min(1.0, float(weights[level, name]))
+    return [chosen[level] for level in range(count)]
+
+
+def _first_well(levels: Levels) -> tuple[int, Array]:
+    """Gamma's place among the axes, and its points that are not negative."""
+    return list(levels.axes).index("gamma"), np.flatnonzero(levels.axes["gamma"].points > -1e-6)
+
+
+def _climb(states: Array, ground: Array, normal: list[Any], rungs: list[tuple[int, ...]]) -> Array:
+    """Each level's share in each rung of the ladder, on (level, rung).
+
+    A rung's trial function is a lower rung times a normal coordinate. That lower rung is first
+    replaced by its part in the true levels, so that anharmonicity does not add up on the way.
+    """
+    waves = states.reshape(*states.shape[:2], -1)
+    found, shares = np.zeros((len(rungs), ground.size)), np.zeros((len(waves), len(rungs)))
+    for n, quanta in enumerate(rungs):
+        trial = ground.ravel()
+        if n:
+            mode = int(np.flatnonzero(quanta)[0])
+            lower = rungs.index((*quanta[:mode], quanta[mode] - 1, *quanta[mode + 1 :]))
+            trial = (found[lower].reshape(ground.shape) * normal[mode]).ravel()
+        trial = _new_direction(trial, found[:n])
+        overlaps = waves @ trial
+        shares[:, n] = (overlaps**2).sum(axis=1)
+        if shares[:, n].max() > _RECOGNISED:
+            own = shares[:, n] > 0.4 * shares[:, n].max()
+            trial = _new_direction(np.tensordot(overlaps[own], waves[own], 2), found[:n])
+        found[n] = trial
+    return shares
+
+
+def _new_direction(vector: Array, known: Array) -> Array:
+    """Its part outside the known rows, normalised, or zeros if a small basis leaves it none."""
+    rest = vector - (known @ vector) @ known
+    size = np.linalg.norm(rest)
+    return rest / size if size > 1e-6 * np.linalg.norm(vector) else np.zeros_like(rest)
+
+
+def _rotation(modes: Modes, levels: Levels, index: int) -> tuple[str, int]:
+    """The rigid rotor's level with the nearest <La²> and <Lc²>: its name, and its Kc."""
+    L, state = levels.L, levels.states[index]
+    if L == 0:
+        return "", 0
+    if "gamma" in levels.axes:  # The principal axes are those of the well at positive gamma.
+        at, side = _first_well(levels)
+        state = np.take(state, side, 1 + at)
+    k_max = len(state) // 2
+    spread = np.zeros((2 * L + 1, state[0].size), complex)
+    spread[L - k_max : L + k_max + 1] = real_rotor_basis(k_max) @ state.reshape(len(state), -1)
+    density = spread @ spread.conj().T
+    components = np.array([kinetic.rotor(L)[name] for name in "xyz"])
+    along = np.tensordot(modes.principal_axes, components, 1)
+    squares = along @ along
+    found = np.einsum("aij,ji->a", squares, density).real / np.trace(density).real
+    a, b, c = modes.rotation_constants
+    if a - b < _SYMMETRIC_TOP * b:
+        kc = round(np.sqrt(found[2]))
+        return f"L={L} K={kc}", kc
+    rigid = np.linalg.eigh(np.tensordot([a, b, c], squares, 1))[1]
+    expected = np.einsum("in,aij,jn->na", rigid.conj(), squares, rigid).real
+    place = int(np.abs(expected - found).sum(axis=1).argmin())
+    ka, kc = (place + 1) // 2, L - place // 2
+    return f"L={L} Ka={ka} Kc={kc}", kc

@@ -1,0 +1,117 @@
+"""The reactant's bound levels on its product DVR."""
+
+from __future__ import annotations
+
+import zipfile
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from nican.base.files import replacing
+from nican.errors import InputError
+from nican_tdwp.coordinates import kinetic
+from nican_tdwp.coordinates.dvr import Axis, with_fixed_signs
+from nican_tdwp.model.constants import Array
+from nican_tdwp.model.digest import cache_folder, digest
+from nican_tdwp.reactant import davidson
+from nican_tdwp.reactant.hamiltonian import DENSE_GROUP, Hamiltonian, real_rotor_basis
+from nican_tdwp.surfaces.potential import Potential
+
+_CACHE_FORMAT = 1
+_CACHE_BYTES = 2 << 30
+_DIRECT_SIZE = 500
+_RESIDUAL = 2e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Levels:
+    axes: Mapping[str, Axis]
+    """The internal angles, then the radii."""
+    L: int
+    energies: Array
+    states: Array
+    """On (level, k, *axes), in the real combinations of |k> that `real_rotor_basis` gives."""
+    reflections: Array
+    """Each level's sign when k and gamma change theirs. Its parity is this times (-1)^L."""
+
+    def state(self, index: int) -> Array:
+        """One level in the |k> basis."""
+        basis = real_rotor_basis(self.states.shape[1] // 2)
+        return np.tensordot(basis, self.states[index], 1)
+
+
+def bound_levels(
+    potential: Potential,
+    axes: Mapping[str, Axis],
+    L: int,
+    k_max: int,
+    count: int,
+    progress: Callable[[int], None] = lambda converged: None,
+) -> Levels:
+    """The lowest `count` levels with angular momentum L."""
+    hamiltonian = Hamiltonian(potential, axes, L, k_max)
+    size = prod(hamiltonian.shape)
+    if count > size:
+        raise InputError(
+            f"The reactant's basis has {size} functions, too few for {count} levels. Give "
+            "R3 more asymptotic_points, or the other coordinates more points."
+        )
+    if size <= max(_DIRECT_SIZE, 4 * _tracked(count)):
+        energies, states, reflections = _directly(hamiltonian, count)
+    else:
+        energies, states, reflections = _cached(hamiltonian, count, progress)
+    states = with_fixed_signs(states).reshape(count, *hamiltonian.shape)
+    return Levels(axes, L, energies, states, reflections)
+
+
+def solver_bytes(size: int, count: int) -> int:
+    tracked = _tracked(count)
+    return 8 * size * (3 * davidson.capacity(tracked) + 7 * tracked + 20) + 80 * DENSE_GROUP**2
+
+
+def solver_seconds(size: int, count: int) -> float:
+    return 1.2e-6 * size * _tracked(count) * (1 + count / 50)
+
+
+def _tracked(count: int) -> int:
+    """The levels that Davidson's method follows, to be sure of the lowest `count`."""
+    return count + max(4, count // 3)
+
+
+def _directly(hamiltonian: Hamiltonian, count: int) -> tuple[Array, Array, Array]:
+    matrix = kinetic.dense(hamiltonian.terms, hamiltonian.shape)
+    matrix += np.diag(np.broadcast_to(hamiltonian.diagonal, hamiltonian.shape).ravel())
+    # Lifting the odd levels clear of the even ones keeps degenerate pairs from mixing.
+    lift = 2 * np.abs(matrix).sum(axis=1).max() + 1
+    identity = np.eye(len(matrix))
+    values, vectors = np.linalg.eigh(matrix + lift * (identity - hamiltonian.mirror(identity)) / 2)
+    odd = values > lift / 2
+    values -= lift * odd
+    order = np.argsort(values, kind="stable")[:count]
+    return values[order], vectors.T[order], np.where(odd[order], -1, 1)
+
+
+def _cached(
+    hamiltonian: Hamiltonian, count: int, progress: Callable[[int], None]
+) -> tuple[Array, Array, Array]:
+    key = digest(_CACHE_FORMAT, _RESIDUAL, hamiltonian.key, count)
+    path = cache_folder("levels") / f"{key}.npz"
+    damaged = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
+    with suppress(*damaged), np.load(path) as stored:
+        return stored["energies"], stored["states"], stored["reflections"]
+    guesses = hamiltonian.guesses(_tracked(count))
+    energies, states, reflections = davidson.lowest(
+        hamiltonian, guesses, count, _RESIDUAL, progress
+    )
+    with suppress(OSError):  # A full or read-only cache only costs time.
+        with replacing(path) as scratch, scratch.open("wb") as file:
+            np.savez(file, energies=energies, states=states, reflections=reflections)
+        held = 0
+        for old in sorted(path.parent.glob("*.npz"), key=lambda p: -p.stat().st_mtime):
+            held += old.stat().st_size
+            if held > _CACHE_BYTES:
+                old.unlink()
+    return energies, states, reflections

@@ -1,0 +1,106 @@
+"""The reactant's harmonic vibrations and rigid rotation, from which levels take their names."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import combinations, permutations
+
+import numpy as np
+
+from nican_tdwp.model.constants import Array
+from nican_tdwp.reactant.molecule import Reactant, inverse_metric, positions_at
+
+_ALIKE = 0.02
+"""Modes of lower symmetry this near in frequency count as one: fits are seldom exactly so."""
+
+
+@dataclass(frozen=True)
+class Modes:
+    """In Herzberg's order: the totally symmetric first, and each class by falling frequency."""
+
+    frequencies: Array
+    from_displacement: Array
+    """Turns displacements of the internal coordinates into dimensionless normal coordinates."""
+    numbers: tuple[int, ...]
+    """Each mode's place in a label. Degenerate modes share one."""
+    rotation_constants: Array
+    """A, B, C. A diatom has B three times."""
+    principal_axes: Array
+    """The axes a, b and c as rows, in the frame of `System.reactant`."""
+
+    def ladder(self) -> Iterator[tuple[float, tuple[int, ...]]]:
+        """The energy above the ground state and the quanta of each harmonic level, upwards."""
+        ground = (0,) * len(self.frequencies)
+        waiting, seen = [(0.0, ground)], {ground}
+        while True:
+            energy, quanta = heapq.heappop(waiting)
+            yield energy, quanta
+            for mode, frequency in enumerate(self.frequencies):
+                raised = (*quanta[:mode], quanta[mode] + 1, *quanta[mode + 1 :])
+                if raised not in seen:
+                    seen.add(raised)
+                    heapq.heappush(waiting, (energy + frequency, raised))
+
+    def grouped(self, quanta: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(int(n) for n in np.bincount(self.numbers, quanta))
+
+
+def normal_modes(reactant: Reactant) -> Modes:
+    metric = inverse_metric(reactant.system, reactant.minimum)
+    root = np.linalg.cholesky(metric)
+    squares, vectors = np.linalg.eigh(root.T @ reactant.hessian @ root)
+    frequencies, motions = np.sqrt(squares), root @ vectors
+    lower = [not _is_totally_symmetric(reactant, motion) for motion in motions.T]
+    order = np.lexsort((-frequencies, lower))
+    if len(order) == 3 and not any(lower):
+        order = _triatomic_order(reactant, motions)
+    frequencies, motions = frequencies[order], motions[:, order]
+    distinct = np.abs(np.diff(frequencies)) > _ALIKE * frequencies[1:]
+    distinct |= ~np.array(lower)[order][:-1]
+    return Modes(
+        frequencies,
+        np.sqrt(frequencies)[:, None] * np.linalg.inv(motions),
+        (0, *np.cumsum(distinct).tolist()),
+        *_rigid_rotor(reactant),
+    )
+
+
+def _triatomic_order(reactant: Reactant, motions: Array) -> Array:
+    """By custom the bend is second, and HOD keeps water's order, with the higher stretch last."""
+    system = reactant.system
+    shares = (motions * np.linalg.inv(motions).T)[system.internal.index("beta")]
+    bend = int(shares.argmax())
+    low, high = (mode for mode in range(3) if mode != bend)
+    like_ends = system.elements[1] == system.elements[3]
+    return np.array([low, bend, high] if like_ends else [high, bend, low])
+
+
+def _is_totally_symmetric(reactant: Reactant, motion: Array) -> bool:
+    """Whether the motion keeps every exchange of atoms that the minimum has."""
+    system = reactant.system
+    atoms = range(len(system.masses) - 1)
+
+    def lengths(q: dict[str, float], order: tuple[int, ...]) -> Array:
+        positions = positions_at(system, q)[list(order)]
+        return np.array([np.linalg.norm(a - b) for a, b in combinations(positions, 2)])
+
+    shift = dict(zip(system.internal, 0.1 * motion / np.linalg.norm(motion), strict=True))
+    moved = {name: value + shift[name] for name, value in reactant.minimum.items()}
+    at_rest, displaced = (lengths(q, tuple(atoms)) for q in (reactant.minimum, moved))
+    return all(
+        np.allclose(lengths(moved, order), displaced, atol=0.03)
+        for order in permutations(atoms)
+        if all(system.is_same_isotope(a + 1, b + 1) for a, b in zip(atoms, order, strict=True))
+        and np.allclose(lengths(reactant.minimum, order), at_rest, atol=0.02)
+    )
+
+
+def _rigid_rotor(reactant: Reactant) -> tuple[Array, Array]:
+    positions = positions_at(reactant.system, reactant.minimum)
+    spread = (positions.T * reactant.system.masses[1:]) @ positions
+    moments, axes = np.linalg.eigh(np.trace(spread) * np.eye(3) - spread)
+    if not reactant.system.angles:
+        moments[0] = moments[1]
+    return 0.5 / moments, axes.T

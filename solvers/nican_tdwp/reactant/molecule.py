@@ -1,0 +1,105 @@
+"""The isolated reactant: its geometry, and the cuts that its bases come from."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from nican_tdwp.coordinates.dvr import PRIMITIVE_FUNCTIONS, Cut
+from nican_tdwp.coordinates.system import System, mesh, stacked
+from nican_tdwp.model.constants import EV, Array
+from nican_tdwp.surfaces.potential import Potential, with_X_far
+
+CUT_CAP = 100 * EV
+
+
+@dataclass(frozen=True, eq=False)
+class Reactant:
+    potential: Potential
+    """Zero at the minimum."""
+    minimum: dict[str, float]
+    hessian: Array
+    reference: dict[str, float]
+    """The geometry through which the cuts pass."""
+    _cuts: dict[tuple[str, tuple[float, float], int], Cut] = field(default_factory=dict)
+
+    @property
+    def system(self) -> System:
+        return self.potential.system
+
+    @property
+    def has_two_wells(self) -> bool:
+        """Whether it is a pyramid, which can turn inside out."""
+        return bool(abs(np.sin(self.minimum.get("gamma", 0.0))) > 0.05)
+
+    @cached_property
+    def is_homonuclear(self) -> bool:
+        """Whether it is a diatom whose two ends are alike, to the surface as well."""
+        if self.system.angles or self.system.masses[1] != self.system.masses[2]:
+            return False
+        radii = {"R": np.linspace(1.1, 6, 5), "R3": np.linspace(1.5, 4.5, 3)}
+        q = mesh(radii | {"beta_Y": np.linspace(0.1, 1.4, 3)})
+        one, other = self.potential.raw(q), self.potential.raw(q | {"beta_Y": np.pi - q["beta_Y"]})
+        return bool(np.allclose(one, other, rtol=1e-6, atol=1e-7))
+
+    def mean_interaction(self, R: float) -> float:
+        """The potential with X at this distance, averaged over directions."""
+        polar = np.arccos(np.linspace(-0.875, 0.875, 8))
+        directions = mesh({"beta_Y": polar, "alpha": np.pi * np.array([1, 3, 5]) / 6})
+        energies = self.potential.walled({**self.minimum, **directions, "R": R})
+        return float(np.minimum(energies, CUT_CAP).mean())
+
+    def along(self, name: str, values: Array) -> Array:
+        """The potential in one coordinate, with the others at the reference geometry."""
+        q = self.reference | {name: np.abs(values)}
+        return replace(self.potential, cap=CUT_CAP).isolated(q)
+
+    def explored(self, name: str, values: Array) -> Array:
+        """As `along`, for values that may lie outside where the surface is sound."""
+        q = with_X_far(self.reference | {name: values})
+        return np.minimum(self.potential.walled(q), CUT_CAP)
+
+    @cached_property
+    def dissociation(self) -> float:
+        """The energy with Y pulled away and all else frozen."""
+        return float(self.explored("R3", np.array([self.minimum["R3"] + 10]))[0])
+
+    def mass(self, name: str) -> float:
+        """The inverse of the coordinate's kinetic factor at the reference geometry."""
+        if name in self.system.radii:
+            return self.system.mass(name)
+        index = self.system.internal.index(name)
+        return 1 / self._reference_metric[index, index]
+
+    @cached_property
+    def _reference_metric(self) -> Array:
+        return inverse_metric(self.system, self.reference)
+
+    def cut(self, name: str, bounds: tuple[float, float], points: int = 1) -> Cut:
+        """A cut with enough functions for an axis of `points` points."""
+        functions = PRIMITIVE_FUNCTIONS * math.ceil(2 * points / PRIMITIVE_FUNCTIONS)
+        key = (name, bounds, functions)
+        if key not in self._cuts:
+            self._cuts[key] = Cut(
+                bounds, self.mass(name), lambda x: self.along(name, x), functions, name == "gamma"
+            )
+        return self._cuts[key]
+
+
+def positions_at(system: System, q: dict[str, float]) -> Array:
+    return stacked(system.reactant(q))
+
+
+def inverse_metric(system: System, q: dict[str, float]) -> Array:
+    """Wilson's G matrix of the internal coordinates."""
+    positions, step = positions_at(system, q), 1e-5
+    slopes = []
+    for shift in step * np.eye(positions.size).reshape(-1, *positions.shape):
+        ahead, behind = (system.coordinates(positions + sign * shift) for sign in (1, -1))
+        change = np.array([ahead[name] - behind[name] for name in system.internal])
+        slopes.append(np.arcsin(np.sin(change)) / (2 * step))  # gamma may wrap round.
+    jacobian = np.transpose(slopes)
+    return (jacobian / np.repeat(system.masses[1:], 3)) @ jacobian.T

@@ -1,0 +1,68 @@
+"""Refuse a surface whose reactant cannot be the molecule that was meant."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nican.errors import InputError
+from nican_tdwp.coordinates.atoms import bond_length
+from nican_tdwp.model.constants import ANGSTROM, EV
+from nican_tdwp.reactant.molecule import Reactant, positions_at
+from nican_tdwp.surfaces.potential import Potential, with_X_far
+
+_HOLE_DEPTH = 0.01 * EV
+# Between H2+ and N2 or I2: bond length over covalent radii, and force constant times length³.
+_PLAUSIBLE_LENGTH = (0.7, 1.75)
+_PLAUSIBLE_STIFFNESS = (0.5, 22.0)
+
+
+def check_repeatable(potential: Potential, q: dict[str, float]) -> None:
+    at = with_X_far(q | {"R3": np.full(3, q["R3"])})
+    energies = potential.raw(at)
+    if np.ptp(energies) > 1e-7:
+        raise InputError(
+            f"The surface {potential.surface.name} gives another energy each time that it is "
+            f"called at {potential.geometry_at(at, energies)}\nName a routine that must run only "
+            "once as `setup`, and look for variables that carry over from call to call."
+        )
+
+
+def check_units(reactant: Reactant) -> None:
+    system, potential = reactant.system, reactant.potential
+    Y, N = positions_at(system, reactant.minimum)[:2]
+    length = float(np.linalg.norm(Y - N))
+    force_constant = reactant.hessian[0, 0]
+    stretch = length / bond_length(*system.elements[1:3])
+    if not _PLAUSIBLE_LENGTH[0] < stretch < _PLAUSIBLE_LENGTH[1]:
+        fault, key = f"a length of {length / ANGSTROM:.3g} Å", "length_unit"
+    elif not _PLAUSIBLE_STIFFNESS[0] < force_constant * length**3 < _PLAUSIBLE_STIFFNESS[1]:
+        fault, key = f"a force constant of {force_constant:.3g} hartree/bohr²", "energy_unit"
+    else:
+        return
+    raise InputError(
+        f"On the surface {potential.surface.name} the bond {'-'.join(system.elements[2:0:-1])} has "
+        f"{fault}, which is implausible. The reactant's minimum is "
+        f"{potential.geometry_at(with_X_far(reactant.minimum))}\nCheck {key} and "
+        "atom_order in [tdwp.surface]. If they are right, set check_units = false there."
+    )
+
+
+def check_for_lower_points(reactant: Reactant) -> None:
+    """Sample the region that low levels fill, with planar geometries, where cusps tend to lie."""
+    system, potential = reactant.system, reactant.potential
+    count = 40 * len(system.internal) ** 2
+    scatter = np.random.default_rng(0).uniform(-1, 1, (len(system.internal), count))
+    q = {
+        name: reactant.minimum[name] + spread * (0.15 if name in system.radii else 0.4)
+        for name, spread in zip(system.internal, scatter, strict=True)
+    }
+    if "gamma" in q:
+        q["gamma"] = np.maximum(0, np.linspace(-1.5, 1.5, count)) * reactant.minimum["gamma"]
+    energy = potential.isolated(q)
+    if energy.min() < -_HOLE_DEPTH:
+        raise InputError(
+            f"The surface {potential.surface.name} has a hole: the isolated reactant lies "
+            f"{-energy.min() / EV:.2f} eV below its minimum at "
+            f"{potential.geometry_at(with_X_far(q), -energy)}\nIts levels would be those of "
+            "another molecule. Use another surface."
+        )

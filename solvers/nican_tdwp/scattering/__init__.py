@@ -1,0 +1,1 @@
+"""From propagations to probabilities, cross sections and rates."""

@@ -1,0 +1,235 @@
+"""One initial state on one grid: its sizes, its level, its channels and their propagations."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from nican.errors import InputError
+from nican.protocol.work import Demand
+from nican_tdwp.coordinates.atoms import exchange_boundary
+from nican_tdwp.coordinates.dvr import Axis, SineGrid
+from nican_tdwp.engine.outcome import Options
+from nican_tdwp.engine.problem import Absorber, Problem
+from nican_tdwp.engine.sizes import Shape, demand
+from nican_tdwp.model.constants import EV, Array
+from nican_tdwp.model.digest import digest
+from nican_tdwp.model.job import MAX_STEPS, Job
+from nican_tdwp.numerics.accuracy import TARGETS
+from nican_tdwp.numerics.packet import PACKET_REACH, Gaussian, incoming, orbital_waves
+from nican_tdwp.reactant.molecule import Reactant
+from nican_tdwp.reactant.spectrum import Level, axis_of
+from nican_tdwp.scattering.probability import Gauge
+from nican_tdwp.surfaces.potential import Potential
+
+MAX_WORK_S = 1e15
+"""The most that the manager takes as a job's work."""
+_PATIENCE = 12
+"""A run that chooses its own end may take this many times the slowest energy's round trip."""
+
+
+@dataclass(frozen=True)
+class Channel:
+    """What comes in: a projection K, or the `wave`-th orbital wave of its J and parity."""
+
+    J: int
+    parity: int
+    K: int | None = None
+    wave: int | None = None
+    copies: int = 1
+    """How many channels have this one's probability."""
+
+    def __str__(self) -> str:
+        which = f"K={self.K}" if self.wave is None else f"wave {self.wave + 1}"
+        return f"J={self.J} {which} parity {self.parity:+d}"
+
+
+@dataclass(frozen=True, eq=False)
+class Collision:
+    job: Job
+    """Resolved, with one initial state."""
+    reactant: Reactant
+
+    @property
+    def L(self) -> int:
+        return self.job.initial[0].L
+
+    @property
+    def is_sudden(self) -> bool:
+        return self.job.propagation.coupling == "sudden"
+
+    @property
+    def options(self) -> Options:
+        return Options(self.job.device, **self.job.parallel.model_dump())
+
+    @cached_property
+    def potential(self) -> Potential:
+        return replace(self.reactant.potential, cap=self.job.value("potential_cap_ev") * EV)
+
+    @cached_property
+    def energies(self) -> Array:
+        return EV * np.array(self.job.energies_ev)
+
+    @cached_property
+    def _wavenumbers(self) -> Array:
+        return np.sqrt(2 * self.reactant.system.mass("R") * self.energies)
+
+    @cached_property
+    def gaussian(self) -> Gaussian:
+        value, mass = self.job.value, self.reactant.system.mass("R")
+        momentum = math.sqrt(2 * mass * value("packet.energy_ev") * EV)
+        return Gaussian(value("packet.centre_bohr"), value("packet.width_bohr"), momentum)
+
+    def channels(self, J: int, reflection: int) -> list[Channel]:
+        """All that a level with this reflection has at one J."""
+        own = reflection * (-1) ** J
+        if self.is_sudden:
+            return [Channel(J, own, K, copies=1 + (K > 0)) for K in range(min(J, self.L) + 1)]
+        waves = {own: min(J, self.L) + 1, -own: min(J, self.L)}
+        return [Channel(J, p, wave=n) for p, count in waves.items() for n in range(count)]
+
+    def stated_channel(self, reflection: int) -> Channel:
+        state = self.job.initial[0]
+        J, K = state.J or 0, state.K or 0
+        own = reflection * (-1) ** J
+        if K == 0 and state.parity not in (None, own):
+            raise InputError(
+                f"This level with J = {J} and K = 0 has parity {own}, not {state.parity}. Change "
+                "the parity, or leave it out."
+            )
+        return Channel(J, state.parity or own, K)
+
+    def shape(self, channel: Channel) -> Shape:
+        value, system = self.job.value, self.reactant.system
+        reflection = channel.parity * (-1) ** channel.J
+        can_be_odd = value("grid.k_max") > 0 or (value("grid.gamma.points") or 0) > 1
+        highest = min(channel.J, value("grid.L_max"), value("grid.K_max") or 0)
+        K_values = range(0 if reflection == 1 or can_be_odd else 1, highest + 1)
+        return Shape(
+            R=value("grid.R.points"),
+            interaction=value("grid.R.interaction_points"),
+            R3=value("grid.R3.points"),
+            asymptotic=value("grid.R3.asymptotic_points"),
+            spectators=tuple(value(f"grid.{name}.points") for name in system.spectators),
+            angles=tuple(value(f"grid.{name}.points") for name in system.angles),
+            L_max=value("grid.L_max"),
+            k_max=value("grid.k_max"),
+            K_values=(channel.K or 0,) if self.is_sudden else tuple(K_values),
+            reflection=reflection,
+            energies=len(self.energies),
+            symmetric=self.reactant.is_homonuclear,
+            L=self.L,
+        )
+
+    @property
+    def round_trip(self) -> float:
+        """The time that the slowest covered energy takes to come in and go out again."""
+        mass, gaussian, k = self.reactant.system.mass("R"), self.gaussian, self._wavenumbers
+        return 2 * gaussian.centre * mass / float(k[gaussian.covers(k)].min())
+
+    @property
+    def expected_steps(self) -> int:
+        time = self.job.propagation.time_au or 1.3 * self.round_trip
+        return max(1, round(time / self.job.value("propagation.step_au")))
+
+    def demand(self, channel: Channel) -> Demand:
+        shape = self.shape(channel)
+        engine = demand(shape, self.expected_steps, self.options)
+        filling_s = shape.points * shape.columns * self.potential.seconds_per_point
+        return engine.model_copy(update={"work_s": min(engine.work_s + filling_s, MAX_WORK_S)})
+
+    @cached_property
+    def _axes(self) -> dict[str, Axis]:
+        return {
+            name: axis_of(self.job, self.reactant, name) for name in self.reactant.system.internal
+        }
+
+    def _absorber(self, name: str) -> Absorber:
+        stated = getattr(self.job.absorber, name)
+        end = self.job.value(f"grid.{name}.range_bohr")[1]
+        return Absorber(stated.start_bohr, end, stated.strength, stated.power, stated.from_time_au)
+
+    def _orbital_parts(self, channel: Channel, level: Level) -> tuple[Array, Array]:
+        """The channel's orbital angular momenta, and its part in each on (K, l)."""
+        K_values = self.shape(channel).K_values
+        has_K0 = channel.parity * (-1) ** channel.J == level.reflection
+        own = [K for K in K_values if self.L >= K and (K or has_K0)]
+        ls, mixtures = orbital_waves(channel.J, self.L, own)
+        if channel.wave is not None:
+            ls, mixtures = ls[[channel.wave]], mixtures[:, [channel.wave]]
+        else:
+            mixtures = mixtures * mixtures[own.index(channel.K or 0)]
+        parts = np.zeros((len(K_values), len(ls)))
+        parts[[K_values.index(K) for K in own]] = mixtures
+        return ls, parts
+
+    def key(self, channel: Channel) -> str:
+        which = [channel.J, channel.parity, channel.K, channel.wave]
+        return digest(self.job.physics(), self.potential.key, which)
+
+    def gauge(self, channel: Channel, level: Level) -> Gauge:
+        gaussian, system = self.gaussian, self.reactant.system
+        inner, outer = self.job.value("grid.R.range_bohr")
+        R = SineGrid(inner, outer, self.job.value("grid.R.points"))
+        mass, absorber = system.mass("R"), self._absorber("R")
+        parts = self._orbital_parts(channel, level)
+        R3_end = float(self._axes["R3"].points.max())
+        return Gauge(
+            packet=incoming(gaussian, R, mass, self.energies, *parts),
+            gaussian=gaussian,
+            R=R,
+            absorber=absorber,
+            flux_R=min(gaussian.centre - PACKET_REACH * gaussian.width, absorber.start),
+            mass=mass,
+            k=self._wavenumbers,
+            potential_at_start=self.reactant.mean_interaction(gaussian.centre),
+            round_trip=self.round_trip,
+            settled=TARGETS[self.job.accuracy].settled,
+            # A polyatomic has a threshold near any energy, and what barely passes it is slow.
+            leeway=10 if system.angles else 1,
+            absorbs_products=R3_end > self._absorber("R3").start,
+            products=self.job.flux.products,
+        )
+
+    def problem(self, channel: Channel, level: Level, gauge: Gauge) -> Problem:
+        value, system, gaussian = self.job.value, self.reactant.system, self.gaussian
+        shape, top_k = self.shape(channel), gaussian.momentum + PACKET_REACH / gaussian.width
+        step, steps = value("propagation.step_au"), self.expected_steps
+        finished: Callable[..., bool] | None = None
+        if self.job.propagation.time_au is None:
+            steps = min(math.ceil(_PATIENCE * self.round_trip / step), MAX_STEPS)
+            finished = gauge.has_died_away
+        return Problem(
+            system=system,
+            potential=self.potential,
+            R=gauge.R,
+            interaction_points=shape.interaction,
+            axes=self._axes,
+            asymptotic_R3=axis_of(self.job, self.reactant, "R3", asymptotic=True),
+            L_max=shape.L_max,
+            k_max=shape.k_max,
+            J=channel.J,
+            K_values=shape.K_values,
+            parity=channel.parity,
+            symmetric=shape.symmetric,
+            L=self.L,
+            level=level.state,
+            level_energy=level.energy,
+            packet=gauge.packet.coefficients,
+            energies=self.energies,
+            energy_top=top_k**2 / (2 * gauge.mass),
+            R_absorber=gauge.absorber,
+            R3_absorber=self._absorber("R3"),
+            flux_R3=value("flux.R3_bohr"),
+            flux_R=gauge.flux_R,
+            step=step,
+            splitting=self.job.propagation.splitting,
+            steps=steps,
+            finished=finished,
+            likely_steps=self.expected_steps,
+            exchange_R=exchange_boundary(system, value("flux.R3_bohr")),
+        )

@@ -1,0 +1,126 @@
+"""From a propagation's fluxes to probabilities, their errors, and the decision to stop."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nican_tdwp.coordinates.dvr import SineGrid
+from nican_tdwp.engine.outcome import History
+from nican_tdwp.engine.problem import Absorber
+from nican_tdwp.model.constants import Array
+from nican_tdwp.model.job import Products
+from nican_tdwp.numerics import absorbers
+from nican_tdwp.numerics.packet import Gaussian, Incoming
+
+_LATE = 0.8
+"""A probability has settled if it has hardly changed since this share of the time."""
+_FOLDING_POWER = 20
+"""Empirical: the amplitude that a grid turns back grows as this power of k over its highest."""
+
+
+@dataclass(frozen=True)
+class Probabilities:
+    """NaN at the energies that the packet does not cover."""
+
+    reactive: Array
+    """Of the products that the job counts."""
+    exchange: Array
+    """That X takes Y's place, whether or not that counts."""
+    nonreactive: Array
+    flux_sum_error: Array
+    """How far all that reacts and all that does not are from summing to one."""
+    time_error: Array
+    """The most that the reactive one moved in the last fifth of the time."""
+    error: Array
+    """Of the reactive one: those two, and the faults in the packet that comes in."""
+
+
+@dataclass(frozen=True, eq=False)
+class Gauge:
+    """Reads probabilities off a history."""
+
+    packet: Incoming
+    gaussian: Gaussian
+    R: SineGrid
+    absorber: Absorber
+    flux_R: float
+    mass: float
+    k: Array
+    potential_at_start: float
+    round_trip: float
+    settled: float
+    leeway: float
+    """How many times less closely the fluxes must sum to one where next to nothing reacts."""
+    absorbs_products: bool
+    """False if R3's points end before its absorber. Then nothing can react, whatever P is."""
+    products: Products
+
+    def _over_time(self, history: History) -> tuple[Array, Array, Array]:
+        """On (time, energy): the reactive probability, the non-reactive one, and all the flux.
+
+        The packet starts outside `flux_R`, so what has left is the net flux plus what came in.
+        """
+        distance = self.gaussian.centre - self.flux_R + 3 * self.gaussian.width
+        entered = np.outer(history.times, self.k / self.mass) > distance
+        nonreactive = np.where(entered, 1 + history.nonreactive * self.packet.weights, 0)
+        broken, exchange = (p * self.packet.weights for p in (history.reactive, history.exchange))
+        counted = {"all": broken, "abstraction": broken - exchange, "exchange": exchange}
+        return counted[self.products], nonreactive, broken + nonreactive
+
+    def has_died_away(self, history: History) -> bool:
+        if history.times[-1] < 0.6 * self.round_trip:
+            return False
+        reactive, nonreactive, total = (p[:, self.packet.covered] for p in self._over_time(history))
+        allowed = self.settled * (np.sqrt(np.abs(reactive[-1])) + 3 * self.settled)
+        steady = _drift(reactive, history.times, _LATE) <= allowed
+        # A coarse grid never sums to one; it is enough that its sum has stopped changing.
+        missing = np.minimum(np.abs(total[-1] - 1), _drift(total, history.times, _LATE**2))
+        missing *= np.minimum(1, 1 / self.leeway + 2 * np.abs(total - nonreactive)[-1])
+        return bool(np.all(steady & (missing < 3 * self.settled)))
+
+    def until_died_away(self, history: History) -> History:
+        """The part of a history that a run which chooses its own end would have made."""
+        parts = (history.up_to(entries) for entries in range(2, len(history.times)))
+        return next(filter(self.has_died_away, parts), history)
+
+    def read(self, history: History) -> Probabilities:
+        reactive, nonreactive, total = self._over_time(history)
+        missing = np.abs(total[-1] - 1)
+        drift = _drift(reactive, history.times, _LATE)
+        size = np.abs(reactive[-1])
+        # A small probability has a small part in the missing flux, unless most of that is missing.
+        part = np.where(missing < 0.5, np.minimum(1, 2 * size), 1)
+        scaling = np.maximum(1 - self._amplitude_error(), 0.01) ** -2 - 1
+        error = np.minimum(drift + missing * part + size * scaling, np.maximum(size, 1))
+        if not self.absorbs_products:
+            error = np.maximum(error, 1)
+        exchange = history.exchange[-1] * self.packet.weights
+        values = (reactive[-1], exchange, nonreactive[-1], missing, drift, error)
+        return Probabilities(*(np.where(self.packet.covered, v, np.nan) for v in values))
+
+    def _amplitude_error(self) -> Array:
+        """Faults in what comes in, to which the sum of the fluxes is blind."""
+        absorber, gaussian, k = self.absorber, self.gaussian, self.k
+        length = absorber.end - absorber.start
+        echo = absorbers.reflection(length, absorber.strength, absorber.power, k, self.mass)
+        # The part of the packet that is still inside the absorber when that is switched on.
+        places = self.R.points - (k / self.mass * absorber.from_time)[:, None]
+        crossed = absorber.rate(places) * (places - absorber.start) / (absorber.power + 1)
+        share = np.abs(gaussian.on(self.R))
+        loss = -np.expm1(-crossed * (self.mass / k)[:, None]) @ (share / share.sum())
+        # At π over the spacing, in and out are the same wave, so any slope reflects it whole.
+        folded = (k * self.R.spacing / np.pi) ** _FOLDING_POWER
+        # a(E) is that of a free packet, but the potential at its start shifts its momenta.
+        shift = self.mass * abs(self.potential_at_start) / k
+        shifted = shift * np.abs(k - gaussian.momentum) * gaussian.width**2
+        # Where that potential rivals the collision energy, the atoms have met before the start.
+        met = 2 * (2 * shift / k) ** 2
+        return echo + loss + folded + shifted + met + self.packet.mismatch
+
+
+def _drift(values: Array, times: Array, since: float) -> Array:
+    """How far they have been from their last values since this share of the time."""
+    first = max(0, min(int(np.searchsorted(times, since * times[-1])), len(times) - 3))
+    return np.abs(values[first:] - values[-1]).max(axis=0)

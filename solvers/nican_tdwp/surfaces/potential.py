@@ -1,0 +1,155 @@
+"""A surface in the solver's coordinates: measured from the reactants, capped and checked."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nican.errors import InputError
+from nican_tdwp.coordinates.atoms import bond_length
+from nican_tdwp.coordinates.system import Coordinates, System, Vector, distance, stacked
+from nican_tdwp.model.constants import EV, Array
+from nican_tdwp.model.digest import digest
+from nican_tdwp.model.sampling import scattered_fractions
+from nican_tdwp.model.surface_settings import SurfaceSettings
+from nican_tdwp.surfaces.builtin import builtin_surface
+from nican_tdwp.surfaces.fortran import fortran_surface
+from nican_tdwp.surfaces.published import published_surface
+from nican_tdwp.surfaces.python import python_surface
+from nican_tdwp.surfaces.surface import Surface, show_geometry
+
+# Two atoms this far inside their bond length repel by several eV, whatever the others do.
+_CRUSHED = 0.55
+_BELOW_REACTANTS = -0.02 * EV
+_BUILT_IN_SECONDS = 3e-8
+
+
+def open_surface(settings: SurfaceSettings, system: System, folder: Path) -> Surface:
+    if settings.python:
+        return python_surface(settings, system, folder)
+    if not settings.name:
+        return fortran_surface(settings, system, folder)
+    source, _, name = settings.name.partition(":")
+    if source.strip().lower() == "chempotpy":
+        return published_surface(name.strip(), settings, system)
+    if settings.atom_order:
+        raise InputError("A built-in surface knows its atoms. Remove surface.atom_order.")
+    return builtin_surface(settings.name, system)
+
+
+@dataclass(frozen=True, eq=False)
+class Potential:
+    surface: Surface
+    settings: SurfaceSettings
+    system: System
+    zero: float = 0.0
+    cap: float = np.inf
+
+    @property
+    def on_device(self) -> bool:
+        return self.surface.on_device
+
+    @cached_property
+    def seconds_per_point(self) -> float:
+        """Timed, since outside code takes anything from 0.1 µs to a millisecond."""
+        if self.on_device:
+            return _BUILT_IN_SECONDS
+        q, start = self._probe(200), time.perf_counter()
+        self.raw(q)
+        return (time.perf_counter() - start) / 200
+
+    def _probe(self, count: int) -> dict[str, Any]:
+        """Ordinary geometries, from reactants to products."""
+        q: dict[str, Any] = {name: np.linspace(1.9, 2.3, count) for name in self.system.internal}
+        q |= {"R": np.linspace(4, 8, count), "R3": np.linspace(3.5, 1.5, count), "alpha": 0.4}
+        return q | {"beta_Y": np.linspace(0.1, 3, count)}
+
+    def _scattered(self, count: int) -> dict[str, Any]:
+        """Geometries all over the region where the atoms react."""
+        ends = dict.fromkeys(self.system.internal, (1.7, 2.3))
+        ends |= {"R": (2.0, 6.0), "R3": (1.3, 3.5), "beta_Y": (0.0, np.pi), "alpha": (0.0, np.pi)}
+        fractions = scattered_fractions(range(1, count + 1))
+        return {
+            name: low + (high - low) * fraction
+            for (name, (low, high)), fraction in zip(ends.items(), fractions, strict=False)
+        }
+
+    @cached_property
+    def key(self) -> str:
+        """Changes with the values. A probe stands in for files that the job does not name."""
+        # Python can read any file, whereas Fortran runs in a folder with the named ones alone.
+        q = self._scattered(1000) if self.settings.python else self._probe(24)
+        probe = np.round(self.raw(q), 8) + 0.0
+        stated = [self.settings.table(), self.system.elements, self.system.masses, self.cap]
+        return digest(self.surface.identity, stated, round(self.zero, 9) + 0.0, probe)
+
+    def raw(self, q: Coordinates) -> Any:
+        """Neither capped nor checked."""
+        with np.errstate(all="ignore"):
+            return self.surface.energy(self.system.positions(q)) - self.zero
+
+    def __call__(self, q: Coordinates) -> Any:
+        """At R, beta_Y, alpha and the reactant's coordinates, which broadcast."""
+        energy = self.raw(q)
+        lowest = float(energy.min())
+        if np.isnan(lowest):
+            raise InputError(
+                f"The surface {self.surface.name} gives NaN at "
+                f"{self.geometry_at(q, np.isnan(energy))}\nMend the surface, or narrow the ranges "
+                "in [tdwp.grid] to where it is defined."
+            )
+        if lowest < _BELOW_REACTANTS:
+            energy = self._without_holes(q, energy)
+        return np.minimum(energy, self.cap)
+
+    def isolated(self, q: Coordinates) -> Array:
+        """The reactant's own potential."""
+        return self(with_X_far(q))
+
+    def walled(self, q: Coordinates) -> Array:
+        """For exploring: holes and NaNs count as walls. They are reported if a grid meets them."""
+        energy = self.raw(q)
+        return np.where(np.isnan(energy) | self.holes(q, energy), np.inf, energy)
+
+    def holes(self, q: Coordinates, energy: Any) -> Any:
+        """Where the energy is lower than any well or product could explain."""
+        atoms = zip(self.system.elements, self.system.positions(q), strict=True)
+        found = energy < self.settings.lowest_ev * EV
+        low = energy < _BELOW_REACTANTS
+        for (element, a), (other, b) in combinations(atoms, 2):
+            found |= low & (distance(a, b) < _CRUSHED * bond_length(element, other))
+        return found
+
+    def _without_holes(self, q: Coordinates, energy: Any) -> Any:
+        holes = self.holes(q, energy)
+        if self.settings.holes == "cap" or not holes.any():
+            return np.where(holes, self.cap, energy)
+        depth = np.where(holes, -energy, 0)
+        raise InputError(
+            f"The surface {self.surface.name} has a hole {float(depth.max()) / EV:.3g} eV below "
+            f"the reactants at {self.geometry_at(q, depth)}\nNarrow the ranges in [tdwp.grid], or "
+            'fill such holes with holes = "cap" in [tdwp.surface]. If it is a real well, lower '
+            "lowest_ev there."
+        )
+
+    def geometry_at(self, q: Coordinates, score: Any = None) -> str:
+        """For a message: the one geometry, or that at which `score` is highest."""
+        score = np.ones(1) if score is None else score
+        at = np.unravel_index(int(score.argmax()), score.shape)
+
+        def pick(part: Any) -> float:
+            return float((part + np.zeros_like(score, dtype=float))[at])
+
+        atoms: list[Vector] = [(pick(x), pick(y), pick(z)) for x, y, z in self.system.positions(q)]
+        return show_geometry(self.system, stacked(atoms))
+
+
+def with_X_far(q: Coordinates) -> dict[str, Any]:
+    """Out of reach, but not so far that a fit overflows, and out of line with the bond."""
+    return {**q, "R": 60.0, "beta_Y": 1.0}

@@ -1,0 +1,109 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import nican_fmo
+from places import EXAMPLES
+
+ETHANE_WATER_HYDROGEN = """13
+
+C 0 0 0.765
+H 1.02 0 1.16
+H -0.51 0.883 1.16
+H -0.51 -0.883 1.16
+C 0 0 -0.765
+H -1.02 0 -1.16
+H 0.51 0.883 -1.16
+H 0.51 -0.883 -1.16
+O 3.4 0.2 0
+H 3.9 0.95 0.3
+H 4.05 -0.45 -0.25
+H -6 0 0
+H -6.74 0 0
+"""
+
+# Every task goes to all the ranks together, in the implementation that the command line names.
+ONE_GROUP = """
+import json, sys
+from types import SimpleNamespace
+from mpi4py import MPI
+from nican_clients import Session
+import nican_fmo
+
+def together(self, tasks, work, label):
+    chosen = lambda task: task.implementations[int(sys.argv[2])].name
+    groups = (SimpleNamespace(comm=self.comm, implementation=chosen(task)) for task in tasks)
+    return self.comm.bcast([work(task, group) for task, group in zip(tasks, groups)])
+
+Session.map = together
+result = nican_fmo.run(sys.argv[1], comm=MPI.COMM_WORLD, **json.loads(sys.argv[3]))
+if MPI.COMM_WORLD.rank == 1:
+    print(json.dumps([*result.energies.values(), *result.pairs.exchange]))
+"""
+
+KILLED_AT_TASK_70 = """
+import itertools, os, signal, sys
+import nican_fmo
+from nican_fmo.store import Store
+
+def put(*arguments, really=Store.put, stored=itertools.count()):
+    if next(stored) == 70:
+        os.kill(os.getpid(), signal.SIGKILL)
+    really(*arguments)
+
+Store.put = put
+nican_fmo.run(sys.argv[1], basis="6-31g", out=sys.argv[2])
+"""
+
+
+@pytest.mark.parametrize("implementation", [0, -1], ids=["in-core", "direct"])
+def test_group_of_three_gets_the_energy_of_one_rank(implementation, tmp_path):
+    """With a cut, a far pair, and a hydrogen molecule that has less work than there are ranks."""
+    job = tmp_path / "job.xyz"
+    job.write_text(ETHANE_WATER_HYDROGEN)
+    keys = {"basis": "3-21g", "method": "mp2", "order": 3, "cut_bonds": [[1, 5]]}
+    alone = nican_fmo.run(job, **keys)
+    command = [
+        Path(sys.executable).with_name("mpiexec"),
+        "-n",
+        "3",
+        sys.executable,
+        "-c",
+        ONE_GROUP,
+    ]
+    done = subprocess.run(
+        [*command, job, str(implementation), json.dumps(keys)],
+        env={**os.environ, "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=200,
+    )
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout) == pytest.approx(
+        [*alone.energies.values(), *alone.pairs.exchange], abs=1e-8
+    )
+
+
+def test_killed_run_resumes_on_other_ranks_to_the_same_energy(nican, tmp_path):
+    job, out = EXAMPLES / "water16.xyz", tmp_path / "out"
+    command = [sys.executable, "-c", KILLED_AT_TASK_70, job, out]
+    first = subprocess.run(command, stdin=subprocess.DEVNULL, timeout=200)
+    assert first.returncode == -signal.SIGKILL
+
+    second = nican("run", job, "--out", out, "--json", "--set", "basis=6-31g", "--ranks", "2")
+    assert second.returncode == 0, second.stderr
+    resumed = json.loads(second.stdout)
+    assert resumed["counts"]["resumed"] == 70
+    assert resumed["counts"]["computed"] > 0
+    whole = nican_fmo.run(job, basis="6-31g")
+    assert resumed["energies"] == pytest.approx(whole.energies, abs=1e-9)
+
+    stored = set(out.glob("tasks/*"))
+    assert nican_fmo.run(job, basis="6-31g", out=out).energies == resumed["energies"]
+    assert set(out.glob("tasks/*")) == stored

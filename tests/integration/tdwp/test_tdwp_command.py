@@ -1,0 +1,69 @@
+"""Wave packet jobs through the command line: their files, their tasks and their resumption."""
+
+import csv
+import json
+import tomllib
+
+import h5py
+import numpy as np
+import pytest
+
+import nican_tdwp
+from places import EXAMPLES
+from tdwp_jobs import needs_chempotpy
+
+JOBS = [
+    path for path in sorted(EXAMPLES.glob("*.toml")) if "tdwp" in tomllib.loads(path.read_text())
+]
+
+
+def run(nican, job, *options):
+    done = nican("run", job, "--json", "--out", "out", *options)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def test_the_files_and_the_api_hold_the_commands_numbers(nican, tmp_path):
+    result = run(nican, EXAMPLES / "h-h2.toml", "--set", "accuracy=draft")
+    out = tmp_path / "out"
+    with (out / "probability.csv").open() as file:
+        assert [float(row["probability"]) for row in csv.DictReader(file)] == result["probability"]
+    with h5py.File(out / "result.h5") as file:
+        assert file.attrs["format"] == 1
+        assert file["state_1/probability"][:].tolist() == result["probability"]
+        assert file["state_1/collision_energy_ev"].attrs["units"] == "eV"
+        density = file["state_1/density"]
+        start = np.trapezoid(density["along_R_per_bohr"][0], density["R_bohr"][:])
+        assert start == pytest.approx(1, abs=0.01)
+    for name in ("probability.png", "density.png"):
+        assert (out / name).read_bytes().startswith(b"\x89PNG")
+    again = nican_tdwp.run(result["job"])
+    assert again.probability == pytest.approx(result["probability"], abs=1e-5)
+
+
+def test_a_cross_section_resumes_from_its_finished_tasks(nican, tmp_path):
+    job = tmp_path / "job.toml"
+    text = (EXAMPLES / "h-h2.toml").read_text().replace('"probability"', '"cross_section"')
+    job.write_text(
+        text.replace("J = 0\n", "").replace("# convergence = true", 'accuracy = "draft"')
+    )
+    first = run(nican, job, "--ranks", "2", "--set", "J_max=2")
+    stored = {path: path.stat().st_mtime_ns for path in (tmp_path / "out/tasks").iterdir()}
+    assert len(stored) == first["propagations"] == 3
+    damaged = next(iter(stored))
+    damaged.write_text('{"format": 1, "rec')
+    longer = run(nican, job, "--ranks", "1", "--set", "J_max=3")
+    assert [path for path, time in stored.items() if path.stat().st_mtime_ns != time] == [damaged]
+    assert np.allclose(longer["probability_by_J"][:3], first["probability_by_J"], atol=1e-5)
+    assert longer["cross_section_bohr2"][-1] > first["cross_section_bohr2"][-1]
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        pytest.param(p, marks=[needs_chempotpy] * ('= "chempotpy' in p.read_text()), id=p.stem)
+        for p in JOBS
+    ],
+)
+def test_each_example_can_be_planned(path):
+    assert json.loads(json.dumps(nican_tdwp.plan(path)))["elements"] > 1000

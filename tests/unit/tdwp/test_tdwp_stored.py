@@ -1,0 +1,89 @@
+"""Run folders that the first release wrote, which every later one must open."""
+
+import json
+import shutil
+
+import h5py
+import numpy as np
+import pytest
+
+import nican_tdwp
+from nican.base.config import read_toml
+from nican.errors import InputError
+from nican_tdwp import driver, planning
+from nican_tdwp.present.output import write_outputs
+from places import STORED
+from tdwp_jobs import study
+
+MAIN_KEYS = {"levels": "levels_cm1", "probability": "probability", "rate": "rate_cm3_per_s"}
+
+
+@pytest.fixture(params=MAIN_KEYS)
+def folder(request, tmp_path):
+    return shutil.copytree(STORED / f"tdwp-{request.param}-1", tmp_path / "run")
+
+
+def result_in(folder):
+    return json.loads((folder / "result.json").read_text())
+
+
+def contents(path):
+    """Every attribute and dataset of an HDF5 file, by its path."""
+    found = {}
+
+    def add(name, item):
+        found.update({f"{name}@{key}": value for key, value in item.attrs.items()})
+        if isinstance(item, h5py.Dataset):
+            found[name] = item[()]
+
+    with h5py.File(path) as file:
+        add("", file)
+        file.visititems(add)
+    return found
+
+
+def test_the_report_shows_a_stored_run(folder, nican):
+    done = nican("report", folder)
+    assert done.returncode == 0, done.stderr
+    result, page = result_in(folder), (folder / "report.html").read_text()
+    form = {"levels": ".3f", "probability": ".5g", "rate": ".3e"}[result["compute"]]
+    assert format(result[MAIN_KEYS[result["compute"]]][-1], form) in page
+    assert "image/svg+xml" in page
+
+
+def test_hdf5_still_holds_all_that_it_held(folder):
+    result, before = result_in(folder), contents(folder / "result.h5")
+    key = MAIN_KEYS[result["compute"]]
+    assert before[f"state_1/{key}"].tolist() == result[key]
+    assert json.loads(before["state_1@job"]) == result["job"]
+    write_outputs(result, folder)
+    now = contents(folder / "result.h5")
+    for name in before.keys() - {"@version"}:
+        np.testing.assert_equal(now[name], before[name], err_msg=name)
+
+
+def test_a_stored_job_finds_its_folder_and_its_finished_propagations(folder, monkeypatch):
+    monkeypatch.delattr(driver, "propagate")
+    result, marker = result_in(folder), json.loads((folder / "run.json").read_text())
+    job = read_toml(folder / "job.toml")["tdwp"]
+    assert planning.plan(study(job), detailed=False).fingerprint == marker["fingerprint"]
+    key = MAIN_KEYS[result["compute"]]
+    again = nican_tdwp.run(job, out=folder)
+    assert again.data[key] == pytest.approx(result[key], rel=1e-9, abs=0)
+
+
+def test_a_script_does_not_write_over_another_jobs_results(folder):
+    before = (folder / "result.h5").read_bytes()
+    with pytest.raises(InputError, match="another job"):
+        nican_tdwp.run(folder / "job.toml", potential_cap_ev=4.321, out=folder)
+    assert (folder / "result.h5").read_bytes() == before
+
+
+def test_a_propagation_from_a_later_release_is_refused_and_kept(tmp_path):
+    folder = shutil.copytree(STORED / "tdwp-probability-1", tmp_path / "run")
+    (path,) = (folder / "tasks").iterdir()
+    later = json.dumps({"format": 2, "other": "keys"})
+    path.write_text(later)
+    with pytest.raises(InputError, match="later NICAN"):
+        nican_tdwp.run(folder / "job.toml", out=folder)
+    assert path.read_text() == later
