@@ -32,7 +32,7 @@ from nican_tdwp.engine.operators.stages import flops
 from nican_tdwp.engine.outcome import Options
 from nican_tdwp.engine.problem import Problem
 from nican_tdwp.engine.propagator import Propagator
-from nican_tdwp.numerics.study import load_problem
+from nican_tdwp.scattering.loading import load_problem
 
 AUTHORS_NS = {"sample": 300.0, "medium": 440.0}
 """For each element and step, on the reference core."""

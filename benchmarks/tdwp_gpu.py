@@ -22,7 +22,7 @@ from nican_tdwp.engine.operators.angular import angular_programs
 from nican_tdwp.engine.operators.stages import Kick, Mix, Probe, Stage, flops
 from nican_tdwp.engine.outcome import Options
 from nican_tdwp.engine.propagator import Propagator
-from nican_tdwp.numerics.study import load_problem
+from nican_tdwp.scattering.loading import load_problem
 
 
 def seconds(action: Callable[[], object], repeats: int = 3) -> float:

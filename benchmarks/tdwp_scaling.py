@@ -37,7 +37,7 @@ def work(orders: dict[str, Any]) -> None:
 
     from nican_tdwp.engine.kernels.cpu.backend import CpuKernels
     from nican_tdwp.engine.propagator import Propagator
-    from nican_tdwp.numerics.study import load_problem
+    from nican_tdwp.scattering.loading import load_problem
 
     comm, settings = MPI.COMM_WORLD, orders["settings"]
     problem = load_problem(Path(orders["job"]), orders["changes"])
@@ -166,7 +166,7 @@ class Bench:
         sweep over TCP. The wire overlaps the angular step, but for the first and the last block.
         """
         from nican_tdwp.engine import sizes
-        from nican_tdwp.numerics.study import load_problem
+        from nican_tdwp.scattering.loading import load_problem
 
         here = sizes.Shape.of(load_problem(self.job, GRID))
         shape = sizes.Shape.of(load_problem(self.cases / "speed" / "method-1.toml"))

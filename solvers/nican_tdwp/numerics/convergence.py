@@ -10,7 +10,8 @@ import numpy as np
 
 from nican_tdwp.coordinates.system import System
 from nican_tdwp.model.constants import Array
-from nican_tdwp.model.job import Job, range_key
+from nican_tdwp.model.job import Job
+from nican_tdwp.reactant.spectrum import wider_ranges
 
 _GROWTH = 1.25
 
@@ -57,17 +58,6 @@ def enlargements(job: Job, system: System) -> dict[str, dict[str, Any]]:
         found["time"] = {"propagation.time_au": 1.5 * job.propagation.time_au}
     found["potential cap"] = {"potential_cap_ev": _GROWTH * value("potential_cap_ev")}
     return found
-
-
-def wider_ranges(job: Job, system: System) -> dict[str, Any]:
-    """The keys of the reactant's ranges, each a little further into its walls."""
-    wider = {}
-    for name in system.internal:
-        key, most = range_key(name), 3.14 if name in system.angles else 1000
-        low, high = job.value(key)
-        high = max(high, min(1.1 * high, most))
-        wider[key] = (-high if name == "gamma" else 0.9 * low, high)
-    return wider
 
 
 def _of_ranges(job: Job) -> dict[str, dict[str, Any]]:

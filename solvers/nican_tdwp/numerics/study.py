@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-from nican.base.config import read_toml, validate
-from nican_tdwp.engine.problem import Problem
 from nican_tdwp.model.constants import EV
 from nican_tdwp.model.job import MAX_J, Accuracy, Initial, Job
 from nican_tdwp.numerics.checks import check_resolved, check_stated
@@ -20,8 +16,6 @@ from nican_tdwp.reactant.labels import harmonic_place
 from nican_tdwp.reactant.minimum import find_reactant
 from nican_tdwp.reactant.modes import Modes, normal_modes
 from nican_tdwp.reactant.molecule import Reactant
-from nican_tdwp.reactant.spectrum import initial_level
-from nican_tdwp.scattering.collision import Collision
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,13 +57,3 @@ class Study:
         total = max(job.value("energies_ev")) * EV + internal + self.modes.frequencies.max() / 2
         guess = state.L + 4 + round(self.survey.highest_J(total))
         return min(guess, MAX_J if job.J_max is None else job.J_max)
-
-
-def load_problem(path: Path, changes: Mapping[str, Any] | None = None) -> Problem:
-    """The propagation of a probability job file, with new values at some dotted keys."""
-    job = validate(Job, read_toml(path).get("tdwp"), path, "tdwp").changed(dict(changes or {}))
-    study = Study.of(job, path.parent)
-    collision = Collision(study.resolved[0], study.reactant)
-    level = initial_level(collision.job, study.reactant, study.modes, lambda *_: None)
-    channel = collision.stated_channel(level.reflection)
-    return collision.problem(channel, level, collision.gauge(channel, level))

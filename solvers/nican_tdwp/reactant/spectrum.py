@@ -11,9 +11,9 @@ import numpy as np
 
 from nican.errors import InputError
 from nican_tdwp.coordinates.dvr import Axis
+from nican_tdwp.coordinates.system import System
 from nican_tdwp.model.constants import CM1, EV, Array
 from nican_tdwp.model.job import MAX_LEVELS, Job, range_key
-from nican_tdwp.numerics.convergence import wider_ranges
 from nican_tdwp.reactant.labels import harmonic_place, label_levels, matches
 from nican_tdwp.reactant.levels import Levels, bound_levels
 from nican_tdwp.reactant.modes import Modes
@@ -108,6 +108,17 @@ def initial_level(job: Job, reactant: Reactant, modes: Modes, progress: Progress
 
 def level_energies_cm1(job: Job, reactant: Reactant, progress: Progress) -> Array:
     return _solve(job, reactant, job.value("levels"), progress).energies / CM1
+
+
+def wider_ranges(job: Job, system: System) -> dict[str, Any]:
+    """The keys of the reactant's ranges, each a little further into its walls."""
+    wider = {}
+    for name in system.internal:
+        key, most = range_key(name), 3.14 if name in system.angles else 1000
+        low, high = job.value(key)
+        high = max(high, min(1.1 * high, most))
+        wider[key] = (-high if name == "gamma" else 0.9 * low, high)
+    return wider
 
 
 def _nearby_basis(job: Job, reactant: Reactant) -> Job:

@@ -13,7 +13,7 @@ from nican_clients import Session
 from nican_tdwp.driver import propagate
 from nican_tdwp.engine.outcome import Options
 from nican_tdwp.engine.storage import cache
-from nican_tdwp.numerics.study import load_problem
+from nican_tdwp.scattering.loading import load_problem
 from places import STORED
 from tdwp_dense import Springs, assert_same_history, stopping_after, toy_problem
 

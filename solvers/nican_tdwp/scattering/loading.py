@@ -1,0 +1,24 @@
+"""A job file as one propagation, for benchmarks and tests of the engine."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from nican.base.config import read_toml, validate
+from nican_tdwp.engine.problem import Problem
+from nican_tdwp.model.job import Job
+from nican_tdwp.numerics.study import Study
+from nican_tdwp.reactant.spectrum import initial_level
+from nican_tdwp.scattering.collision import Collision
+
+
+def load_problem(path: Path, changes: Mapping[str, Any] | None = None) -> Problem:
+    """The propagation of a probability job file, with new values at some dotted keys."""
+    job = validate(Job, read_toml(path).get("tdwp"), path, "tdwp").changed(dict(changes or {}))
+    study = Study.of(job, path.parent)
+    collision = Collision(study.resolved[0], study.reactant)
+    level = initial_level(collision.job, study.reactant, study.modes, lambda *_: None)
+    channel = collision.stated_channel(level.reflection)
+    return collision.problem(channel, level, collision.gauge(channel, level))
