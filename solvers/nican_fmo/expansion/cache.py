@@ -1,7 +1,18 @@
 """A cache with a limit in bytes."""
 
 from collections.abc import Callable, Hashable
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+
+class CacheSizes(NamedTuple):
+    """What one rank may keep from task to task."""
+
+    products_bytes: int
+    """The monomers' products of functions."""
+    sources_bytes: int
+    """Their densities, as sources of the field."""
+    integrals_bytes: int
+    """Their two-electron integrals, while the sweeps last."""
 
 
 class _Sized(Protocol):
@@ -12,7 +23,7 @@ class _Sized(Protocol):
 Kept = TypeVar("Kept", bound=_Sized)
 
 
-class Shelf(Generic[Kept]):
+class BoundedCache(Generic[Kept]):
     """Keeps what fits. Sweeps come round in a cycle, in which evicting would only lose."""
 
     def __init__(self, room_bytes: int) -> None:

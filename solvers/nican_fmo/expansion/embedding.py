@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nican_fmo.expansion.cache import Shelf
+from nican_fmo.expansion.cache import BoundedCache
 from nican_fmo.expansion.neighbours import Members, within
 from nican_fmo.expansion.nmers import Nmer, Structure
 from nican_fmo.integrals.multipoles import from_afar
@@ -21,7 +21,7 @@ from nican_fmo.integrals.products import (
 from nican_fmo.model.arrays import Floats, Integers
 
 THRESHOLD = 1e-11
-"""Pairs of clouds with a smaller Schwarz bound are left out."""
+"""Pairs of Gaussians with a smaller Schwarz bound are left out."""
 
 EXACT, POPULATIONS, POINTS, ABSENT = range(4)
 """The levels at which a fragment can be felt."""
@@ -42,7 +42,7 @@ class Field:
         self._structure, self._densities, self._threshold = structure, densities, threshold
         self._site_charges, self._products = site_charges, products
         self._site_positions = structure.positions[structure.site_atoms]
-        self._sources = Shelf[Charge](room_bytes)
+        self._sources = BoundedCache[Charge](room_bytes)
 
     def potential(
         self, nmer: Nmer, products: Products, comm: Any, known: Sequence[Floats] = ()
@@ -61,7 +61,7 @@ class Field:
         owners = np.empty_like(nmer.atoms)
         for member, places in zip(members, nmer.places, strict=True):
             owners[nmer.function_atoms[places]] = member
-        sides = np.sort(owners[products.cloud_atoms[products.order]], axis=1)
+        sides = np.sort(owners[products.gaussian_atoms[products.order]], axis=1)
         blockwise = self._structure.system.approximations.modesp == 1
         for block in itertools.combinations_with_replacement(members, 2):
             chosen = products.order[(sides == block).all(axis=1)]
@@ -103,7 +103,7 @@ class Field:
     def _add(
         self, potential: Charge, chosen: Integers, on: Members, new: Integers, old: Integers
     ) -> None:
-        """Add the field at its new levels, less that at the old, to clouds on these fragments."""
+        """Add the field at its new levels, less that at the old, to the chosen Gaussians."""
         structure = self._structure
         afar = structure.neighbours.separation_from(on) > structure.reach
         for levels, sign in ((new, 1.0), (old, -1.0)):

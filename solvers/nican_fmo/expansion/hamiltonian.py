@@ -4,12 +4,12 @@ from nican_fmo.expansion import hybrids
 from nican_fmo.expansion.nmers import Nmer, Structure
 from nican_fmo.expansion.team import Team
 from nican_fmo.integrals.products import Charge, Products, add_potential, nuclear_repulsion, share
-from nican_fmo.integrals.repulsion import Columns, Repulsion
+from nican_fmo.integrals.repulsion import IntegralColumns, Repulsion
+from nican_fmo.methods.memory import scf_doubles
 from nican_fmo.model.arrays import Floats
-from nican_fmo.resources.costs import scf_doubles
 
 
-class Hamiltonian:
+class NmerHamiltonian:
     """Collective. Only the leader's `core` is whole, and each rank's `repulsion` is a share."""
 
     def __init__(
@@ -29,7 +29,7 @@ class Hamiltonian:
             self.core += core_potentials(elements, numbers, nuclei[0], structure.system.cartesian)
         self.projected = hybrids.projected(structure, nmer, hybrid_table)
 
-        columns = Columns(products)
+        columns = IntegralColumns(products)
         room_bytes = team.budget_bytes - columns.nbytes - 8 * scf_doubles(products.size)
         self.repulsion = Repulsion(columns, room_bytes, team.comm.rank, team.comm.size)
         self.nbytes = self.repulsion.nbytes + self.core.nbytes + products.nbytes

@@ -18,7 +18,7 @@ from nican_fmo.model.system import Cut, System
 TABLE_CARBON = -6
 """The key in `Basis` of the Cartesian carbon that a user's table of hybrids refers to."""
 _APART = 20
-"""Clouds whose overlap has decayed by this power of e act on each other as points."""
+"""Gaussians whose overlap has decayed by this power of e act on each other as points."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +117,7 @@ class Structure:
 
     @cached_property
     def reach(self) -> float:
-        """The separation past which even the most diffuse clouds of two fragments are apart."""
+        """The separation past which even the most diffuse Gaussians of two fragments are apart."""
         bohr = (_APART / self.basis.primitives.exponents.min()) ** 0.5
         return float(bohr * ANGSTROM_PER_BOHR / (2 * RADII_ANGSTROM[self.system.numbers].min()))
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from nican.errors import NicanError
-from nican_fmo.expansion.hamiltonian import Hamiltonian
+from nican_fmo.expansion.hamiltonian import NmerHamiltonian
 from nican_fmo.expansion.nmers import Nmer, Structure
 from nican_fmo.expansion.team import Team
 from nican_fmo.methods import scf
@@ -20,7 +20,7 @@ _MOST_MOVED_ELECTRONS = 0.4
 
 def solve(
     structure: Structure,
-    hamiltonian: Hamiltonian,
+    hamiltonian: NmerHamiltonian,
     potential: Floats,
     guess: Floats,
     trusted: bool,
@@ -40,7 +40,7 @@ def solve(
         return team.sum(hamiltonian.repulsion(density))
 
     core = hamiltonian.core + potential
-    problem = scf.Problem(overlap, core, hamiltonian.projected, nmer.occupied, repulsion)
+    problem = scf.ScfProblem(overlap, core, hamiltonian.projected, nmer.occupied, repulsion)
     limits = tolerance, structure.system.scf.max_cycles
     try:
         solution = _by_any_remedy(problem, guess, trusted, *limits)
@@ -71,7 +71,7 @@ def atomic_guess(structure: Structure, nmer: Nmer) -> Floats:
 
 
 def _by_any_remedy(
-    problem: scf.Problem, guess: Floats, trusted: bool, tolerance: float, cycles: int
+    problem: scf.ScfProblem, guess: Floats, trusted: bool, tolerance: float, cycles: int
 ) -> scf.Solution:
     with suppress(scf.NotConverged):
         return scf.solve(problem, guess, trusted, tolerance, cycles)

@@ -7,18 +7,17 @@ import numpy as np
 
 from nican_fmo.expansion import solving
 from nican_fmo.expansion.assembly import Far, Monomer, Terms
-from nican_fmo.expansion.cache import Shelf
+from nican_fmo.expansion.cache import BoundedCache, CacheSizes
 from nican_fmo.expansion.embedding import THRESHOLD, Field
-from nican_fmo.expansion.hamiltonian import Hamiltonian
+from nican_fmo.expansion.hamiltonian import NmerHamiltonian
 from nican_fmo.expansion.neighbours import Members
 from nican_fmo.expansion.nmers import Nmer, Structure
 from nican_fmo.expansion.sweeps import Sweep
 from nican_fmo.expansion.team import Team
 from nican_fmo.integrals.products import Products
-from nican_fmo.integrals.repulsion import Columns
+from nican_fmo.integrals.repulsion import IntegralColumns
 from nican_fmo.methods import frozen_core, mp2, scf
 from nican_fmo.model.arrays import Floats
-from nican_fmo.resources.costs import Costs
 
 _MOST_SLACK = 1e4
 """Early sweeps screen the field up to this much more loosely."""
@@ -27,11 +26,11 @@ _MOST_SLACK = 1e4
 class Engine:
     """One rank's part in a run. It keeps monomers' integrals from sweep to sweep, as they fit."""
 
-    def __init__(self, structure: Structure, costs: Costs, hybrid_table: Floats) -> None:
+    def __init__(self, structure: Structure, caches: CacheSizes, hybrid_table: Floats) -> None:
         self.structure, self.hybrid_table = structure, hybrid_table
-        self._sources_bytes = costs.sources_bytes
-        self._products = Shelf[Products](costs.products_bytes)
-        self._kept = Shelf[Hamiltonian](costs.kept_bytes)
+        self._sources_bytes = caches.sources_bytes
+        self._products = BoundedCache[Products](caches.products_bytes)
+        self._kept = BoundedCache[NmerHamiltonian](caches.integrals_bytes)
 
     def overlaps(self) -> Iterator[Floats]:
         return (self._own(index).overlap for index in range(self.structure.count))
@@ -45,7 +44,7 @@ class Engine:
 
     def settle(self, monomers: Sequence[Monomer]) -> "Settled":
         """End the sweeps with these results."""
-        self._kept = Shelf(0)
+        self._kept = BoundedCache(0)
         charges = np.concatenate([monomer.charges for monomer in monomers])
         field = self._field([monomer.density for monomer in monomers], charges, THRESHOLD)
         return Settled(self.structure, self.hybrid_table, monomers, field)
@@ -64,7 +63,7 @@ class Engine:
         nmer, products = structure.monomers[index], self._own(index)
         hamiltonian = self._kept.find(index) if alone else None
         if hamiltonian is None:
-            hamiltonian = Hamiltonian(structure, nmer, products, self.hybrid_table, team)
+            hamiltonian = NmerHamiltonian(structure, nmer, products, self.hybrid_table, team)
             if alone and hamiltonian.repulsion.complete:
                 self._kept.offer(index, hamiltonian)
         if sweep.last:
@@ -118,7 +117,7 @@ class Settled:
         correlated = structure.neighbours.correlated(members)
         # An n-mer's RHF term is variational, so its error is the square of the density's.
         tolerance = structure.system.scf.density_tolerance * (1 if correlated else 10)
-        hamiltonian = Hamiltonian(structure, nmer, products, self._hybrid_table, team)
+        hamiltonian = NmerHamiltonian(structure, nmer, products, self._hybrid_table, team)
         solution = solving.solve(
             structure, hamiltonian, potential, guess, not nmer.cuts, tolerance, team
         )
@@ -166,7 +165,7 @@ class Settled:
             active = frozen_core.remove(*solution.canonical(), nmer.occupied, core)
         levels, orbitals = team.comm.bcast(active)
         del active
-        columns, filled = Columns(products), nmer.occupied - nmer.frozen
+        columns, filled = IntegralColumns(products), nmer.occupied - nmer.frozen
         room_bytes = team.budget_bytes - columns.nbytes
         return mp2.correlation(columns, levels, orbitals, filled, room_bytes, team.comm)
 

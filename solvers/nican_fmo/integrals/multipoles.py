@@ -1,8 +1,8 @@
-"""A fragment as it looks from where none of its clouds reach: a few multipoles.
+"""A fragment as it looks from beyond the reach of its Gaussians: a few multipoles.
 
-There a cloud's breadth does not matter, and its potential is a smooth function of its centre. The
-clouds of two atoms all lie on the line between them, so interpolation along that line replaces
-them by multipoles at fixed nodes. The clouds of one atom add up without error.
+There a Gaussian's exponent does not matter, and its potential is a smooth function of its centre.
+The Gaussians of two atoms all lie on the line between them, so interpolation along that line
+replaces them by multipoles at fixed nodes. The Gaussians of one atom add up without error.
 """
 
 import numpy as np
@@ -19,30 +19,30 @@ _LAGRANGE = np.linalg.inv(np.vander(_NODES))
 
 def from_afar(products: Products, electrons: Charge, positions: Floats, nuclear: Floats) -> Charge:
     """The electrons, which are over these products, with the nuclei at these positions."""
-    first, second = np.sort(products.cloud_atoms, axis=1).T
+    first, second = np.sort(products.gaussian_atoms, axis=1).T
     on_line = first != second
     lines, line_of = np.unique((first * len(positions) + second)[on_line], return_inverse=True)
     starts, ends = positions[np.array(np.divmod(lines, len(positions)))]
     inner = starts[:, None] + _NODES[1:-1, None] * (ends - starts)[:, None]
     sites = np.vstack([positions, inner.reshape(-1, 3)])
 
-    # Each cloud's site for each node. A cloud on one atom has that atom throughout.
+    # Each Gaussian's site for each node. A Gaussian on one atom has that atom throughout.
     site_of = np.column_stack([first] * (len(_NODES) - 1) + [second])
     inner_sites = np.arange(len(positions), len(sites)).reshape(inner.shape[:2])
     site_of[on_line, 1:-1] = inner_sites[line_of]
     along = np.zeros(len(first))
-    along[on_line] = np.linalg.norm(electrons.clouds[on_line, :3] - starts[line_of], axis=1)
+    along[on_line] = np.linalg.norm(electrons.gaussians[on_line, :3] - starts[line_of], axis=1)
     along[on_line] /= np.linalg.norm(ends - starts, axis=1)[line_of]
     shares = np.vander(along, len(_NODES)) @ _LAGRANGE
 
-    # A site holds as many derivatives as the richest cloud that gives it a share.
+    # A site holds as many derivatives as the richest Gaussian that gives it a share.
     counts, degrees = products.basis.hermite.counts, np.zeros(len(sites), dtype=np.int64)
     np.maximum.at(degrees, site_of, electrons.layout[:, HIGHEST, None])
     offsets, weights = starts_of(counts[degrees]), np.zeros(counts[degrees].sum())
     weights[offsets[: len(nuclear)]] = -nuclear
-    cloud_of = np.arange(len(first)).repeat(counts[electrons.layout[:, HIGHEST]])
-    derivative = np.arange(len(cloud_of)) - electrons.layout[cloud_of, OFFSET]
+    gaussian_of = np.arange(len(first)).repeat(counts[electrons.layout[:, HIGHEST]])
+    derivative = np.arange(len(gaussian_of)) - electrons.layout[gaussian_of, OFFSET]
     for site, share in zip(site_of.T, shares.T, strict=True):
-        places = offsets[site[cloud_of]] + derivative
-        weights += np.bincount(places, share[cloud_of] * electrons.weights, len(weights))
+        places = offsets[site[gaussian_of]] + derivative
+        weights += np.bincount(places, share[gaussian_of] * electrons.weights, len(weights))
     return Charge.points(sites, np.column_stack([degrees, offsets]), weights)

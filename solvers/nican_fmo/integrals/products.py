@@ -1,4 +1,4 @@
-"""The products of an n-mer's functions as clouds of charge, and their one-electron integrals."""
+"""The products of an n-mer's functions as Gaussians of charge, and their one-electron integrals."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,13 +9,13 @@ import numpy as np
 from nican_fmo.integrals.kernels import coulomb, products
 from nican_fmo.integrals.kernels.tables import (
     BOUND,
-    BREADTH,
     CLASS,
-    CLOUD,
     COLUMN,
     COUNT,
     DEGREE,
+    GAUSSIAN,
     HIGHEST,
+    INVERSE_EXPONENT,
     LANES,
     OFFSET,
     PAIR,
@@ -24,27 +24,27 @@ from nican_fmo.integrals.kernels.tables import (
 from nican_fmo.integrals.shells import Basis, Shells
 from nican_fmo.model.arrays import Floats, Integers, starts_of
 
-_POINT_BREADTH = 1e-20
-"""The inverse exponent of a cloud that stands for a point."""
+_POINT_INVERSE_EXPONENT = 1e-20
+"""The inverse exponent of a Gaussian that stands for a point."""
 
 
 @dataclass(frozen=True, eq=False)
 class Charge:
     """A distribution of charge, counted positive for electrons."""
 
-    clouds: Floats
+    gaussians: Floats
     layout: Integers
-    """Each cloud's degree, and where the weights of its derivatives start."""
+    """Each Gaussian's degree, and where the weights of its derivatives start."""
     weights: Floats
 
     @classmethod
     def points(cls, positions: Floats, layout: Integers, weights: Floats) -> "Charge":
         """Multipoles, whose weights lie in the order of `layout`."""
-        clouds = np.empty((len(layout), CLOUD))
-        clouds[:, :3], clouds[:, BREADTH] = positions, _POINT_BREADTH
+        gaussians = np.empty((len(layout), GAUSSIAN))
+        gaussians[:, :3], gaussians[:, INVERSE_EXPONENT] = positions, _POINT_INVERSE_EXPONENT
         # A point has no Schwarz bound. This is about that of a core orbital with its charge.
-        clouds[:, BOUND] = 4 * np.add.reduceat(abs(weights), layout[:, OFFSET])
-        return cls(clouds, layout, weights)
+        gaussians[:, BOUND] = 4 * np.add.reduceat(abs(weights), layout[:, OFFSET])
+        return cls(gaussians, layout, weights)
 
     @classmethod
     def nuclei(cls, positions: Floats, charges: Floats) -> "Charge":
@@ -54,43 +54,43 @@ class Charge:
 
     def __add__(self, other: "Charge") -> "Charge":
         return Charge(
-            np.concatenate([self.clouds, other.clouds]),
+            np.concatenate([self.gaussians, other.gaussians]),
             np.concatenate([self.layout, other.layout + np.array([0, len(self.weights)])]),
             np.concatenate([self.weights, other.weights]),
         )
 
     @property
     def nbytes(self) -> int:
-        return self.clouds.nbytes + self.layout.nbytes + self.weights.nbytes
+        return self.gaussians.nbytes + self.layout.nbytes + self.weights.nbytes
 
     @cached_property
     def order(self) -> Integers:
-        """The clouds, with those that the kernel can treat together side by side."""
-        return np.lexsort((-self.clouds[:, BOUND], self.layout[:, HIGHEST]))
+        """The Gaussians, with those that the kernel can treat together side by side."""
+        return np.lexsort((-self.gaussians[:, BOUND], self.layout[:, HIGHEST]))
 
     def first_moment(self) -> Floats:
         starts = self.layout[:, OFFSET]
         slopes = starts[self.layout[:, HIGHEST] > 0, None] + np.arange(1, 4)
-        return self.weights[starts] @ self.clouds[:, :3] + self.weights[slopes].sum(axis=0)
+        return self.weights[starts] @ self.gaussians[:, :3] + self.weights[slopes].sum(axis=0)
 
 
 def add_potential(
     basis: Basis, target: Charge, chosen: Integers, source: Charge, factor: float, threshold: float
 ) -> None:
-    """Add the source's potential to the weights of the target's chosen clouds."""
+    """Add the source's potential to the weights of the target's chosen Gaussians."""
     coulomb.add_potential(
         basis.hermite,
-        *(target.clouds, target.layout, chosen),
-        *(source.clouds, source.layout, source.weights),
+        *(target.gaussians, target.layout, chosen),
+        *(source.gaussians, source.layout, source.weights),
         *(factor, threshold, _scratch(len(basis.hermite.steps)), target.weights),
     )
 
 
 def interaction(basis: Basis, one: Charge, other: Charge, threshold: float, comm: Any) -> float:
     """This rank's share of the Coulomb energy between two distributions."""
-    if len(one.clouds) < len(other.clouds):
+    if len(one.gaussians) < len(other.gaussians):
         one, other = other, one
-    potential = Charge(one.clouds, one.layout, np.zeros_like(one.weights))
+    potential = Charge(one.gaussians, one.layout, np.zeros_like(one.weights))
     add_potential(basis, potential, share(one.order, comm), other, 1.0, threshold)
     return float(potential.weights @ one.weights)
 
@@ -101,11 +101,11 @@ def nuclear_repulsion(here: Floats, charges: Floats, there: Floats, others: Floa
     return float(charges @ (1 / np.where(distances > 0, distances, np.inf)) @ others)
 
 
-def share(clouds: Integers, comm: Any) -> Integers:
-    """This rank's part of the clouds, dealt a vector at a time."""
+def share(gaussians: Integers, comm: Any) -> Integers:
+    """This rank's part of the Gaussians, dealt a vector at a time."""
     if comm.size == 1:
-        return clouds
-    return clouds[np.arange(len(clouds)) // LANES % comm.size == comm.rank]
+        return gaussians
+    return gaussians[np.arange(len(gaussians)) // LANES % comm.size == comm.rank]
 
 
 def _scratch(derivatives: int) -> Floats:
@@ -127,25 +127,25 @@ class Products:
         pairs[:, [ROW, COLUMN]] = shells.starts[which]
         pairs[:, CLASS] = classes = basis.class_of[kinds[:, 0], kinds[:, 1]]
         depths = rows[which[:, 0], COUNT] * rows[which[:, 1], COUNT]
-        bounds, clouds = np.zeros(len(which)), np.empty((depths.sum(), CLOUD))
-        offsets = np.empty(len(clouds), dtype=np.int64)
+        bounds, gaussians = np.zeros(len(which)), np.empty((depths.sum(), GAUSSIAN))
+        offsets = np.empty(len(gaussians), dtype=np.int64)
         coefficients = np.empty(depths @ basis.terms[classes])
         overlap, kinetic = np.zeros((2, self.size, self.size))
         used, filled = products.expand(
             *(basis.hermite, basis.classes, basis.primitives),
             *(rows, shells.centres, which, np.zeros(basis.axes_shape)),
-            *(pairs, bounds, clouds, offsets, coefficients, overlap, kinetic),
+            *(pairs, bounds, gaussians, offsets, coefficients, overlap, kinetic),
         )
-        for array, length in ((clouds, used), (offsets, used), (coefficients, filled)):
+        for array, length in ((gaussians, used), (offsets, used), (coefficients, filled)):
             array.resize((length, *array.shape[1:]), refcheck=False)
-        self.clouds, self.offsets, self.coefficients = clouds, offsets, coefficients
+        self.gaussians, self.offsets, self.coefficients = gaussians, offsets, coefficients
 
         # The kernel filled one block of each two, and all of those on the diagonal.
         shell_of = np.arange(len(rows)).repeat(np.diff(shells.starts))
         mirrored = shell_of[:, None] != shell_of
         self.overlap: Floats = overlap + overlap.T * mirrored
         self.kinetic: Floats = kinetic + kinetic.T * mirrored
-        self.cloud_atoms = shells.atoms[which].repeat(pairs[:, COUNT], axis=0)
+        self.gaussian_atoms = shells.atoms[which].repeat(pairs[:, COUNT], axis=0)
         degrees = basis.classes.shapes[classes, DEGREE].repeat(pairs[:, COUNT])
         counts = basis.hermite.counts[degrees]
         self.layout = np.column_stack([degrees, starts_of(counts)])
@@ -161,20 +161,20 @@ class Products:
         return sum(each.nbytes for each in vars(self).values() if isinstance(each, np.ndarray))
 
     def blank(self) -> Charge:
-        """These clouds with no weight, to collect a potential in."""
-        return Charge(self.clouds, self.layout, np.zeros(self._derivatives))
+        """These Gaussians with no weight, to collect a potential in."""
+        return Charge(self.gaussians, self.layout, np.zeros(self._derivatives))
 
     def electrons(self, density: Floats) -> Charge:
-        weights, clouds = np.zeros(self._derivatives), self.clouds.copy()
-        self._transfer(np.ascontiguousarray(density), weights, to_clouds=True)
-        products.weigh(self.basis.hermite, self.layout, weights, clouds)
-        return Charge(clouds, self.layout, weights)
+        weights, gaussians = np.zeros(self._derivatives), self.gaussians.copy()
+        self._transfer(np.ascontiguousarray(density), weights, to_gaussians=True)
+        products.weigh(self.basis.hermite, self.layout, weights, gaussians)
+        return Charge(gaussians, self.layout, weights)
 
     def matrix(self, potential: Charge) -> Floats:
         half = np.zeros((self.size, self.size))
-        self._transfer(half, potential.weights, to_clouds=False)
+        self._transfer(half, potential.weights, to_gaussians=False)
         return half + half.T
 
-    def _transfer(self, matrix: Floats, values: Floats, to_clouds: bool) -> None:
+    def _transfer(self, matrix: Floats, values: Floats, to_gaussians: bool) -> None:
         arrays = self.pairs, self.layout, self.offsets, self.coefficients
-        products.transfer(self.basis.classes, *arrays, matrix, values, to_clouds)
+        products.transfer(self.basis.classes, *arrays, matrix, values, to_gaussians)

@@ -8,7 +8,7 @@ from nican_fmo.integrals.products import Products
 from nican_fmo.model.arrays import Floats, Integers, aligned
 
 
-class Columns:
+class IntegralColumns:
     """An n-mer's two-electron integrals, in the tiles of `kernels.repulsion`."""
 
     def __init__(self, products: Products) -> None:
@@ -35,7 +35,7 @@ class Columns:
         own = self.products
         repulsion.fill(
             *(own.basis.hermite, own.basis.classes),
-            *(own.pairs, own.bounds, own.clouds, own.offsets, own.coefficients),
+            *(own.pairs, own.bounds, own.gaussians, own.offsets, own.coefficients),
             *(tiles, unique, threshold, np.empty(self.scratch_size), out),
         )
 
@@ -71,7 +71,9 @@ class Repulsion:
     It keeps as many integrals as `room_bytes` holds, and computes the others at each call.
     """
 
-    def __init__(self, columns: Columns, room_bytes: float, rank: int = 0, ranks: int = 1) -> None:
+    def __init__(
+        self, columns: IntegralColumns, room_bytes: float, rank: int = 0, ranks: int = 1
+    ) -> None:
         self._columns = columns
         sizes = columns.sizes(NEGLIGIBLE_INTEGRAL)
         mine = np.flatnonzero(deal(sizes, ranks) == rank)
@@ -99,7 +101,7 @@ class Repulsion:
         cutoff = NEGLIGIBLE_INTEGRAL / min(1.0, 4 * np.abs(density).max() + 1e-5)
         columns.digest(self._kept, NEGLIGIBLE_INTEGRAL, cutoff, self._integrals, density, half)
         for tile in self._fresh[:, None]:
-            # Each integral sums many clouds, whose errors must stay below the cutoff together.
+            # Each integral sums many Gaussians, whose errors must stay below the cutoff together.
             threshold = max(NEGLIGIBLE_INTEGRAL, cutoff / 30)
             columns.fill(tile, True, threshold, self._column)
             columns.digest(tile, threshold, cutoff, self._column, density, half)

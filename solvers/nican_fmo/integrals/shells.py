@@ -16,8 +16,8 @@ import numpy as np
 from nican_fmo.integrals.basis_sets import Element, monomials
 from nican_fmo.integrals.kernels import hermite
 from nican_fmo.integrals.kernels.tables import (
-    CLOUD,
     DEGREE,
+    GAUSSIAN,
     HEIGHT,
     LANES,
     MOMENTUM,
@@ -89,7 +89,7 @@ class Basis:
         self.products = shapes[:, HEIGHT] * shapes[:, WIDTH]
         """Each class's products of two functions."""
         self.terms = starts[shapes[:, START] + self.products] - starts[shapes[:, START]]
-        """The coefficients that each of its clouds has."""
+        """The coefficients that each of its Gaussians has."""
 
     def shells(self, keys: Sequence[int], positions: Floats) -> Shells:
         each = [self.types_of[key] for key in keys]
@@ -98,10 +98,10 @@ class Basis:
         return Shells(types, positions[atoms], atoms, np.append(0, self.sizes[types].cumsum()))
 
     def scratch_size(self, classes: Integers, depths: Integers, functions: int) -> int:
-        """The doubles that the two-electron kernels need, for pairs with so many clouds each."""
+        """The doubles that the two-electron kernels need, for pairs with so many Gaussians each."""
         shapes, counts = self.classes.shapes[classes], self.hermite.counts
         degree, widest = shapes[:, DEGREE].max(), self.products[classes].max()
-        layers = (depths * (CLOUD + self.terms[classes])).max()
+        layers = (depths * (GAUSSIAN + self.terms[classes])).max()
         to_fill = layers + widest * counts[degree] + counts[2 * degree] + 2 * degree + 4
         to_digest = 2 * (widest + functions * (shapes[:, HEIGHT] + shapes[:, WIDTH]).max())
         return int(max(to_fill, to_digest) + 1) * LANES

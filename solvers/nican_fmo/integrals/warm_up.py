@@ -6,7 +6,7 @@ import numpy as np
 
 from nican.base.compiling import announcing
 from nican_fmo.integrals.products import Products, add_potential
-from nican_fmo.integrals.repulsion import Columns, Repulsion
+from nican_fmo.integrals.repulsion import IntegralColumns, Repulsion
 from nican_fmo.integrals.shells import Basis
 
 
@@ -20,4 +20,4 @@ def _call_each(basis: Basis) -> None:
     products = Products(basis, basis.shells([min(basis.elements, key=abs)], np.zeros((1, 3))))
     electrons = products.electrons(products.overlap)
     add_potential(basis, products.blank(), products.order, electrons, 1.0, 1.0)
-    Repulsion(Columns(products), np.inf)(products.overlap)
+    Repulsion(IntegralColumns(products), np.inf)(products.overlap)

@@ -12,7 +12,7 @@ _MARGIN = 30
 """The iteration that confirms a minimum may multiply its gradient."""
 
 
-def solve(problem: scf.Problem, guess: Floats, tolerance: float, cycles: int) -> scf.Solution:
+def solve(problem: scf.ScfProblem, guess: Floats, tolerance: float, cycles: int) -> scf.Solution:
     """Go downhill from the density `guess`, and let the usual iteration confirm the result."""
     basis = scf.orthonormal(problem.overlap)
     if problem.projected.size:
@@ -29,7 +29,7 @@ def solve(problem: scf.Problem, guess: Floats, tolerance: float, cycles: int) ->
 
 
 def _round(
-    problem: scf.Problem, orbitals: Floats, tolerance: float, cycles: int
+    problem: scf.ScfProblem, orbitals: Floats, tolerance: float, cycles: int
 ) -> tuple[Floats, bool]:
     """L-BFGS over X, where filled + empty @ X spans the new density. The filled come first."""
     count = problem.occupied

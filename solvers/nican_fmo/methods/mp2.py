@@ -17,13 +17,18 @@ from nican_fmo.integrals.kernels.tables import (
     ROW,
     WIDTH,
 )
-from nican_fmo.integrals.repulsion import Columns, deal
+from nican_fmo.integrals.repulsion import IntegralColumns, deal
+from nican_fmo.methods.memory import mp2_doubles
 from nican_fmo.model.arrays import Floats, Integers, Mask, aligned, starts_of
-from nican_fmo.resources.costs import mp2_doubles
 
 
 def correlation(
-    columns: Columns, levels: Floats, orbitals: Floats, filled: int, room_bytes: float, comm: Any
+    columns: IntegralColumns,
+    levels: Floats,
+    orbitals: Floats,
+    filled: int,
+    room_bytes: float,
+    comm: Any,
 ) -> float:
     """Collective. The first `filled` orbitals are occupied, and the frozen core is left out.
 
@@ -58,7 +63,9 @@ def correlation(
     return float(comm.allreduce(energy))
 
 
-def _after_trade(columns: Columns, owners: Integers, ranks: int) -> tuple[Integers, Integers]:
+def _after_trade(
+    columns: IntegralColumns, owners: Integers, ranks: int
+) -> tuple[Integers, Integers]:
     """The places of the products mn once they lie rank by rank, and each rank's number of them.
 
     Within a tile they lie function by function, and then lane by lane.
@@ -73,7 +80,9 @@ def _after_trade(columns: Columns, owners: Integers, ranks: int) -> tuple[Intege
     return places, np.bincount(owners, lengths, ranks).astype(np.int64)
 
 
-def _places(columns: Columns, firsts: Integers, strides: Integers, nowhere: int) -> Integers:
+def _places(
+    columns: IntegralColumns, firsts: Integers, strides: Integers, nowhere: int
+) -> Integers:
     """For each two functions, the place of their product, given each pair's first and stride.
 
     A product that was screened out gets `nowhere`, where the caller keeps a zero.
@@ -91,7 +100,7 @@ def _places(columns: Columns, firsts: Integers, strides: Integers, nowhere: int)
 
 
 def _first_half(
-    columns: Columns, mine: Mask, places: Integers, occupied: Floats, virtual: Floats
+    columns: IntegralColumns, mine: Mask, places: Integers, occupied: Floats, virtual: Floats
 ) -> Floats:
     """(ia|mn) by [i][mn][a], for the products mn of this rank's tiles."""
     products, tiles, widths = columns.products, columns.tiles[mine], columns.widths[mine]

@@ -60,7 +60,7 @@ REMEDIES = (
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class ScfProblem:
     overlap: Floats
     core: Floats
     """The kinetic energy, the nuclei's attraction and the embedding field."""
@@ -106,7 +106,7 @@ def orthonormal(overlap: Floats) -> Floats:
 
 
 def solve(
-    problem: Problem, guess: Floats, trusted: bool, tolerance: float, cycles: int
+    problem: ScfProblem, guess: Floats, trusted: bool, tolerance: float, cycles: int
 ) -> Solution:
     """Iterate until no element of FD - DF, in orthonormal functions, exceeds the tolerance.
 

@@ -20,7 +20,7 @@ _DESCENTS = 5
 
 
 def lowest(
-    solution: scf.Solution, problem: scf.Problem, other: Floats, tolerance: float, cycles: int
+    solution: scf.Solution, problem: scf.ScfProblem, other: Floats, tolerance: float, cycles: int
 ) -> scf.Solution:
     """Try another guess, then follow any rotation of the orbitals that lowers the energy."""
 
@@ -41,7 +41,7 @@ def lowest(
     return solution
 
 
-def _downhill(solution: scf.Solution, problem: scf.Problem) -> Floats | None:
+def _downhill(solution: scf.Solution, problem: scf.ScfProblem) -> Floats | None:
     """The density of least energy along the Hessian's lowest mode, if that one curves down."""
     levels, orbitals = solution.canonical()
     count, end = problem.occupied, np.searchsorted(levels, scf.PROJECTOR_HARTREE / 100)

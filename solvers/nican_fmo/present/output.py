@@ -10,12 +10,11 @@ from nican.base.files import replacing
 from nican.base.views import csv_text
 from nican_fmo.model.arrays import Floats, Integers, Mask
 from nican_fmo.model.elements import SYMBOLS
+from nican_fmo.model.limits import MAX_LISTED_PAIRS
 from nican_fmo.model.results import KCAL_PER_HARTREE, Pairs, Result
 from nican_fmo.model.system import System
 
 TERMS = ("total_kcal", "es_kcal", "ex_kcal", "ct_mix_kcal", "dispersion_kcal")
-MAX_LISTED_PAIRS = 200_000
-"""With more pairs than this, JSON lists only the near and the strong. The CSV has them all."""
 STRONG_PAIRS = 1000
 NEAR_SEPARATION = 2.0
 _PAIR_KEYS = ("fragments", "bonded", "separation", *TERMS, "charge_transfer")

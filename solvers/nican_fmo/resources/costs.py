@@ -11,17 +11,19 @@ import numpy as np
 
 from nican.base.units import MIB
 from nican.protocol.work import Demand, Implementation, Task
+from nican_fmo.expansion.cache import CacheSizes
 from nican_fmo.expansion.neighbours import Members, within
 from nican_fmo.expansion.nmers import Structure
-from nican_fmo.integrals.kernels.tables import CLOUD, LANES
-from nican_fmo.present.output import MAX_LISTED_PAIRS
-from nican_fmo.resources.screening import Sketch, Sketcher
+from nican_fmo.integrals.kernels.tables import GAUSSIAN, LANES
+from nican_fmo.methods.memory import mp2_doubles, scf_doubles
+from nican_fmo.model.limits import MAX_LISTED_PAIRS
+from nican_fmo.resources.screening import ScreenedSizes, SizeEstimator
 
 IN_CORE, DIRECT = "in-core", "direct"
 
 _INTERPRETER_BYTES = 370 * MIB
 """Python with its libraries in a first run, which compiles. Later runs take about half."""
-_SHELF_BYTES = 64 * MIB
+_CACHE_BYTES = 64 * MIB
 _MARGIN, _SHARED_MARGIN = 1.1, 1.05
 _MP2_PASSES = 8
 """Over the integrals, in the direct implementation."""
@@ -32,18 +34,6 @@ _CYCLES, _SWEEP_CYCLES, _SWEEPS = 10, 5, 8
 _FAR_PAIR_S, _SERIAL_BELOW_S = 4e-5, 0.05
 _RECOMPUTED = 0.7
 """The part of the integrals that a direct cycle computes, on average."""
-
-
-def scf_doubles(size: int) -> int:
-    """The matrices that an SCF holds at once, with DIIS's history and LAPACK's workspace."""
-    return 50 * size**2 + 3000
-
-
-def mp2_doubles(size: int, filled: int, empty: int, products: int, widest: int) -> int:
-    """What MP2 holds besides its batch of half-transformed integrals."""
-    first = LANES * (products * widest + size * (size + 3 * filled))
-    second = empty * (products + filled * (size + empty))
-    return max(first, second) + 16 * size**2
 
 
 class _Doubles(NamedTuple):
@@ -72,20 +62,22 @@ class _Seconds(NamedTuple):
 class Costs:
     def __init__(self, structure: Structure) -> None:
         self.structure = structure
-        self.sketch = Sketcher(structure)
-        self._monomers = [self.sketch((index,)) for index in range(structure.count)]
-        self._clouds = np.array([sketch.clouds for sketch in self._monomers])
+        self._estimate = SizeEstimator(structure)
+        self._monomers = [self._estimate((index,)) for index in range(structure.count)]
+        self._gaussians = np.array([sizes.gaussians for sizes in self._monomers])
 
-        def shelf(doubles: float, most: int) -> int:
+        def capped(doubles: float, most: int) -> int:
             return int(min(8 * _MARGIN * doubles, most))
 
         own = self._monomers
-        # A source is held at each level in use, both as clouds and as multipoles, which are fewer.
+        # A source is held at each level in use, as Gaussians and as the fewer multipoles.
         copies = 4 if structure.system.approximations.respap else 2
-        sources = sum((CLOUD + 2) * s.clouds + s.derivatives for s in own)
-        self.products_bytes = shelf(sum(s.held for s in own), _SHELF_BYTES)
-        self.sources_bytes = shelf(copies * sources, _SHELF_BYTES)
-        self.kept_bytes = shelf(sum(1.3 * s.integrals + s.held for s in own), 4 * _SHELF_BYTES)
+        sources = sum((GAUSSIAN + 2) * s.gaussians + s.derivatives for s in own)
+        self.caches = CacheSizes(
+            products_bytes=capped(sum(s.held for s in own), _CACHE_BYTES),
+            sources_bytes=capped(copies * sources, _CACHE_BYTES),
+            integrals_bytes=capped(sum(1.3 * s.integrals + s.held for s in own), 4 * _CACHE_BYTES),
+        )
 
     def sweep_task(self, index: int) -> Task:
         return self._task(f"monomer {index + 1}", "monomer", (index,), False, _SWEEP_CYCLES)
@@ -100,13 +92,15 @@ class Costs:
         return self._task(name, f"{kind} mp2", members, True, _CYCLES)
 
     def far_task(self, index: int) -> Task:
-        partners = self._clouds[self.structure.neighbours.far_partners(index)]
-        # Multipoles stand for the clouds of most partners, at a small part of their cost.
-        seconds = _FIELD_S / 10 * self._clouds[index] * partners.sum() + _FAR_PAIR_S * len(partners)
+        partners = self._gaussians[self.structure.neighbours.far_partners(index)]
+        # Multipoles stand for the Gaussians of most partners, at a small part of their cost.
+        seconds = _FIELD_S / 10 * self._gaussians[index] * partners.sum() + _FAR_PAIR_S * len(
+            partners
+        )
         return Task(name=f"far {index + 1}", kind="far pairs", size=seconds)
 
     def _task(self, name: str, kind: str, members: Members, mp2: bool, cycles: int) -> Task:
-        own = self._monomers[members[0]] if len(members) == 1 else self.sketch(members)
+        own = self._monomers[members[0]] if len(members) == 1 else self._estimate(members)
         monomers = [self.structure.monomers[member] for member in members]
         filled = sum(each.occupied - each.frozen for each in monomers)
         empty = max(0, own.size - sum(each.occupied for each in monomers))
@@ -137,15 +131,15 @@ class Costs:
         )
 
     def _seconds(
-        self, own: Sketch, members: Members, cycles: int, mp2: tuple[int, int] | None
+        self, own: ScreenedSizes, members: Members, cycles: int, mp2: tuple[int, int] | None
     ) -> _Seconds:
         structure = self.structure
         separation = structure.neighbours.separation_from(members)
         exact = within(separation, structure.system.approximations.resppc)
-        sources = self._clouds[exact].sum() + len(structure.site_atoms) / 3
-        field_s = _FIELD_S * own.clouds * sources / len(members)
-        integrals_s = _INTEGRAL_S * own.clouds**2 / 2
-        serial_s = cycles * (_CYCLE_S + 25 * _FLOP_S * own.size**3) + 1e-6 * own.clouds
+        sources = self._gaussians[exact].sum() + len(structure.site_atoms) / 3
+        field_s = _FIELD_S * own.gaussians * sources / len(members)
+        integrals_s = _INTEGRAL_S * own.gaussians**2 / 2
+        serial_s = cycles * (_CYCLE_S + 25 * _FLOP_S * own.size**3) + 1e-6 * own.gaussians
         divided_s = field_s + integrals_s + cycles * _DIGEST_S * own.integrals
         recomputing_s = cycles * _RECOMPUTED * integrals_s
         if mp2:  # A pass computes each integral twice.
@@ -156,13 +150,12 @@ class Costs:
     def demand(self, tasks: list[Task], stands_for: list[float]) -> Demand:
         """Of a job with so many tasks like each of these, among them one sweep."""
         structure = self.structure
-        squares = sum(sketch.size**2 for sketch in self._monomers)
+        squares = sum(sizes.size**2 for sizes in self._monomers)
         sweeps_bytes = 8 * 26 * squares  # A sweep's results, and the mixing's history.
         separations_bytes = 8 * 2 * structure.count**2
         results_bytes = int(4000 * sum(stands_for))
-        neighbour_bytes = int(8 * _MARGIN * max(sketch.unscreened for sketch in self._monomers))
+        neighbour_bytes = int(8 * _MARGIN * max(sizes.unscreened for sizes in self._monomers))
         tables = sweeps_bytes + separations_bytes + results_bytes + neighbour_bytes
-        shelves = self.products_bytes + self.sources_bytes + self.kept_bytes
         pairs = math.comb(structure.count, 2)  # One rank assembles and writes their energies.
         largest = max(tasks, key=least_bytes)
         work_s = float(
@@ -170,7 +163,7 @@ class Costs:
         )
         return Demand(
             max_cores=int(np.clip(work_s / 0.5, 1, 4096)),
-            rank_bytes=_INTERPRETER_BYTES + tables + shelves,
+            rank_bytes=_INTERPRETER_BYTES + tables + sum(self.caches),
             shared_bytes=150 * pairs + 2000 * min(pairs, MAX_LISTED_PAIRS),
             task_bytes=least_bytes(largest),
             work_s=work_s,
@@ -182,7 +175,7 @@ def least_bytes(task: Task) -> int:
     return min(each.bytes_per_rank(1) for each in task.implementations)
 
 
-def _memory(own: Sketch, mp2: tuple[int, int] | None) -> tuple[_Doubles, _Doubles]:
+def _memory(own: ScreenedSizes, mp2: tuple[int, int] | None) -> tuple[_Doubles, _Doubles]:
     """In-core and direct. `mp2` gives the filled and empty orbitals, in MP2 jobs."""
     base = own.held + own.scratch
     column = LANES * own.products * own.widest  # Of fresh integrals, which in-core never has.

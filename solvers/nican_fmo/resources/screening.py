@@ -13,11 +13,11 @@ import numpy as np
 from nican_fmo.expansion.neighbours import Members
 from nican_fmo.expansion.nmers import Structure
 from nican_fmo.integrals.kernels.tables import (
-    CLOUD,
     COUNT,
     DEGREE,
+    GAUSSIAN,
     LANES,
-    NEGLIGIBLE_CLOUD,
+    NEGLIGIBLE_GAUSSIAN,
     NEGLIGIBLE_INTEGRAL,
     PAIR,
 )
@@ -28,18 +28,18 @@ _STEP_BOHR, _STEPS = 0.25, 240
 _ATOMS_AT_ONCE = 64
 _BINS = 27
 """A table's first columns count products by Schwarz bound, in half decades downwards from 10."""
-_CLOUDS, _HELD, _UNSCREENED, _DERIVATIVES = range(_BINS, _BINS + 4)
+_GAUSSIANS, _HELD, _UNSCREENED, _DERIVATIVES = range(_BINS, _BINS + 4)
 _LAST_SUM = 2 * (2 - math.log10(NEGLIGIBLE_INTEGRAL))
 _MEETS = np.clip(_LAST_SUM + 0.5 - np.add.outer(np.arange(_BINS), np.arange(_BINS)), 0, 1)
 """The part of the integrals between two bins that survives."""
 
-# The numbers that `Products` holds for each cloud and each pair, besides the coefficients.
-_PER_CLOUD, _PER_PAIR = CLOUD + 6, PAIR + 1
-_PER_CLOUD_UNSCREENED, _PER_PAIR_UNSCREENED = CLOUD + 1, 20
+# The numbers that `Products` holds for each Gaussian and each pair, besides the coefficients.
+_PER_GAUSSIAN, _PER_PAIR = GAUSSIAN + 6, PAIR + 1
+_PER_GAUSSIAN_UNSCREENED, _PER_PAIR_UNSCREENED = GAUSSIAN + 1, 20
 
 
 @dataclass(frozen=True)
-class Sketch:
+class ScreenedSizes:
     """An n-mer's sizes after screening."""
 
     size: int
@@ -49,18 +49,18 @@ class Sketch:
     widest: int
     """The most products in one pair of shells."""
     integrals: float
-    clouds: float
+    gaussians: float
     held: float
     """The doubles in its `Products`."""
     unscreened: float
     """The same while they are being built."""
     derivatives: float
-    """Of all its clouds."""
+    """Of all its Gaussians."""
     scratch: int
     """The doubles that the kernels work in."""
 
 
-class Sketcher:
+class SizeEstimator:
     def __init__(self, structure: Structure) -> None:
         self.structure = structure
         numbers, self._elements = np.unique(structure.system.numbers, return_inverse=True)
@@ -68,7 +68,7 @@ class Sketcher:
         self._table = np.array([[_tabulate(basis, a, b) for b in keys] for a in keys])
         self._classes = cache(lambda present: _classes(basis, [keys[k] for k in present]))
 
-    def __call__(self, members: Members) -> Sketch:
+    def __call__(self, members: Members) -> ScreenedSizes:
         atoms = self.structure.atoms_of(members)
         positions, elements = self.structure.positions[atoms], self._elements[atoms]
         sums = np.zeros(self._table.shape[-1])
@@ -82,12 +82,12 @@ class Sketcher:
         products = float(bins.sum())
         # Each class ends in a tile with idle lanes, whose integrals are held too.
         idle = float(LANES * basis.products[classes].sum())
-        return Sketch(
+        return ScreenedSizes(
             size=size,
             products=products,
             widest=int(basis.products[classes].max()),
             integrals=float(bins @ _MEETS @ bins) / 2 * (1 + idle / products) + idle**2 / 20,
-            clouds=sums[_CLOUDS],
+            gaussians=sums[_GAUSSIANS],
             held=sums[_HELD] + 2 * size**2,
             unscreened=sums[_UNSCREENED] + 6 * size**2,
             derivatives=sums[_DERIVATIVES],
@@ -96,7 +96,7 @@ class Sketcher:
 
 
 def _classes(basis: Basis, keys: list[int]) -> tuple[Integers, Integers]:
-    """The classes that these elements make, and the most clouds that a pair of each can have."""
+    """The classes that these elements make, and the most Gaussians that a pair of each can have."""
     types = np.concatenate([basis.types_of[key] for key in keys])
     kinds, primitives = basis.kinds[types], basis.rows[types, COUNT]
     depths = np.zeros_like(basis.products)
@@ -111,25 +111,25 @@ def _tabulate(basis: Basis, one: int, other: int) -> Floats:
     for a, b in itertools.product(basis.types_of[one].tolist(), basis.types_of[other].tolist()):
         kind = basis.class_of[basis.kinds[a], basis.kinds[b]]
         bounds = _bounds(basis, a, b)
-        clouds = (bounds > NEGLIGIBLE_CLOUD).sum(axis=0)
+        gaussians = (bounds > NEGLIGIBLE_GAUSSIAN).sum(axis=0)
         bins = np.clip(2 * (1 - np.log10(bounds.sum(axis=0) + 1e-99)), 0, _BINS - 1).astype(int)
-        products = basis.products[kind] * (clouds > 0) / 2
+        products = basis.products[kind] * (gaussians > 0) / 2
         products[0] *= 1 + (a == b)
         table[np.arange(_STEPS), bins] += products
-        table[:, _CLOUDS] += clouds / 2
+        table[:, _GAUSSIANS] += gaussians / 2
         terms, derivatives = (
             basis.terms[kind],
             basis.hermite.counts[basis.classes.shapes[kind, DEGREE]],
         )
-        table[:, _HELD] += (clouds * (_PER_CLOUD + terms) + _PER_PAIR) / 2
-        unscreened = len(bounds) * (_PER_CLOUD_UNSCREENED + terms) + _PER_PAIR_UNSCREENED
+        table[:, _HELD] += (gaussians * (_PER_GAUSSIAN + terms) + _PER_PAIR) / 2
+        unscreened = len(bounds) * (_PER_GAUSSIAN_UNSCREENED + terms) + _PER_PAIR_UNSCREENED
         table[:, _UNSCREENED] += unscreened / 2
-        table[:, _DERIVATIVES] += clouds * derivatives / 2
+        table[:, _DERIVATIVES] += gaussians * derivatives / 2
     return table
 
 
 def _bounds(basis: Basis, a: int, b: int) -> Floats:
-    """Roughly the Schwarz bounds of two shells' clouds, by cloud and distance."""
+    """Roughly the Schwarz bounds of two shells' Gaussians, by Gaussian and distance."""
     distance = np.arange(_STEPS) * _STEP_BOHR
     (first, count, la), (second, others, lb) = basis.rows[[a, b]]
     i, j = np.mgrid[first : first + count, second : second + others].reshape(2, -1)
@@ -138,7 +138,7 @@ def _bounds(basis: Basis, a: int, b: int) -> Floats:
     bound = np.exp(-np.minimum(exponents[i] * exponents[j] / p * distance**2, 200))
     bound *= (np.pi / p) ** 1.5 * p**0.25 / (4 * np.pi)
     for own, far, l in ((i, j, la), (j, i, lb)):
-        # An angular part grows as the distance from its atom to the cloud's bulk, to the l.
+        # An angular part grows as the distance from its atom to the Gaussian's bulk, to the l.
         reach = 0.8 * exponents[far] / p * distance + 0.7 / np.sqrt(p)
         bound *= weights[own].max(axis=1)[:, None] * reach**l * (2 * l + 1) ** 0.5
     return bound

@@ -49,7 +49,7 @@ if MPI.COMM_WORLD.rank == 1:
 KILLED_AT_TASK_70 = """
 import itertools, os, signal, sys
 import nican_fmo
-from nican_fmo.store import Store
+from nican_fmo.resources.store import Store
 
 def put(*arguments, really=Store.put, stored=itertools.count()):
     if next(stored) == 70:

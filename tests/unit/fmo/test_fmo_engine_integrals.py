@@ -11,7 +11,7 @@ from nican_fmo.expansion import hybrids, methane
 from nican_fmo.integrals import basis_sets, libraries
 from nican_fmo.integrals.multipoles import from_afar
 from nican_fmo.integrals.products import Charge, Products, add_potential, interaction
-from nican_fmo.integrals.repulsion import Columns, Repulsion
+from nican_fmo.integrals.repulsion import IntegralColumns, Repulsion
 from nican_fmo.integrals.shells import Basis
 
 BASES = [("sto-3g", False), ("6-31+g*", True), ("cc-pvdz", False), ("6-31g(2d,p)", False)]
@@ -36,7 +36,7 @@ def compare_with_pyscf(name, cartesian, numbers, positions):
         (products.kinetic, mole.intor("int1e_kin")),
         (potential(Charge.nuclei(positions, np.array(numbers, float))), mole.intor("int1e_nuc")),
         (potential(products.electrons(density)), coulomb),
-        (Repulsion(Columns(products), np.inf)(density), coulomb - exchange / 2),
+        (Repulsion(IntegralColumns(products), np.inf)(density), coulomb - exchange / 2),
     ]:
         np.testing.assert_allclose(mine, ours.T @ theirs @ ours, rtol=0, atol=5e-9)
     moment = np.einsum("xmn,mn", mole.intor("int1e_r"), ours @ density @ ours.T)
@@ -65,7 +65,7 @@ def test_high_angular_momenta(name, cartesian):
 def test_shares_add_up_in_any_room(ranks, room_bytes):
     basis = Basis({number: basis_sets.load("6-31g*", number, False) for number in (8, 1)})
     positions = np.array([[0, 0, 0], [1.8, 0, 0], [0, 0, 4.5]])
-    columns = Columns(Products(basis, basis.shells([8, 1, 8], positions)))
+    columns = IntegralColumns(Products(basis, basis.shells([8, 1, 8], positions)))
     density = columns.products.overlap
     shares = [Repulsion(columns, room_bytes, rank, ranks)(density) for rank in range(ranks)]
     np.testing.assert_allclose(sum(shares), Repulsion(columns, np.inf)(density), atol=1e-12)
@@ -73,7 +73,7 @@ def test_shares_add_up_in_any_room(ranks, room_bytes):
 
 @settings(max_examples=10)
 @given(st.sampled_from(BASES), st.integers(1, 4), st.integers(0, 1000))
-def test_multipoles_have_the_potential_of_their_clouds(basis, count, seed):
+def test_multipoles_have_the_potential_of_their_gaussians(basis, count, seed):
     name, cartesian = basis
     basis = Basis({number: basis_sets.load(name, number, cartesian) for number in (6, 1, 8)})
     positions = np.array([[0, 0, 0], [-1, 1.8, 0], [2.7, 0, 0], [3.4, 0.6, 1.6]])[:count]
@@ -86,7 +86,7 @@ def test_multipoles_have_the_potential_of_their_clouds(basis, count, seed):
     few = from_afar(products, electrons, positions, nuclear)
     exact, short = (interaction(basis, probe, each, 0.0, MPI.COMM_SELF) for each in (whole, few))
     assert short == pytest.approx(exact, abs=1e-10)
-    assert len(few.clouds) <= count + 3 * count * (count - 1)
+    assert len(few.gaussians) <= count + 3 * count * (count - 1)
 
 
 def test_generated_hybrids_are_those_of_a_full_localisation():

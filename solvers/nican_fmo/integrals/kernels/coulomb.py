@@ -1,4 +1,4 @@
-"""The Coulomb interaction of clouds, with one of each pair of clouds in each lane."""
+"""The Coulomb interaction of Gaussians, with one of each pair of Gaussians in each lane."""
 
 from collections.abc import Callable
 from functools import cache
@@ -24,9 +24,9 @@ from nican_fmo.integrals.kernels.simd import (
 from nican_fmo.integrals.kernels.tables import (
     BOUND,
     BOYS_ROWS_PER_UNIT,
-    BREADTH,
-    CLOUD,
+    GAUSSIAN,
     HIGHEST,
+    INVERSE_EXPONENT,
     LANES,
     OFFSET,
     Hermite,
@@ -105,11 +105,11 @@ def unpack(hermite: Hermite, degree: int) -> Any:
 
 @inlined
 def _seed_near(
-    boys: Any, far_row: float, degree: int, square: Any, breadth: Any, seeds: Any
+    boys: Any, far_row: float, degree: int, square: Any, inverse_exponent: Any, seeds: Any
 ) -> None:
     """The seeds R_000 of each order, from the Boys function. Lanes out of reach use its limit."""
-    reach = breadth * ((far_row - 1.0) / BOYS_ROWS_PER_UNIT)
-    inverse = 1.0 / where_less(square, reach, breadth, square)
+    reach = inverse_exponent * ((far_row - 1.0) / BOYS_ROWS_PER_UNIT)
+    inverse = 1.0 / where_less(square, reach, inverse_exponent, square)
     t = square * inverse
     position = where_less(square, reach, t * BOYS_ROWS_PER_UNIT, far_row)
     row, c0, c1, c2, c3, c4, c5, c6, decay = look_up(boys, position)
@@ -133,20 +133,20 @@ def _seed_near(
 
 
 @inlined
-def interact(recipe: Any, cloud: Any, lanes: Any, r: Any) -> None:
-    """Fill r with the derivatives R_tuv, by the cloud's centre, of its repulsion with the lanes.
+def interact(recipe: Any, gaussian: Any, lanes: Any, r: Any) -> None:
+    """Fill r with the derivatives R_tuv, by the Gaussian's centre, of its repulsion with the lanes.
 
     The 3 + degree + 1 rows after them are scratch.
     """
     degree, boys, far_row, counts, steps, orders = recipe
-    x, y, z = cloud[0] - lanes[0], cloud[1] - lanes[1], cloud[2] - lanes[2]
-    breadth = cloud[BREADTH] + lanes[BREADTH]
+    x, y, z = gaussian[0] - lanes[0], gaussian[1] - lanes[1], gaussian[2] - lanes[2]
+    inverse_exponent = gaussian[INVERSE_EXPONENT] + lanes[INVERSE_EXPONENT]
     square = x * x + y * y + z * z
     axes = r + counts[degree]
     seeds = axes + 3
-    if any_less(square, breadth * ((far_row - 1.0) / BOYS_ROWS_PER_UNIT)):
-        _seed_near(boys, far_row, degree, square, breadth, seeds)
-    else:  # The clouds act as points.
+    if any_less(square, inverse_exponent * ((far_row - 1.0) / BOYS_ROWS_PER_UNIT)):
+        _seed_near(boys, far_row, degree, square, inverse_exponent, seeds)
+    else:  # The Gaussians act as points.
         inverse = 1.0 / square
         value = sqrt(inverse)
         seeds[0] = value
@@ -213,7 +213,7 @@ def add_potential(
                 and target_layout[chosen[first + used], HIGHEST] == degree
             ):
                 used += 1
-            target = pointer(targets, CLOUD * chosen[first + used - 1])
+            target = pointer(targets, GAUSSIAN * chosen[first + used - 1])
             bound = max(bound, target[BOUND])
             for k in range(BOUND):
                 scalars(lanes)[k * LANES + lane] = target[k]
@@ -221,7 +221,7 @@ def add_potential(
         for t in range(count):
             sums[t] = 0.0
         for index in range(len(sources)):
-            source = pointer(sources, CLOUD * index)
+            source = pointer(sources, GAUSSIAN * index)
             if source[BOUND] * bound < threshold:
                 continue
             layout = pointer(source_layout, 2 * index)

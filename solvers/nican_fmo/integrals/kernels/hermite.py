@@ -1,7 +1,7 @@
 """Tables for the Hermite Gaussians of McMurchie and Davidson, J. Comput. Phys. 26, 218 (1978).
 
 A product of two Gaussians is a sum of derivatives (t, u, v) of one Gaussian charge, here called a
-cloud. The derivatives are numbered by rising degree t + u + v.
+Gaussian. The derivatives are numbered by rising degree t + u + v.
 """
 
 import math
@@ -59,7 +59,7 @@ def tables(max_l: int) -> Hermite:
 def _boys_table(top: int) -> Floats:
     """Series of 2 F_n(T) / sqrt(pi) in the distance below each grid point, counted in rows.
 
-    The last row holds the limit for large T less its powers of T, so that clouds too far apart
+    The last row holds the limit for large T less its powers of T, so that Gaussians too far apart
     to overlap go through the same arithmetic.
     """
     grid = np.arange((32 + 2 * top) * BOYS_ROWS_PER_UNIT + 1) / BOYS_ROWS_PER_UNIT

@@ -1,4 +1,4 @@
-"""Products of two shells as clouds, and the maps between matrices and clouds."""
+"""Products of two shells as Gaussians, and the maps between matrices and Gaussians."""
 
 import math
 from typing import Any
@@ -6,18 +6,18 @@ from typing import Any
 from nican_fmo.integrals.kernels.simd import inlined, kernel, pointer
 from nican_fmo.integrals.kernels.tables import (
     BOUND,
-    BREADTH,
     CLASS,
-    CLOUD,
     COLUMN,
     COUNT,
     FIRST,
     FUNCTION,
+    GAUSSIAN,
     HEIGHT,
     HIGHEST,
+    INVERSE_EXPONENT,
     LEFT,
     MOMENTUM,
-    NEGLIGIBLE_CLOUD,
+    NEGLIGIBLE_GAUSSIAN,
     OFFSET,
     RIGHT,
     ROW,
@@ -62,7 +62,7 @@ def _expand_axis(
 def _bound(
     hermite: Hermite, derivatives: Any, starts: Any, functions: int, root: float, out: Any
 ) -> float:
-    """The largest Schwarz bound of a cloud's functions, given the root of its exponent."""
+    """The largest Schwarz bound of a Gaussian's functions, given the root of its exponent."""
     bound = 0.0
     for function in range(functions):
         size, power, degree = 0.0, math.sqrt(root), 0
@@ -75,13 +75,13 @@ def _bound(
 
 
 @inlined
-def _sort_in(clouds: Floats, offsets: Integers, first: int, last: int) -> None:
-    """Move the last cloud up to its place among those from the first, by falling bound."""
+def _sort_in(gaussians: Floats, offsets: Integers, first: int, last: int) -> None:
+    """Move the last Gaussian up to its place among those from the first, by falling bound."""
     for at in range(last, first, -1):
-        if clouds[at - 1, BOUND] >= clouds[at, BOUND]:
+        if gaussians[at - 1, BOUND] >= gaussians[at, BOUND]:
             break
-        for k in range(CLOUD):
-            clouds[at - 1, k], clouds[at, k] = clouds[at, k], clouds[at - 1, k]
+        for k in range(GAUSSIAN):
+            gaussians[at - 1, k], gaussians[at, k] = gaussians[at, k], gaussians[at - 1, k]
         offsets[at - 1], offsets[at] = offsets[at], offsets[at - 1]
 
 
@@ -96,7 +96,7 @@ def expand(
     e: Floats,
     pairs: Integers,
     bounds: Floats,
-    clouds: Floats,
+    gaussians: Floats,
     offsets: Integers,
     coefficients: Floats,
     overlap: Floats,
@@ -120,27 +120,34 @@ def expand(
             square += (centres[a, axis] - centres[b, axis]) ** 2
         pairs[pair, FIRST] = used
         for i in range(shells[a, FIRST], shells[a, FIRST] + shells[a, COUNT]):
-            # On one shell, primitives i, j and j, i make the same cloud.
+            # On one shell, primitives i, j and j, i make the same Gaussian.
             end = i + 1 if a == b else shells[b, FIRST] + shells[b, COUNT]
             for j in range(shells[b, FIRST], end):
                 alpha, beta = primitives.exponents[i], primitives.exponents[j]
-                breadth = 1 / (alpha + beta)
-                decay = alpha * beta * breadth * square
+                inverse_exponent = 1 / (alpha + beta)
+                decay = alpha * beta * inverse_exponent * square
                 if decay > _VANISHED:
                     continue
-                charge = math.exp(-decay) * math.pi * breadth * math.sqrt(math.pi * breadth)
-                cloud, out = pointer(clouds, CLOUD * used), pointer(coefficients, filled)
+                charge = (
+                    math.exp(-decay)
+                    * math.pi
+                    * inverse_exponent
+                    * math.sqrt(math.pi * inverse_exponent)
+                )
+                gaussian, out = pointer(gaussians, GAUSSIAN * used), pointer(coefficients, filled)
                 for term in range(terms):
                     out[term] = 0.0
                 for turn in range(2 if a == b and i != j else 1):
                     k, m = (j, i) if turn else (i, j)
                     for axis in range(3):
-                        centre = (alpha * centres[a, axis] + beta * centres[b, axis]) * breadth
-                        cloud[axis] = centre
+                        centre = (
+                            alpha * centres[a, axis] + beta * centres[b, axis]
+                        ) * inverse_exponent
+                        gaussian[axis] = centre
                         to_a, to_b = centre - centres[a, axis], centre - centres[b, axis]
                         exponent = primitives.exponents[m]
                         la, lb = shells[a, MOMENTUM], shells[b, MOMENTUM]
-                        _expand_axis(e, axis, la, lb, to_a, to_b, breadth / 2, exponent)
+                        _expand_axis(e, axis, la, lb, to_a, to_b, inverse_exponent / 2, exponent)
                     left = pointer(primitives.weights, k * primitives.weights.shape[1])
                     right = pointer(primitives.weights, m * primitives.weights.shape[1])
                     for entry in range(shape[FIRST], shape[FIRST] + shape[COUNT]):
@@ -160,11 +167,15 @@ def expand(
                             )
                 root = math.sqrt(alpha + beta)
                 bound = _bound(hermite, derivatives, starts, functions, root, out)
-                if bound < NEGLIGIBLE_CLOUD:
+                if bound < NEGLIGIBLE_GAUSSIAN:
                     continue
-                cloud[BREADTH], cloud[BOUND], offsets[used] = breadth, bound, filled
+                gaussian[INVERSE_EXPONENT], gaussian[BOUND], offsets[used] = (
+                    inverse_exponent,
+                    bound,
+                    filled,
+                )
                 bounds[pair] += bound
-                _sort_in(clouds, offsets, pairs[pair, FIRST], used)
+                _sort_in(gaussians, offsets, pairs[pair, FIRST], used)
                 used, filled = used + 1, filled + terms
         pairs[pair, COUNT] = used - pairs[pair, FIRST]
     return used, filled
@@ -179,37 +190,37 @@ def transfer(
     coefficients: Floats,
     matrix: Floats,
     values: Floats,
-    to_clouds: bool,
+    to_gaussians: bool,
 ) -> None:
-    """Add a symmetric matrix to the clouds' derivatives, or those to one half of a matrix."""
+    """Add a symmetric matrix to the Gaussians' derivatives, or those to one half of a matrix."""
     for index in range(len(pairs)):
         pair = pointer(pairs, index * pairs.shape[1])
         shape = pointer(classes.shapes, pair[CLASS] * classes.shapes.shape[1])
         starts = pointer(classes.starts, shape[START])
-        factor = (0.5 if pair[ROW] == pair[COLUMN] else 1.0) * (2.0 if to_clouds else 1.0)
+        factor = (0.5 if pair[ROW] == pair[COLUMN] else 1.0) * (2.0 if to_gaussians else 1.0)
         derivatives = pointer(classes.derivatives, 0)
-        for cloud in range(pair[FIRST], pair[FIRST] + pair[COUNT]):
-            value = pointer(values, layout[cloud, OFFSET])
-            coefficient = pointer(coefficients, offsets[cloud] - starts[0])
+        for gaussian in range(pair[FIRST], pair[FIRST] + pair[COUNT]):
+            value = pointer(values, layout[gaussian, OFFSET])
+            coefficient = pointer(coefficients, offsets[gaussian] - starts[0])
             for a in range(shape[HEIGHT]):
                 row = pointer(matrix, (pair[ROW] + a) * len(matrix) + pair[COLUMN])
                 for b in range(shape[WIDTH]):
                     function = a * shape[WIDTH] + b
                     for term in range(starts[function], starts[function + 1]):
-                        if to_clouds:
+                        if to_gaussians:
                             value[derivatives[term]] += factor * coefficient[term] * row[b]
                         else:
                             row[b] += factor * coefficient[term] * value[derivatives[term]]
 
 
 @kernel
-def weigh(hermite: Hermite, layout: Integers, weights: Floats, clouds: Floats) -> None:
-    """Set each cloud's Schwarz bound from the weights of its derivatives."""
-    for cloud in range(len(clouds)):
-        root = 1 / math.sqrt(clouds[cloud, BREADTH])
+def weigh(hermite: Hermite, layout: Integers, weights: Floats, gaussians: Floats) -> None:
+    """Set each Gaussian's Schwarz bound from the weights of its derivatives."""
+    for gaussian in range(len(gaussians)):
+        root = 1 / math.sqrt(gaussians[gaussian, INVERSE_EXPONENT])
         bound, power, first = 0.0, math.sqrt(root), 0
-        for degree in range(layout[cloud, HIGHEST] + 1):
+        for degree in range(layout[gaussian, HIGHEST] + 1):
             for t in range(first, hermite.counts[degree]):
-                bound += abs(weights[layout[cloud, OFFSET] + t]) * hermite.norms[t] * power
+                bound += abs(weights[layout[gaussian, OFFSET] + t]) * hermite.norms[t] * power
             power, first = power * root, hermite.counts[degree]
-        clouds[cloud, BOUND] = bound
+        gaussians[gaussian, BOUND] = bound

@@ -21,11 +21,11 @@ from nican_fmo.integrals.kernels.simd import (
 from nican_fmo.integrals.kernels.tables import (
     BOUND,
     CLASS,
-    CLOUD,
     COLUMN,
     COUNT,
     DEGREE,
     FIRST,
+    GAUSSIAN,
     HEIGHT,
     LANES,
     ROW,
@@ -76,7 +76,7 @@ def measure(
 
 @unrolled
 def _spread_out(work: Any, count: int) -> None:
-    """Add one cloud's part to its pair's integrals with the lanes' `count` derivatives."""
+    """Add one Gaussian's part to its pair's integrals with the lanes' `count` derivatives."""
     half, size, starts, derivatives, coefficient, factor, sums, stride, r = work
     for function in range(size):
         row = half + function * count
@@ -93,7 +93,7 @@ def fill(
     classes: Classes,
     pairs: Integers,
     bounds: Floats,
-    clouds: Floats,
+    gaussians: Floats,
     offsets: Integers,
     coefficients: Floats,
     tiles: Integers,
@@ -104,8 +104,11 @@ def fill(
 ) -> None:
     """Write the tiles' columns one after another. A tile's pairs are the kets, and the rest bras.
 
-    For each layer of the kets' clouds, a bra's clouds are first summed into `half`, its functions'
-    integrals with the layer's derivatives. The kets' coefficients then turn those into functions.
+        (ab|cd) = sum_PQ sum_tu E^ab_Pt (-1)^u E^cd_Qu R_(t+u)(P, Q)
+
+    P and Q run over the Gaussians of the bra and of the ket, and t and u over their derivatives.
+    Layer k holds the k-th Gaussian of each ket. For each layer, the sum over P and t goes into
+    `half` first, and the kets' coefficients then turn the derivatives u into functions cd.
     """
     out = rows(pointer(integrals, 0))
     derivatives, stride = pointer(classes.derivatives, 0), hermite.sums.shape[1]
@@ -115,12 +118,12 @@ def fill(
         _, ket = describe(classes.shapes, pairs, first)
         ket_starts, ket_size = pointer(classes.starts, ket[START]), ket[HEIGHT] * ket[WIDTH]
         count = hermite.counts[ket[DEGREE]]
-        span = CLOUD + ket_starts[ket_size] - ket_starts[0]
+        span = GAUSSIAN + ket_starts[ket_size] - ket_starts[0]
         depth = 0
         for index in range(first, end):
             depth = max(depth, pairs[index, COUNT])
 
-        # Each layer holds one cloud of each pair and its coefficients. Spare lanes get zeros.
+        # Each layer holds one Gaussian of each pair and its coefficients. Spare lanes get zeros.
         packed = aligned_rows(scratch)
         for layer in range(depth):
             into = scalars(packed + layer * span)
@@ -130,16 +133,16 @@ def fill(
                 at = pair[FIRST] + min(layer, pair[COUNT] - 1)
                 factor = 0.5 if unique and pair[ROW] == pair[COLUMN] else 1.0
                 if first + lane < end and layer < pair[COUNT]:
-                    largest = max(largest, clouds[at, BOUND])
+                    largest = max(largest, gaussians[at, BOUND])
                 else:
                     factor = 0.0
                 for k in range(BOUND):
-                    into[k * LANES + lane] = clouds[at, k]
+                    into[k * LANES + lane] = gaussians[at, k]
                 coefficient = pointer(coefficients, offsets[at])
-                for term in range(span - CLOUD):
+                for term in range(span - GAUSSIAN):
                     sign = hermite.signs[derivatives[ket_starts[0] + term]]
-                    into[(CLOUD + term) * LANES + lane] = factor * sign * coefficient[term]
-            into[BOUND * LANES] = threshold / largest  # The least bound of a cloud that matters.
+                    into[(GAUSSIAN + term) * LANES + lane] = factor * sign * coefficient[term]
+            into[BOUND * LANES] = threshold / largest  # Lesser bounds do not matter.
 
         least = least_bound(bounds, first, end, threshold) if unique else 0.0
         for index in range(end if unique else len(pairs)):
@@ -158,19 +161,19 @@ def fill(
             for layer in range(depth):
                 lanes = packed + layer * span
                 smallest = scalars(lanes)[BOUND * LANES]
-                if clouds[pair[FIRST], BOUND] < smallest:
+                if gaussians[pair[FIRST], BOUND] < smallest:
                     break
                 for k in range(size * count):
                     half[k] = 0.0
                 for at in range(pair[FIRST], pair[FIRST] + pair[COUNT]):
-                    cloud = pointer(clouds, CLOUD * at)
-                    if cloud[BOUND] < smallest:
+                    gaussian = pointer(gaussians, GAUSSIAN * at)
+                    if gaussian[BOUND] < smallest:
                         break
-                    interact(recipe, cloud, lanes, r)
+                    interact(recipe, gaussian, lanes, r)
                     coefficient = pointer(coefficients, offsets[at] - starts[0])
                     work = half, size, starts, derivatives, coefficient, factor, sums, stride, r
                     _spread_out(work, count)
-                weights = lanes + (CLOUD - ket_starts[0])
+                weights = lanes + (GAUSSIAN - ket_starts[0])
                 for function in range(size):
                     row, block = half + function * count, out + function * ket_size
                     for k in range(ket_size):

@@ -9,17 +9,17 @@ LANES = 8
 BOYS_COLUMNS = 8
 """Seven Taylor coefficients and exp(-T): one cache line, and good to 1e-13."""
 BOYS_ROWS_PER_UNIT = 8
-NEGLIGIBLE_CLOUD = 1e-12
+NEGLIGIBLE_GAUSSIAN = 1e-12
 NEGLIGIBLE_INTEGRAL = 1e-10
-"""Clouds and two-electron integrals with smaller Schwarz bounds than these are left out."""
+"""Gaussians and two-electron integrals with smaller Schwarz bounds than these are left out."""
 
-# A cloud: x, y, z, then its inverse exponent and its Schwarz bound. The last is the row's length.
-BREADTH, BOUND, CLOUD = 3, 4, 5
-# A cloud's layout: the highest degree of its derivatives, and where their weights start.
+# A Gaussian: x, y, z, its inverse exponent and its Schwarz bound. GAUSSIAN is the row's length.
+INVERSE_EXPONENT, BOUND, GAUSSIAN = 3, 4, 5
+# A Gaussian's layout: the highest degree of its derivatives, and where their weights start.
 HIGHEST, OFFSET = range(2)
 # A shell: its run of primitives, its highest angular momentum, and its first function.
 FIRST, COUNT, MOMENTUM, FUNCTION = range(4)
-# A pair of shells: FIRST and COUNT for its run of clouds, each shell's first function, its class.
+# A pair of shells: FIRST and COUNT for its Gaussians, each shell's first function, its class.
 ROW, COLUMN, CLASS, PAIR = range(2, 6)
 # A class's shape: FIRST and COUNT for its run of recipes, the functions in each shell, the sum of
 # their highest angular momenta, and its first entry in `Classes.starts`.
@@ -55,7 +55,7 @@ class Classes(NamedTuple):
     starts: Integers
     """Where each product of two functions starts in `derivatives`, and where the last ends."""
     derivatives: Integers
-    """The derivatives that a product can hold. A cloud has a coefficient for each such term."""
+    """The derivatives that a product can hold. A Gaussian has a coefficient for each such term."""
     recipes: Integers
     factors: Floats
     """One for each recipe, from the functions' angular parts."""

@@ -1,0 +1,18 @@
+"""The working arrays of each method, counted in doubles. Planning reads this without Numba."""
+
+from nican_fmo.integrals.kernels.tables import LANES
+
+
+def scf_doubles(functions: int) -> int:
+    """The matrices that an SCF holds at once, with DIIS's history and LAPACK's workspace."""
+    return 50 * functions**2 + 3000
+
+
+def mp2_doubles(functions: int, occupied: int, virtual: int, products: int, widest: int) -> int:
+    """What MP2 holds besides its batch of half-transformed integrals.
+
+    `products` counts the products of two functions, and `widest` those of the largest shell pair.
+    """
+    first_half = LANES * (products * widest + functions * (functions + 3 * occupied))
+    second_half = virtual * (products + occupied * (functions + virtual))
+    return max(first_half, second_half) + 16 * functions**2
