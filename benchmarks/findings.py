@@ -159,7 +159,7 @@ def squeezed(
         # If memory runs out, the kernel is to pick a rank, not the larger competitor.
         held = 0
         for rank in psutil.Process(run.pid).children(recursive=True):
-            if "nican.launch.rank" in rank.cmdline():
+            if "nican_clients.rank" in rank.cmdline():
                 Path(f"/proc/{rank.pid}/oom_score_adj").write_text("1000")
                 held += rank.memory_full_info().pss
         with Channel(Home(home, home)) as channel:

@@ -10,7 +10,6 @@ from nican import __version__
 from nican.errors import Interrupted, NicanError
 
 _OWN = {
-    "run": "run",
     "plan": "plan",
     "status": "status",
     "report": "report",
@@ -27,7 +26,7 @@ class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         from nican.base.plugins import offered
 
-        return [*_OWN, *offered("commands")]
+        return sorted([*_OWN, *offered("commands")])
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in _OWN:

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 
 import psutil
@@ -12,7 +13,7 @@ import psutil
 from nican.base.files import write_text
 from nican.base.home import Home
 from nican.errors import NicanError
-from nican.launch.site import PYTHON, Site
+from nican.launch.site import Site
 from nican.runs.run_folder import Orders, RunFolder
 
 _PR_SET_PDEATHSIG = 1
@@ -26,11 +27,13 @@ _OPEN_MPI = {
 
 
 class Ranks:
-    def __init__(self, orders: Orders, folder: RunFolder, site: Site, home: Home) -> None:
+    def __init__(
+        self, program: Sequence[str], orders: Orders, folder: RunFolder, site: Site, home: Home
+    ) -> None:
         self.status = orders.status
         folder.forget_outcome()
         write_text(folder.orders, orders.model_dump_json())
-        command = ["env", f"NICAN_HOME={home.root}", *PYTHON, "-m", "nican.launch.rank"]
+        command = ["env", f"NICAN_HOME={home.root}", *program]
         command.append(str(folder.path.absolute()))
         launch = site.rank_command(orders.status.slots, command, folder.path.absolute())
         self._through_srun = "srun" in launch

@@ -35,10 +35,13 @@ class Supervisor:
     def __init__(
         self,
         runs: Sequence[Run],
+        program: Sequence[str],
         services: Services,
         show: Callable[[Sequence[JobStatus]], None],
         say: Callable[[str], None],
     ) -> None:
+        """Each rank runs `program`, with the run's folder as its last argument."""
+        self._program = program
         self._jobs = [_Watched(run) for run in runs]
         self._services, self._show, self._say = services, show, say
         self._unreported: list[End] = []
@@ -154,7 +157,7 @@ class Supervisor:
                 spec=job.run.spec,
                 status=status,
             )
-            job.ranks = Ranks(orders, job.run.folder, site, self._services.home)
+            job.ranks = Ranks(self._program, orders, job.run.folder, site, self._services.home)
         elif job.ranks and status.order == "restart":
             job.kill_at = 0
         elif job.ranks and _places(status) != _places(job.ranks.status):

@@ -86,10 +86,10 @@ class Soak:
         return False
 
     def kill_rank(self):
-        return self.signal_one("nican.launch.rank", signal.SIGKILL)
+        return self.signal_one("nican_clients.rank", signal.SIGKILL)
 
     def freeze_rank(self):
-        return self.signal_one("nican.launch.rank", signal.SIGSTOP, signal.SIGCONT)
+        return self.signal_one("nican_clients.rank", signal.SIGSTOP, signal.SIGCONT)
 
     def kill_monitor(self):
         return self.signal_one("monitor", signal.SIGKILL)
@@ -112,7 +112,7 @@ class Soak:
 
     def disturb(self, solver, faults, wanted, expected, watch=lambda: None):
         run = self.start(solver)
-        until(lambda: self.find("nican.launch.rank") or run.poll() is not None, timeout_s=120)
+        until(lambda: self.find("nican_clients.rank") or run.poll() is not None, timeout_s=120)
         while self.done.total() < wanted:
             with suppress(subprocess.TimeoutExpired):
                 run.wait(self.rng.uniform(0.5, 4))

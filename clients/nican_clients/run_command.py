@@ -1,4 +1,4 @@
-"""`nican run`."""
+"""`nican run`: start the ranks of each job, or join those that the user started."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def _launch(jobs: tuple[Path, ...], asked: dict[str, Any]) -> list[tuple[Run, Ou
     from nican.base.home import Home
     from nican.cli.progress import Display
     from nican.launch.services import Services
-    from nican.launch.site import Site
+    from nican.launch.site import PYTHON, Site
     from nican.launch.supervisor import Supervisor
     from nican.runs.submission import Request, prepare
 
@@ -52,19 +52,18 @@ def _launch(jobs: tuple[Path, ...], asked: dict[str, Any]) -> list[tuple[Run, Ou
         nodes = services.wait_for_monitors()
         runs = [replace(run, spec=run.spec.model_copy(update={"nodes": nodes})) for run in runs]
         with Display() as display:
-            return list(
-                zip(runs, Supervisor(runs, services, display.show, display.say).run(), strict=True)
-            )
+            program = [*PYTHON, "-m", "nican_clients.rank"]
+            outcomes = Supervisor(runs, program, services, display.show, display.say).run()
+    return list(zip(runs, outcomes, strict=True))
 
 
 def _join(jobs: tuple[Path, ...], asked: dict[str, Any]) -> list[tuple[Run, Outcome]] | None:
-    from nican.base.plugins import offered
     from nican.cli.progress import Display
     from nican.cli.render import print_error
     from nican.runs.submission import Request
+    from nican_clients.starting.solving import run_joined
 
-    request = Request(jobs, **asked)
-    return offered("ranks")["main"].load().run_joined(request, Display().show, print_error)
+    return run_joined(Request(jobs, **asked), Display().show, print_error)
 
 
 def _conclude(ended: list[tuple[Run, Outcome]], as_json: bool, several: bool) -> None:
