@@ -1,29 +1,31 @@
-"""Numba kernels that are compiled once, never go stale, and load quickly afterwards.
+"""Numba kernels that are compiled once, and never go stale.
 
-A kernel may make no arrays: it does without Numba's runtime, which is compiled at every start.
+A kernel may make no arrays. It does without Numba's memory management, which would count
+references to each array that is passed to a helper, in the innermost loops.
 """
 
-import hashlib
-import inspect
+import pickle
 import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager
-from functools import cache
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
+import llvmlite
+import numba
+import numpy as np
 from numba import njit
-from numba.core import event
-from numba.core.caching import FunctionCache
+from numba.core import event, serialize
+
+from nican.base import cache
 
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+_TOOLS = [sys.version, numba.__version__, llvmlite.__version__, np.__version__]
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
-    """As `njit(cache=True, nogil=True)`, but a change to any module in its folder recompiles it."""
-    compiled = njit(function, nogil=True, **_OPTIONS, **options)
-    compiled._cache = _Cache(function)
-    return compiled
+    """For a function that Python calls. It releases the GIL."""
+    return kept(njit(function, nogil=True, **_OPTIONS, **options))
 
 
 def helper(function: Callable[..., Any], **options: Any) -> Any:
@@ -31,47 +33,42 @@ def helper(function: Callable[..., Any], **options: Any) -> Any:
     return njit(function, no_cpython_wrapper=True, **_OPTIONS, **options)
 
 
+def kept(dispatcher: Any) -> Any:
+    """Keep a jitted function's machine code between runs, as `cache=True` would, but safely."""
+    with suppress(RuntimeError):  # Numba found no folder that it may write in.
+        dispatcher.enable_caching()
+        folder = Path(dispatcher.stats.cache_path, "kernels")
+        dispatcher._cache._cache_file = _MachineCode(folder, dispatcher.py_func)
+    return dispatcher
+
+
 def announcing(announce: Callable[[], None]) -> AbstractContextManager[object]:
     """Within this block, `announce` is called once if anything has to be compiled."""
     return event.install_listener("numba:compile", _OnFirst(announce))
 
 
-class _Cache(FunctionCache):
-    """Numba's own, with two changes for which it has no options."""
+class _MachineCode:
+    """Takes the place of Numba's index and data files, which it has no option to replace.
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        self._sources = _folder_digest(Path(inspect.getfile(function)).parent)
-
-    def _index_key(self, signature: Any, codegen: Any) -> Any:
-        """Numba alone notices a change only in the kernel's own file."""
-        return super()._index_key(signature, codegen), self._sources
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        """Numba alone imports its whole compiler, for 0.2 s, before it even looks."""
-        found = self._load_overload(signature, context)
-        if found is None:
-            _load_compiler(context)
-        return found
-
-
-@cache
-def _folder_digest(folder: Path) -> str:
-    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(folder.glob("*.py"))))).hexdigest()
-
-
-def _load_compiler(context: Any) -> None:
-    """Have Numba load its tables without looking for SciPy's BLAS.
-
-    The look takes a quarter second, and only `numpy.correlate` and `convolve` use its answer.
+    Numba notices a change only in the kernel's own file, and trusts what it reads. It also numbers
+    its data files, so a failed write, or two kinds of processor that save at once, can leave the
+    index pointing at other code. Here each version is one checked file, named by all its inputs.
     """
-    if "scipy.linalg" in sys.modules:
-        return context.refresh()
-    sys.modules["scipy.linalg"] = None  # type: ignore[assignment]
-    try:
-        context.refresh()
-    finally:
-        del sys.modules["scipy.linalg"]
+
+    def __init__(self, folder: Path, function: Callable[..., Any]) -> None:
+        self._folder = folder
+        self._origin = [function.__qualname__, cache.source_digest(function.__module__), _TOOLS]
+
+    def load(self, key: object) -> Any:
+        """Numba's `key` holds the types of the arguments, and the processor."""
+        pickled = cache.load(self._path(key))
+        return None if pickled is None else pickle.loads(pickled)
+
+    def save(self, key: object, code: object) -> None:
+        cache.save(self._path(key), serialize.dumps(code))
+
+    def _path(self, key: object) -> Path:
+        return self._folder / cache.name_of(self._origin, key)
 
 
 class _OnFirst(event.Listener):

@@ -108,7 +108,7 @@ def test_the_convergence_mode_finds_the_starved_coordinate():
 def test_stored_levels_follow_the_surface_and_survive_damage(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     first = levels("HHOH", 2).levels_cm1
-    stored = list(tmp_path.rglob("*.npz"))
+    stored = list(tmp_path.glob("nican/tdwp/levels/*"))
     assert stored
     stiffer = levels("HHOH", 2, surface=python_surface(lambda p: 1.001 * water(p)))
     assert stiffer.levels_cm1 == pytest.approx(first * 1.0005, rel=2e-5)

@@ -1,18 +1,14 @@
 """One element's basis set, and the cache that spares a run the libraries' slow imports."""
 
-import hashlib
-import json
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import numpy as np
-import platformdirs
 
-from nican.base.files import write_text
+from nican.base.cache import kept, path_of
 from nican_fmo.integrals.kernels.hermite import derivatives
 from nican_fmo.model.arrays import Floats
 
@@ -65,15 +61,8 @@ def monomials(l: int) -> list[tuple[int, int, int]]:
 
 
 def cached(key: list[Any], compute: Callable[[], Any]) -> Any:
-    """Remember a JSON value between runs, where the cache can be written."""
-    digest = hashlib.sha256(json.dumps([CACHE_FORMAT, *key]).encode()).hexdigest()
-    path = platformdirs.user_cache_path("nican") / "basis" / f"{digest[:32]}.json"
-    with suppress(OSError, ValueError):
-        return json.loads(path.read_bytes())
-    text = json.dumps(compute())
-    with suppress(OSError):
-        write_text(path, text)
-    return json.loads(text)
+    """Remember a value between runs."""
+    return kept(path_of("basis", CACHE_FORMAT, *key), compute)
 
 
 @cache

@@ -1,12 +1,10 @@
-"""Hashes of what a stored result depends on, and the folder for results that can be remade."""
+"""Hashes of what a stored result depends on."""
 
 import hashlib
 import json
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import platformdirs
 
 
 def digest(*parts: Any) -> str:
@@ -20,7 +18,3 @@ def digest(*parts: Any) -> str:
         state.update(len(part).to_bytes(8, "little"))
         state.update(part)
     return state.hexdigest()[:32]
-
-
-def cache_folder(kind: str) -> Path:
-    return platformdirs.user_cache_path("nican") / "tdwp" / kind

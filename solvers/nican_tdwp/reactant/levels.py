@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-import zipfile
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from math import prod
 
 import numpy as np
 
-from nican.base.files import replacing
+from nican.base import cache
 from nican.errors import InputError
 from nican_tdwp.coordinates import kinetic
 from nican_tdwp.coordinates.dvr import Axis, with_fixed_signs
 from nican_tdwp.model.constants import Array
-from nican_tdwp.model.digest import cache_folder, digest
 from nican_tdwp.reactant import davidson
 from nican_tdwp.reactant.hamiltonian import DENSE_GROUP, Hamiltonian, real_rotor_basis
 from nican_tdwp.surfaces.potential import Potential
 
 _CACHE_FORMAT = 1
-_CACHE_BYTES = 2 << 30
 _DIRECT_SIZE = 500
 _RESIDUAL = 2e-6
 
@@ -97,21 +93,9 @@ def _directly(hamiltonian: Hamiltonian, count: int) -> tuple[Array, Array, Array
 def _cached(
     hamiltonian: Hamiltonian, count: int, progress: Callable[[int], None]
 ) -> tuple[Array, Array, Array]:
-    key = digest(_CACHE_FORMAT, _RESIDUAL, hamiltonian.key, count)
-    path = cache_folder("levels") / f"{key}.npz"
-    damaged = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
-    with suppress(*damaged), np.load(path) as stored:
-        return stored["energies"], stored["states"], stored["reflections"]
-    guesses = hamiltonian.guesses(_tracked(count))
-    energies, states, reflections = davidson.lowest(
-        hamiltonian, guesses, count, _RESIDUAL, progress
-    )
-    with suppress(OSError):  # A full or read-only cache only costs time.
-        with replacing(path) as scratch, scratch.open("wb") as file:
-            np.savez(file, energies=energies, states=states, reflections=reflections)
-        held = 0
-        for old in sorted(path.parent.glob("*.npz"), key=lambda p: -p.stat().st_mtime):
-            held += old.stat().st_size
-            if held > _CACHE_BYTES:
-                old.unlink()
-    return energies, states, reflections
+    def solve() -> tuple[Array, Array, Array]:
+        guesses = hamiltonian.guesses(_tracked(count))
+        return davidson.lowest(hamiltonian, guesses, count, _RESIDUAL, progress)
+
+    path = cache.path_of("tdwp/levels", _CACHE_FORMAT, _RESIDUAL, hamiltonian.key, count)
+    return cache.kept(path, solve)

@@ -13,10 +13,11 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from nican.base.files import replacing
+from nican.base import cache
 from nican.errors import InputError
-from nican_tdwp.model.digest import cache_folder, digest
+from nican_tdwp.model.digest import digest
 
+_KIND = "tdwp/surfaces"
 _FLAGS = (
     *("-O2", "-shared", "-fPIC", "-std=legacy", "-w", "-ffree-line-length-none"),
     "-fno-automatic",  # Old surfaces expect local variables to start at zero, and to be kept.
@@ -59,10 +60,12 @@ def compiled(sources: Sequence[Path], flags: Sequence[str] = (), advice: str = "
     `advice` replaces the usual one if they do not compile.
     """
     sources = [source.resolve() for source in sources]
-    key = digest(sources_digest(sources, flags), _FLAGS)
-    library = cache_folder("surfaces") / f"{sources[-1].stem}-{platform.machine()}-{key}.so"
-    if library.exists():
-        return library
+    path = cache.path_of(_KIND, sources_digest(sources, flags), _FLAGS, platform.machine())
+    library = cache.kept(path, lambda: _compile(sources, flags, advice))
+    return cache.as_file(_KIND, f"{sources[-1].stem}.so", library)
+
+
+def _compile(sources: Sequence[Path], flags: Sequence[str], advice: str) -> bytes:
     compiler = shutil.which("gfortran")
     if compiler is None:
         raise InputError(
@@ -70,14 +73,14 @@ def compiled(sources: Sequence[Path], flags: Sequence[str] = (), advice: str = "
             "Install it, as with `sudo apt install gfortran`, `brew install gcc` or "
             "`conda install -c conda-forge gfortran`; on a cluster, try `module load gcc`."
         )
-    check_writable(library.parent)
     print(f"Compiling {sources[-1].name} with gfortran (first use only).", file=sys.stderr)
-    with replacing(library) as scratch, tempfile.TemporaryDirectory() as modules:
-        command = [compiler, *_FLAGS, *map(str, sources), *flags, "-o", str(scratch)]
+    with tempfile.TemporaryDirectory() as scratch:
+        library = Path(scratch, "surface.so")
+        command = [compiler, *_FLAGS, *map(str, sources), *flags, "-o", str(library)]
         try:
             done = subprocess.run(
                 command,
-                cwd=modules,
+                cwd=scratch,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 timeout=_COMPILE_LIMIT_S,
@@ -91,18 +94,7 @@ def compiled(sources: Sequence[Path], flags: Sequence[str] = (), advice: str = "
             said = "\n".join(done.stderr.decode(errors="replace").splitlines()[:_SHOWN_LINES])
             advice = _LIBRARY_ADVICE if "cannot find -l" in said else advice or _SOURCE_ADVICE
             raise InputError(f"gfortran could not compile the surface:\n{said}\n{advice}")
-    return library
-
-
-def check_writable(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise InputError(
-            f"The compiled surface cannot be kept in {folder}: {error.strerror}. Set "
-            "XDG_CACHE_HOME to a folder that you can write in."
-        ) from None
+        return library.read_bytes()
 
 
 def _included(sources: Sequence[Path]) -> list[Path]:

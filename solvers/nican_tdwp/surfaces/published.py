@@ -13,14 +13,13 @@ from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 
+from nican.base import cache
 from nican.base.config import suggest
-from nican.base.files import write_text
 from nican.errors import InputError
 from nican_tdwp.coordinates.system import System
-from nican_tdwp.model.digest import cache_folder, digest
 from nican_tdwp.model.extras import install_command
 from nican_tdwp.model.surface_settings import SurfaceSettings
-from nican_tdwp.surfaces.files import check_writable, files_digest
+from nican_tdwp.surfaces.files import files_digest
 from nican_tdwp.surfaces.fortran import fortran_surface
 from nican_tdwp.surfaces.mending import ENTRY, mended
 from nican_tdwp.surfaces.surface import Surface
@@ -83,11 +82,7 @@ def _sound_copy(source: Path, text: str) -> Path:
     sound = mended(source.stem, text)
     if sound == text:
         return source
-    copy = cache_folder("surfaces") / digest(sound) / source.name
-    if not copy.exists():
-        check_writable(copy.parent)
-        write_text(copy, sound)
-    return copy
+    return cache.as_file("tdwp/surfaces", source.name, sound.encode())
 
 
 def _needs_lapack(text: str) -> bool:

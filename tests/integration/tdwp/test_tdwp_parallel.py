@@ -3,13 +3,13 @@ from itertools import product
 
 import pytest
 
+from nican.base import cache
 from nican.errors import InputError, Relayout
 from nican.protocol.work import Advice, Slot
 from nican_clients import Session
 from nican_tdwp.driver import propagate
 from nican_tdwp.engine.kernels.cpu import backend
 from nican_tdwp.engine.outcome import Options
-from nican_tdwp.engine.storage import cache
 from tdwp_dense import assert_same_history, toy_problem
 from tdwp_ranks import on_ranks
 

@@ -1,32 +1,73 @@
+import os
 import subprocess
 import sys
 
-PROGRAM = """
-import sys
-from nican.base.compiling import announcing, kernel
-from parts import scaled
+import pytest
+
+pytestmark = pytest.mark.slow
+
+KERNELS = """
+from nican.base.compiling import kernel
+from toy.constants import FACTOR
 
 @kernel
-def twice_scaled(x):
-    return 2 * scaled(x)
+def scaled(x):
+    return FACTOR * x
+"""
+PROGRAM = """
+from nican.base.compiling import announcing
+from toy.kernels.loops import scaled
 
 with announcing(lambda: print("compiling")):
-    print(twice_scaled(1))
-if "numba.np.arraymath" in sys.modules:
-    print("compiler-loaded")
+    print(scaled(2))
 """
+FULL_DISK = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))\n"
 
 
-def test_a_kernel_loads_without_the_compiler_until_a_helper_in_another_file_changes(tmp_path):
-    def run_with(factor):
-        helper = (
-            f"from nican.base.compiling import helper\nscaled = helper(lambda x: {factor} * x)\n"
-        )
-        (tmp_path / "parts.py").write_text(helper)
-        command = [sys.executable, "-B", tmp_path / "program.py"]
-        return subprocess.check_output(command, text=True, stdin=subprocess.DEVNULL).split()
+@pytest.fixture
+def run_with(tmp_path):
+    """Run a kernel whose constant lies outside its own folder."""
+    (tmp_path / "toy" / "kernels").mkdir(parents=True)
+    (tmp_path / "toy" / "kernels" / "loops.py").write_text(KERNELS)
 
-    (tmp_path / "program.py").write_text(PROGRAM)
-    assert run_with(3) == ["compiling", "6", "compiler-loaded"]
+    def run(factor, before="", **environment):
+        (tmp_path / "toy" / "constants.py").write_text(f"FACTOR = {factor}\n")
+        return subprocess.check_output(
+            [sys.executable, "-B", "-c", before + PROGRAM],
+            cwd=tmp_path,
+            env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")} | environment,
+            stdin=subprocess.DEVNULL,
+            text=True,
+        ).split()
+
+    return run
+
+
+def entries(tmp_path):
+    return sorted(tmp_path.glob("cache/*/kernels/*"))
+
+
+def test_a_kernel_is_compiled_again_when_what_it_imports_changes_even_on_a_full_disk(run_with):
+    assert run_with(3) == ["compiling", "6"]
     assert run_with(3) == ["6"]
-    assert run_with(4) == ["compiling", "8", "compiler-loaded"]
+    assert run_with(4, before=FULL_DISK) == ["compiling", "8"]
+    assert run_with(4) == ["compiling", "8"]
+
+
+def test_each_processor_has_its_own_file_and_a_damaged_one_is_made_again(run_with, tmp_path):
+    run_with(3)
+    [native] = entries(tmp_path)
+    assert run_with(3, NUMBA_CPU_NAME="generic") == ["compiling", "6"]
+    assert len(entries(tmp_path)) == 2
+
+    damaged = bytearray(native.read_bytes())
+    damaged[len(damaged) // 3] ^= 1
+    native.write_bytes(damaged)
+    assert run_with(3) == ["compiling", "6"]
+
+
+def test_a_kernel_runs_where_no_cache_folder_can_be_made(run_with, tmp_path):
+    in_the_way = tmp_path / "toy" / "kernels" / "__pycache__"
+    in_the_way.touch()
+    nowhere = {"NUMBA_CACHE_DIR": str(in_the_way), "XDG_CACHE_HOME": str(in_the_way)}
+    assert run_with(3, **nowhere) == ["compiling", "6"]

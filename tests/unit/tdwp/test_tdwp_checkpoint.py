@@ -8,11 +8,11 @@ import h5py
 import numpy as np
 import pytest
 
+from nican.base import cache
 from nican.errors import InputError, Interrupted, NicanError
 from nican_clients import Session
 from nican_tdwp.driver import propagate
 from nican_tdwp.engine.outcome import Options
-from nican_tdwp.engine.storage import cache
 from nican_tdwp.scattering.loading import load_problem
 from places import STORED
 from tdwp_dense import Springs, assert_same_history, stopping_after, toy_problem

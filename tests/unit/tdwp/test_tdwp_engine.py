@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from mpi4py import MPI
 
+from nican.base import cache
 from nican_clients import Session
 from nican_tdwp.driver import propagate
 from nican_tdwp.engine import sizes
@@ -18,7 +19,6 @@ from nican_tdwp.engine.operators.columns import Columns
 from nican_tdwp.engine.operators.rows import Rows
 from nican_tdwp.engine.problem import Absorber
 from nican_tdwp.engine.propagator import Propagator
-from nican_tdwp.engine.storage import cache
 from tdwp_dense import Dense, Springs, assert_same_history, toy_problem
 
 FACTORED = {
@@ -33,7 +33,7 @@ FACTORED = {
 
 @pytest.fixture(autouse=True)
 def private_cache(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "cache_folder", lambda kind: tmp_path / kind)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
 
 
 @pytest.fixture
@@ -172,7 +172,7 @@ def test_sizing_loads_neither_numba_nor_mpi():
 
 
 def test_the_cached_potential_is_used_but_never_stale(caching_everything, tmp_path, monkeypatch):
-    problem, folder = toy_problem(), tmp_path / "potentials"
+    problem, folder = toy_problem(), tmp_path / "nican/tdwp/potentials"
     cold, warm = run(problem), run(problem)
     assert (cold.details["potential_cached"], warm.details["potential_cached"]) == (False, True)
     assert_same_history(warm.history, cold.history, 0)
@@ -208,8 +208,8 @@ def test_cached_operators_are_used_but_never_stale(caching_everything, tmp_path,
     ]
     for change in changes:
         assert not run(replace(problem, **change)).details["operators_cached"], change
-    for file in (tmp_path / "operators").iterdir():
+    for file in (tmp_path / "nican/tdwp/operators").iterdir():
         file.write_bytes(file.read_bytes()[:2000])
     assert_same_history(run(problem).history, cold.history, 0)
-    monkeypatch.setattr(cache, "source_digest", lambda *_: "the next release")
+    monkeypatch.setattr("nican_tdwp.engine.operators.angular._SOURCE", "the next release")
     assert not run(problem).details["operators_cached"]

@@ -12,16 +12,25 @@ from typing import Any
 from llvmlite import ir
 from numba import int64, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import (
+    intrinsic,
+    lower_builtin,
+    lower_cast,
+    models,
+    register_model,
+    type_callable,
+)
 
 from nican.base import compiling
+from nican.base.vectors import INT, Writer, instruction
 from nican_fmo.integrals.kernels.tables import BOYS_COLUMNS, LANES
 
-_INDEX = ir.IntType(32)
+_DOUBLES = types.CPointer(types.float64)
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 FUSED = ("contract",)
 
-kernel, inlined = compiling.kernel, partial(compiling.helper, forceinline=True)
+kernel = compiling.kernel
+inlined = partial(compiling.helper, forceinline=True)
 
 
 class _Lanes(types.Type):
@@ -36,36 +45,27 @@ class _Rows(types.Type):
         super().__init__("Rows")
 
 
-lanes_type, rows_type = _Lanes(), _Rows()
+lanes_type = _Lanes()
+rows_type = _Rows()
 register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 register_model(_Rows)(
     lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR.as_pointer())
 )
 
 
-def _spread(context: Any, builder: Any, kind: Any, value: Any) -> Any:
-    if kind == lanes_type:
-        return value
-    value = context.cast(builder, value, kind, types.float64)
-    first = builder.insert_element(_VECTOR(ir.Undefined), value, _INDEX(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(_INDEX, LANES)(None))
+@lower_cast(types.Number, _Lanes)
+def _to_lanes(context: Any, builder: Any, kind: Any, _: Any, number: Any) -> Any:
+    """Wherever a number stands for a vector, it fills every lane."""
+    return Writer(builder).spread(context.cast(builder, number, kind, types.float64), _VECTOR)
 
 
-def _operands(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
-    return [_spread(context, builder, *each) for each in zip(signature.args, values, strict=True)]
-
-
-def _call(builder: Any, name: str, returns: Any, *values: Any, **flags: Any) -> Any:
-    shape = ir.FunctionType(returns, [value.type for value in values])
-    return builder.call(
-        cgutils.get_or_insert_function(builder.module, shape, name), values, **flags
-    )
-
-
-def _define_arithmetic(function: Callable[..., Any], instruction: str) -> None:
+def _define_arithmetic(function: Callable[..., Any], operation: str) -> None:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        operands = _operands(context, builder, signature, values)
-        return getattr(builder, instruction)(*operands, flags=FUSED)
+        operands = [
+            context.cast(builder, value, kind, lanes_type)
+            for value, kind in zip(values, signature.args, strict=True)
+        ]
+        return getattr(builder, operation)(*operands, flags=FUSED)
 
     type_callable(function)(lambda _: lambda a, b: lanes_type if lanes_type in (a, b) else None)
     for kinds in ((_Lanes, _Lanes), (_Lanes, types.Number), (types.Number, _Lanes)):
@@ -96,7 +96,7 @@ def _load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 @lower_builtin(operator.setitem, _Rows, types.Integer, types.Any)
 def _store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    value = _spread(context, builder, signature.args[2], values[2])
+    value = context.cast(builder, values[2], signature.args[2], lanes_type)
     builder.store(value, _advance(context, builder, signature, values), align=8)
     return context.get_dummy_value()
 
@@ -111,14 +111,10 @@ def pointer(typing: Any, array: Any, offset: Any) -> Any:
     return types.CPointer(array.dtype)(array, types.intp), lower
 
 
-@intrinsic
-def rows(typing: Any, start: Any) -> Any:
+@instruction(_DOUBLES, returns=rows_type)
+def rows(w: Writer, start: Any) -> Any:
     """The doubles at a pointer, seen as vectors."""
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.bitcast(values[0], _VECTOR.as_pointer())
-
-    return rows_type(start), lower
+    return w.pointer(start, _VECTOR)
 
 
 @inlined
@@ -127,88 +123,55 @@ def aligned_rows(array: Any) -> Any:
     return rows(pointer(array, -int64(array.ctypes.data) % 64 // 8))
 
 
-@intrinsic
-def scalars(typing: Any, start: Any) -> Any:
+@instruction(rows_type, returns=_DOUBLES)
+def scalars(w: Writer, start: Any) -> Any:
     """The vectors at a pointer, seen as doubles."""
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.bitcast(values[0], ir.DoubleType().as_pointer())
-
-    return types.CPointer(types.float64)(start), lower
+    return w.pointer(start, ir.DoubleType())
 
 
-@intrinsic
-def prefetch(typing: Any, start: Any) -> Any:
-    """Ask for a vector's first cache line ahead of its use. The address need not be valid."""
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address = builder.bitcast(values[0], ir.IntType(8).as_pointer())
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *map(_INDEX, (0, 3, 1)))
-        return context.get_dummy_value()
-
-    return types.none(start), lower
+@instruction(rows_type)
+def prefetch(w: Writer, start: Any) -> None:
+    w.prefetch(start)
 
 
-@intrinsic
-def spread(typing: Any, value: Any) -> Any:
-    return lanes_type(value), lambda *arguments: _operands(*arguments)[0]
+@instruction(lanes_type, returns=lanes_type)
+def spread(w: Writer, value: Any) -> Any:
+    """A vector with this number in every lane."""
+    return value
 
 
-@intrinsic
-def sqrt(typing: Any, value: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _call(builder, f"llvm.sqrt.v{LANES}f64", _VECTOR, values[0])
-
-    return lanes_type(value), lower
+@instruction(lanes_type, returns=lanes_type)
+def sqrt(w: Writer, value: Any) -> Any:
+    return w.call("sqrt", value)
 
 
-@intrinsic
-def total(typing: Any, value: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        name, zero = f"llvm.vector.reduce.fadd.v{LANES}f64", ir.DoubleType()(-0.0)
-        return _call(builder, name, zero.type, zero, values[0], fastmath=("reassoc",))
-
-    return types.float64(value), lower
+@instruction(lanes_type, returns=types.float64)
+def total(w: Writer, value: Any) -> Any:
+    return w.total(value)
 
 
-@intrinsic
-def where_less(typing: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        a, b, yes, no = _operands(context, builder, signature, values)
-        return builder.select(builder.fcmp_ordered("<", a, b), yes, no)
-
-    return lanes_type(left, right, then, otherwise), lower
+@instruction(lanes_type, lanes_type, lanes_type, lanes_type, returns=lanes_type)
+def where_less(w: Writer, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+    return w.builder.select(w.builder.fcmp_ordered("<", left, right), then, otherwise)
 
 
-@intrinsic
-def any_less(typing: Any, left: Any, right: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        less = builder.fcmp_ordered("<", *_operands(context, builder, signature, values))
-        bits = builder.bitcast(less, ir.IntType(LANES))
-        return builder.icmp_unsigned("!=", bits, bits.type(0))
-
-    return types.boolean(left, right), lower
+@instruction(lanes_type, lanes_type, returns=types.boolean)
+def any_less(w: Writer, left: Any, right: Any) -> Any:
+    bits = w.builder.bitcast(w.builder.fcmp_ordered("<", left, right), ir.IntType(LANES))
+    return w.builder.icmp_unsigned("!=", bits, bits.type(0))
 
 
-@intrinsic
-def look_up(typing: Any, table: Any, position: Any) -> Any:
+@instruction(_DOUBLES, lanes_type, returns=types.UniTuple(lanes_type, 1 + BOYS_COLUMNS))
+def look_up(w: Writer, table: Any, position: Any) -> Any:
     """Each lane's nearest row of a table: its number, then its `BOYS_COLUMNS` columns."""
-    returns = types.UniTuple(lanes_type, 1 + BOYS_COLUMNS)
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        shifted = builder.fadd(values[1], _VECTOR([0.5] * LANES))
-        numbers = builder.fptosi(shifted, ir.VectorType(_INDEX, LANES))
-        row_type = ir.VectorType(ir.DoubleType(), BOYS_COLUMNS)
-        start = builder.bitcast(values[0], row_type.as_pointer())
-        columns = [_VECTOR(ir.Undefined)] * BOYS_COLUMNS
-        for lane in map(_INDEX, range(LANES)):
-            row = builder.load(
-                builder.gep(start, [builder.extract_element(numbers, lane)]), align=8
-            )
-            columns = [
-                builder.insert_element(column, builder.extract_element(row, _INDEX(k)), lane)
-                for k, column in enumerate(columns)
-            ]
-        return context.make_tuple(builder, returns, [builder.sitofp(numbers, _VECTOR), *columns])
-
-    return returns(table, position), lower
+    b = w.builder
+    numbers = b.fptosi(b.fadd(position, _VECTOR([0.5] * LANES)), ir.VectorType(INT, LANES))
+    start = w.pointer(table, ir.VectorType(ir.DoubleType(), BOYS_COLUMNS))
+    columns = [_VECTOR(ir.Undefined)] * BOYS_COLUMNS
+    for lane in map(INT, range(LANES)):
+        row = b.load(b.gep(start, [b.extract_element(numbers, lane)]), align=8)
+        columns = [
+            b.insert_element(column, b.extract_element(row, INT(k)), lane)
+            for k, column in enumerate(columns)
+        ]
+    return cgutils.pack_array(b, [b.sitofp(numbers, _VECTOR), *columns])

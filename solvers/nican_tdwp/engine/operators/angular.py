@@ -7,13 +7,14 @@ next step applies them in reverse, so that every pair of steps is symmetric in t
 
 from __future__ import annotations
 
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import astuple, replace
-from functools import partial
 
 import numpy as np
 
+from nican.base import cache
 from nican_tdwp.coordinates import kinetic
 from nican_tdwp.engine.operators.columns import Columns
 from nican_tdwp.engine.operators.factors import Factor, Operator
@@ -27,27 +28,34 @@ from nican_tdwp.engine.operators.stages import (
     Stage,
     shortened,
 )
-from nican_tdwp.engine.storage import cache
 from nican_tdwp.model.digest import digest
+
+_SOURCE = cache.source_digest(__name__)
 
 
 def kept_programs(rows: Rows, columns: Columns, writes: bool) -> tuple[list[list[Stage]], bool]:
     """`angular_programs`, and whether they came from the cache.
 
-    Their name there is a hash of every number that they are made from, and of all this package's
-    code.
+    Their name there is a hash of every number that they are made from, and of the code that
+    makes them.
     """
     problem = rows.problem
     angles = [problem.axes[name] for name in problem.system.angles]
     key = digest(
-        cache.source_digest(),
+        _SOURCE,
         [np.__version__, astuple(rows.shape), rows.on_card, problem.system.masses],
         [problem.J, problem.step, problem.splitting, [astuple(axis.primitive) for axis in angles]],
         *(axis.coefficients for axis in angles),
         *columns.coordinates.values(),
     )
-    path = cache.path_of("operators", f"{key}.pickle")
-    return cache.kept(path, partial(angular_programs, rows, columns), _matrix_bytes, writes)
+    path = cache.path_of("tdwp/operators", key)
+    if (programs := cache.load(path)) is not None:
+        return programs, True
+    start = time.perf_counter()
+    programs = angular_programs(rows, columns)
+    if writes and cache.make_room(path, _matrix_bytes(programs), time.perf_counter() - start):
+        cache.save(path, programs)
+    return programs, False
 
 
 def _matrix_bytes(programs: list[list[Stage]]) -> int:

@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
+from nican.base import cache
 from nican_tdwp.coordinates.system import mesh
 from nican_tdwp.engine.kernels.arrays import assign, on_host
 from nican_tdwp.engine.layout import LANES, runs
 from nican_tdwp.engine.operators.columns import Columns
 from nican_tdwp.engine.operators.rows import Rows
-from nican_tdwp.engine.storage import cache, tilefile
+from nican_tdwp.engine.storage import tilefile
 from nican_tdwp.engine.storage.tilefile import Divided
 from nican_tdwp.model.digest import digest
 
@@ -141,4 +142,4 @@ class GridPotential:
             self.problem.system.masses,
             self.shape.points,
         ]
-        return cache.path_of("potentials", f"{digest(stated, *rounded)}.h5")
+        return cache.path_of("tdwp/potentials", digest(stated, *rounded))

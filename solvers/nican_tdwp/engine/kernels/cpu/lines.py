@@ -9,18 +9,8 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
-from nican_tdwp.engine.kernels.cpu.instructions import (
-    ADDRESS,
-    COUNT,
-    FLOAT,
-    HALF,
-    INT,
-    LINE,
-    LONG,
-    NUMBER,
-    Writer,
-    instruction,
-)
+from nican.base.vectors import INT, LONG, Writer, instruction
+from nican_tdwp.engine.kernels.cpu.instructions import ADDRESS, COUNT, FLOAT, HALF, LINE, NUMBER
 from nican_tdwp.engine.layout import LANES, LINE_BYTES
 
 _QUAD = ir.VectorType(ir.DoubleType(), 4)

@@ -13,14 +13,8 @@ from numba import config
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 
-from nican_tdwp.engine.kernels.cpu.instructions import (
-    ADDRESS,
-    COUNT,
-    FLOAT,
-    LINE,
-    Writer,
-    instruction,
-)
+from nican.base.vectors import Writer, instruction
+from nican_tdwp.engine.kernels.cpu.instructions import ADDRESS, COUNT, FLOAT, LINE
 from nican_tdwp.engine.layout import LANES, LINE_BYTES
 
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES

@@ -12,6 +12,7 @@ import numpy as np
 from cuda.bindings import driver  # type: ignore[import-not-found, unused-ignore]
 from numba import cuda
 
+from nican.base.compiling import kept
 from nican.errors import InputError, NicanError
 from nican_tdwp.engine.kernels.arrays import assign
 from nican_tdwp.engine.kernels.gpu import cuda as kernels
@@ -26,9 +27,9 @@ _FEWEST_ITEMS, _MOST_ITEMS = 8, 32
 _MOST_REPEATS, _FEWEST_BLOCKS = 4, 2000
 """A block of threads that repeats finds its tables in cache, but the card must be kept full."""
 
-_run_pass = cuda.jit(kernels.run_pass, cache=True, max_registers=128)
-_transpose = cuda.jit(kernels.transpose, cache=True)
-_run_probe = cuda.jit(kernels.run_probe, cache=True)
+_run_pass = kept(cuda.jit(kernels.run_pass, max_registers=128))
+_transpose = kept(cuda.jit(kernels.transpose))
+_run_probe = kept(cuda.jit(kernels.run_probe))
 
 
 def _items_at_once(part: Pass) -> int:
