@@ -29,9 +29,9 @@ from nican_tdwp.engine import sizes, tuning
 from nican_tdwp.engine.kernels.cpu.backend import CpuKernels
 from nican_tdwp.engine.operators.angular import angular_programs
 from nican_tdwp.engine.operators.stages import flops
-from nican_tdwp.engine.outcome import Options
 from nican_tdwp.engine.problem import Problem
 from nican_tdwp.engine.propagator import Propagator
+from nican_tdwp.engine.settings import EngineSettings
 from nican_tdwp.scattering.loading import load_problem
 
 AUTHORS_NS = {"sample": 300.0, "medium": 440.0}
@@ -71,7 +71,7 @@ def our_step(problem: Problem) -> tuple[float, float]:
     packet.fill_potential(lambda *_: None)
     packet.start()
     shape = packet.shape
-    first = tuning.candidates(shape, Options())[0]
+    first = tuning.candidates(shape, EngineSettings())[0]
     packet.arrange("shared", int(first.choice["kcol"]))
     rounds = []
     for done in range(0, 3 * packet.stride, packet.stride):

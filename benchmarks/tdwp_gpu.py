@@ -19,9 +19,9 @@ from nican_tdwp.engine import tuning
 from nican_tdwp.engine.kernels.gpu.backend import GpuKernels
 from nican_tdwp.engine.kernels.gpu.passes import fused
 from nican_tdwp.engine.operators.angular import angular_programs
-from nican_tdwp.engine.operators.stages import Kick, Mix, Probe, Stage, flops
-from nican_tdwp.engine.outcome import Options
+from nican_tdwp.engine.operators.stages import Mix, PotentialPhase, Probe, Stage, flops
 from nican_tdwp.engine.propagator import Propagator
+from nican_tdwp.engine.settings import EngineSettings
 from nican_tdwp.scattering.loading import load_problem
 
 
@@ -71,7 +71,7 @@ def main() -> None:
         action()
         print(f"{label}: {time.perf_counter() - start:.1f} s")
     shape, state = packet.shape, packet.state.own
-    options = tuning.candidates(shape, Options(), on_cards=True)
+    options = tuning.candidates(shape, EngineSettings(), on_cards=True)
     kcol = int(options[0].choice["kcol"])
     packet.arrange("shared", kcol)
     numbers = iter(range(1, 10**6))
@@ -102,7 +102,7 @@ def main() -> None:
     for side, program, entries in (("angular", angular, rows), ("radial", radial, shape.columns)):
         for stages, _ in fused(program, entries):
             taken_s = along_rows(stages) if side == "radial" else along_columns(stages) - gather_s
-            kicks = sum(isinstance(stage, Kick) for stage in stages)
+            kicks = sum(isinstance(stage, PotentialPhase) for stage in stages)
             moved = 2 * state.nbytes + kicks * packet.potential.nbytes
             if isinstance(stages[0], Probe):
                 source = stages[0].blocks.source

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -18,7 +19,7 @@ from nican_tdwp.numerics.study import Study
 from nican_tdwp.reactant.spectrum import Level, initial_level, level_energies_cm1, level_list
 from nican_tdwp.scattering import series
 from nican_tdwp.scattering.collision import Collision
-from nican_tdwp.scattering.records import column, listed
+from nican_tdwp.scattering.results import CrossSections, Record, as_json
 
 Value = TypeVar("Value")
 
@@ -57,7 +58,8 @@ def _on_first_rank(session: Session, work: Callable[[], Value]) -> Value:
 
 
 def _reactant(study: Study) -> dict[str, Any]:
-    system, numbers = study.reactant.system, study.modes.numbers
+    system = study.reactant.system
+    numbers = study.modes.numbers
     return {
         "elements": symbols(system),
         "surface": study.reactant.potential.surface.name,
@@ -78,7 +80,7 @@ def _levels(study: Study, job: Job, session: Session) -> dict[str, Any]:
             for name, new in changes.items()
         }
         state["convergence"], shift = convergence.compared(
-            column(state, "levels_cm1"), enlarged, changes
+            np.array(state["levels_cm1"]), enlarged, changes
         )
         state["level_error_cm1"] = shift.tolist()
     return {**state, "job": job.table()}
@@ -97,39 +99,42 @@ def _collisions(study: Study, jobs: list[Job], session: Session) -> list[dict[st
         level = start(f"state {number}", job)
         for name, new in enlargements.items():
             start(f"state {number}, {name}", job.changed(new | {"initial.level": level.name}))
+    found: Sequence[Record | CrossSections]
     if study.job.sums_over_J:
         found = series.cross_sections(session, starts, max(map(study.likely_J, jobs)))
     else:
         found = series.probabilities(session, starts)
-    results = dict(zip(starts, found, strict=True))
+    results: dict[str, Record | CrossSections] = dict(zip(starts, found, strict=True))
     states = []
-    for number, (job, enlargements) in enumerate(zip(jobs, changes, strict=True), 1):
-        state = _described(study, *starts[f"state {number}"], results[f"state {number}"])
+    for number, enlargements in enumerate(changes, 1):
+        name = f"state {number}"
+        result = results[name]
+        extra = {}
         if enlargements:
-            key, error = convergence.MAIN_KEYS[job.compute]
-            enlarged = {n: column(results[f"state {number}, {n}"], key) for n in enlargements}
-            report, shift = convergence.compared(column(state, key), enlarged, enlargements)
-            state |= {"convergence": report, error: listed(column(state, error) + shift)}
-        states.append(state)
+            key, error = convergence.MAIN_KEYS[study.job.compute]
+            enlarged = {each: getattr(results[f"{name}, {each}"], key) for each in enlargements}
+            report, shift = convergence.compared(getattr(result, key), enlarged, enlargements)
+            result = replace(result, **{error: getattr(result, error) + shift})
+            extra["convergence"] = report
+        states.append(_described(study, *starts[name], result) | extra)
     return states
 
 
 def _described(
-    study: Study, collision: Collision, level: Level, found: dict[str, Any]
+    study: Study, collision: Collision, level: Level, found: Record | CrossSections
 ) -> dict[str, Any]:
+    """One initial state's part of the result. Here its arrays become lists."""
     job = collision.job
-    channel: dict[str, int] = {key: found.pop(key) for key in ("J", "K", "parity") if key in found}
-    initial: dict[str, Any] = {
-        "level": level.index,
-        "label": level.label,
-        "L": collision.L,
-        **channel,
-    }
+    channel = {}
+    if not job.sums_over_J:
+        stated = collision.stated_channel(level.reflection)
+        channel = {"J": stated.J, "K": stated.K, "parity": stated.parity}
+    initial = {"level": level.index, "label": level.label, "L": collision.L, **channel}
     return {
         "initial": initial | {"energy_cm1": level.energy / CM1},
         "collision_energy_ev": list(job.value("energies_ev")),
-        "covered": np.isfinite(column(found, "flux_sum_error")).tolist(),
-        **found,
+        "covered": np.isfinite(found.flux_sum_error).tolist(),
+        **as_json(found),
         "small_basis": _small_basis(study, job),
         "job": job.changed({f"initial.{key}": value for key, value in channel.items()}).table(),
     }

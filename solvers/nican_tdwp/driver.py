@@ -16,13 +16,14 @@ from nican.base.compiling import announcing
 from nican.errors import Interrupted, NicanError, Relayout
 from nican.protocol.work import Advice, Candidate
 from nican_tdwp.engine import tuning
-from nican_tdwp.engine.exchange.state import neighbours
+from nican_tdwp.engine.exchange.wave_function import neighbours
+from nican_tdwp.engine.history import PacketHistory, Propagated
 from nican_tdwp.engine.kernels import Kernels, choose_kernels
-from nican_tdwp.engine.layout import LANES, LINE_BYTES, Layout
-from nican_tdwp.engine.outcome import History, Options, Outcome
+from nican_tdwp.engine.layout import LANES, LINE_BYTES, TileLayout
 from nican_tdwp.engine.problem import Problem
 from nican_tdwp.engine.propagator import Propagator
-from nican_tdwp.engine.storage.checkpoint import Checkpoint, Progress
+from nican_tdwp.engine.settings import EngineSettings
+from nican_tdwp.engine.storage.checkpoint import Checkpoint, Reached
 
 if TYPE_CHECKING:
     from nican_clients import Session
@@ -35,11 +36,12 @@ _COMPILING = "compiling the wave packet's kernels (first run only)"
 def propagate(
     problem: Problem,
     session: Session,
-    options: Options = Options(),  # noqa: B008 (it is frozen)
+    options: EngineSettings = EngineSettings(),  # noqa: B008 (it is frozen)
     checkpoint: Path | None = None,
-) -> Outcome:
+) -> Propagated:
     """Collective. Goes on from the checkpoint if there is one, and keeps it up to date."""
-    began, comm = time.perf_counter(), session.comm
+    began = time.perf_counter()
+    comm = session.comm
     store = Checkpoint(comm, checkpoint, problem) if checkpoint else None
     progress = store.progress() if store else None
     setup_seconds = 0.0
@@ -53,7 +55,7 @@ def propagate(
             setup_seconds = time.perf_counter() - began
             progress, details = run.to_the_end()
     seconds, setup_seconds = comm.bcast((progress.seconds, setup_seconds))
-    return Outcome(
+    return Propagated(
         history=progress.history,
         steps=progress.steps,
         died_away=_has_died_away(problem, progress),
@@ -63,12 +65,12 @@ def propagate(
     )
 
 
-def _is_over(problem: Problem, progress: Progress) -> bool:
+def _is_over(problem: Problem, progress: Reached) -> bool:
     timed_out = progress.steps == problem.steps and progress.at_end_time
     return timed_out or _has_died_away(problem, progress)
 
 
-def _has_died_away(problem: Problem, progress: Progress) -> bool:
+def _has_died_away(problem: Problem, progress: Reached) -> bool:
     measured = progress.steps > 0 and progress.steps % HISTORY_STEPS == 0
     return measured and problem.finished is not None and bool(problem.finished(progress.history))
 
@@ -80,14 +82,19 @@ class _Run:
         self,
         problem: Problem,
         session: Session,
-        options: Options,
+        options: EngineSettings,
         kernels: Kernels,
         store: Checkpoint | None,
-        stored: Progress | None,
+        stored: Reached | None,
     ) -> None:
-        self.problem, self.session, self.options = problem, session, options
-        self.comm, self.kernels, self.store = session.comm, kernels, store
-        self.saved_steps, self.saved_at = stored.steps if stored else 0, time.monotonic()
+        self.problem = problem
+        self.session = session
+        self.options = options
+        self.comm = session.comm
+        self.kernels = kernels
+        self.store = store
+        self.saved_steps = stored.steps if stored else 0
+        self.saved_at = time.monotonic()
         self.packet = Propagator(problem, self.comm, kernels)
         self.on_cards = self.comm.allreduce(kernels.device != "cpu", MPI.LOR)
         layout = self.packet.layout_for([slot.share for slot in session.slots])
@@ -98,11 +105,11 @@ class _Run:
             self._resume(store, stored)
         else:
             self.packet.start()
-            self.progress = Progress(0, 0.0, self.packet.measure(0), self.packet.stride)
+            self.progress = Reached(0, 0.0, self.packet.measure(0), self.packet.stride)
         situation = tuning.situation(self.packet.shape, session.slots, self.on_cards)
         self.tuner = session.tuner(situation, candidates)
 
-    def to_the_end(self) -> tuple[Progress, dict[str, Any]]:
+    def to_the_end(self) -> tuple[Reached, dict[str, Any]]:
         """Returns how far it came, and what it used."""
         advice = self.tuner.advice
         while not _is_over(self.problem, self.progress):
@@ -127,24 +134,25 @@ class _Run:
         self.packet.release()
         return self.progress, details
 
-    def _neighbours(self, layout: Layout) -> list[int]:
+    def _neighbours(self, layout: TileLayout) -> list[int]:
         tile_bytes = self.packet.shape.columns * LINE_BYTES
         nodes = [slot.node for slot in self.session.slots]
         return neighbours(self.comm, nodes, [len(own) * tile_bytes for own in layout.rows])
 
     def _candidates(self) -> list[Candidate]:
-        ranks, threads = self.comm.size, max(slot.threads for slot in self.session.slots)
+        ranks = self.comm.size
+        threads = max(slot.threads for slot in self.session.slots)
         all_share = len(self.sharing) == ranks
         exchanges = tuning.exchanges(self.options.exchange, ranks, all_share, self.on_cards)
         shape = self.packet.shape
         return tuning.candidates(shape, self.options, exchanges, ranks, threads, self.on_cards)
 
-    def _occupy(self, layout: Layout) -> bool:
+    def _occupy(self, layout: TileLayout) -> bool:
         """Returns whether the potential came from the cache."""
         self.packet.allocate(layout, self.sharing)
         return self.packet.fill_potential(partial(self.session.progress, "potential"))
 
-    def _resume(self, store: Checkpoint, stored: Progress) -> None:
+    def _resume(self, store: Checkpoint, stored: Reached) -> None:
         store.load(self.packet.stored)
         self.packet.stride = stored.stride
         # The stored run may have had another end time, so its last step is measured afresh.
@@ -153,7 +161,7 @@ class _Run:
         self._arrive(stored.steps, earlier)
         self.session.note(f"going on from step {stored.steps}")
 
-    def _arrive(self, number: int, history: History) -> None:
+    def _arrive(self, number: int, history: PacketHistory) -> None:
         """Record that step `number` has been taken, given the history before it."""
         at_end_time = number == self.problem.steps
         if at_end_time:
@@ -186,7 +194,8 @@ class _Run:
     def _step(self, number: int) -> tuple[tuple[float, float], bool]:
         """Returns its seconds with and without waiting, and whether a stop was requested."""
         state = self.packet.state
-        start, waited_before = time.perf_counter(), state.waited_s
+        start = time.perf_counter()
+        waited_before = state.waited_s
         self.packet.step(number)
         with state.waiting():
             stop = self.session.stop_requested()

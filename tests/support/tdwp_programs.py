@@ -4,7 +4,14 @@ import numpy as np
 
 from nican_tdwp.engine.kernels import arrays
 from nican_tdwp.engine.layout import LANES
-from nican_tdwp.engine.operators.stages import Blocks, Kick, Mix, Phase, Probe, Scale
+from nican_tdwp.engine.operators.stages import (
+    Blocks,
+    KineticPhase,
+    Mix,
+    PotentialPhase,
+    Probe,
+    Scale,
+)
 
 
 def noise(random, *shape):
@@ -33,9 +40,9 @@ def check_along_columns(kernels, seed, largest):
     rows, lanes = row_tiles * LANES, (first + tiles) * LANES
     used, terms = rows - random.integers(LANES), random.integers(1, 3)
     program = [
-        Kick(random.integers(5, size=used), 3.0),
+        PotentialPhase(random.integers(5, size=used), 3.0),
         random_mix(random, used, lanes, largest),
-        Phase(random.normal(size=(terms, used)), random.normal(size=(terms, lanes))),
+        KineticPhase(random.normal(size=(terms, used)), random.normal(size=(terms, lanes))),
         random_mix(random, used, lanes, largest),
         Scale(random.permutation(used)[:3], random.random(3)[:used]),
     ]

@@ -1,1 +1,1 @@
-"""The propagation engine. Import its modules one by one: `sizes` and `outcome` load quickly."""
+"""The propagation engine. Import its modules one by one: `sizes` needs neither MPI nor Numba."""

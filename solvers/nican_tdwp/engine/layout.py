@@ -47,7 +47,7 @@ def runs(count: int, longest: int) -> Iterator[slice]:
 
 
 @dataclass(frozen=True)
-class Layout:
+class TileLayout:
     """Each rank keeps the wave function of some row tiles and the potential of some column tiles.
 
     The wave function is stored as [row tile, column, lane].
@@ -57,10 +57,10 @@ class Layout:
     columns: tuple[range, ...]
 
     @staticmethod
-    def of(row_tiles: int, column_tiles: int, shares: Sequence[float]) -> Layout:
-        return Layout(deal(row_tiles, shares), deal(column_tiles, shares))
+    def of(row_tiles: int, column_tiles: int, shares: Sequence[float]) -> TileLayout:
+        return TileLayout(deal(row_tiles, shares), deal(column_tiles, shares))
 
-    def is_far_from(self, old: Layout) -> bool:
+    def is_far_from(self, old: TileLayout) -> bool:
         """Whether some rank's part changes by enough to pay for moving it."""
         pairs = zip(self.rows + self.columns, old.rows + old.columns, strict=True)
         return any(abs(len(now) - len(then)) > _WORTH_MOVING * len(then) for now, then in pairs)

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from nican_tdwp.coordinates.dvr import Axis, SineGrid
 from nican_tdwp.coordinates.system import System
+from nican_tdwp.engine.history import PacketHistory
 from nican_tdwp.model.constants import Array
-
-if TYPE_CHECKING:
-    from nican_tdwp.engine.outcome import History
-    from nican_tdwp.surfaces.potential import Potential
+from nican_tdwp.surfaces.potential import Potential
 
 
 @dataclass(frozen=True)
@@ -76,7 +74,7 @@ class Problem:
     splitting: Literal["unitary", "paper"]
     steps: int
     """The number of steps, or with `finished` the most that are allowed."""
-    finished: Callable[[History], bool] | None
+    finished: Callable[[PacketHistory], bool] | None
     likely_steps: int = 0
     """A guess at where `finished` will end the run, for showing progress."""
     exchange_R: float = 0

@@ -14,17 +14,17 @@ import numpy as np
 from mpi4py import MPI
 
 from nican.base.units import MIB
-from nican_tdwp.engine.exchange import EXCHANGES, Exchange, State
+from nican_tdwp.engine.exchange import EXCHANGES, Exchange, WaveFunction
+from nican_tdwp.engine.history import PacketHistory
 from nican_tdwp.engine.kernels import Kernels, arrays
-from nican_tdwp.engine.layout import LANES, LINE_BYTES, Layout, runs, tiles
-from nican_tdwp.engine.operators.angular import kept_programs
+from nican_tdwp.engine.layout import LANES, LINE_BYTES, TileLayout, runs, tiles
 from nican_tdwp.engine.operators.columns import Columns
 from nican_tdwp.engine.operators.rows import Rows
 from nican_tdwp.engine.operators.stages import Stage
-from nican_tdwp.engine.outcome import History
 from nican_tdwp.engine.problem import Problem
 from nican_tdwp.engine.sizes import Shape, memory
 from nican_tdwp.engine.storage.grid_potential import GridPotential
+from nican_tdwp.engine.storage.operator_cache import kept_programs
 from nican_tdwp.engine.storage.tilefile import Divided
 
 _RAREST_SAMPLES = 8
@@ -40,7 +40,9 @@ class Propagator:
     """All methods are collective. Call `allocate`, fill the arrays, `arrange`, and then `step`."""
 
     def __init__(self, problem: Problem, comm: MPI.Intracomm, kernels: Kernels) -> None:
-        self.problem, self.comm, self.kernels = problem, comm, kernels
+        self.problem = problem
+        self.comm = comm
+        self.kernels = kernels
         self.shape = Shape.of(problem)
         self.rows = Rows(problem, self.shape, on_card=kernels.device != "cpu")
         self.columns = Columns(problem, self.shape)
@@ -50,17 +52,20 @@ class Propagator:
         self._radial: dict[tuple[bool, bool, bool], Any] = {}
         self._exchange: Exchange | None = None
 
-    def layout_for(self, shares: Sequence[float]) -> Layout:
-        return Layout.of(tiles(self.shape.rows), tiles(self.shape.columns), shares)
+    def layout_for(self, shares: Sequence[float]) -> TileLayout:
+        return TileLayout.of(tiles(self.shape.rows), tiles(self.shape.columns), shares)
 
-    def allocate(self, layout: Layout, sharing: Sequence[int]) -> None:
+    def allocate(self, layout: TileLayout, sharing: Sequence[int]) -> None:
         """`sharing` lists the ranks whose rows this one will reach directly."""
-        shape, zeros, rank = self.shape, self.kernels.zeros, self.comm.rank
+        shape = self.shape
+        zeros = self.kernels.zeros
+        rank = self.comm.rank
         self.layout = layout
         share = len(layout.rows[rank]) / tiles(shape.rows)
         self.kernels.make_room({name: int(share * size) for name, size in memory(shape).items()})
-        self.state = State(self.comm, layout, sharing, self.kernels)
-        own_columns, own_rows = len(layout.columns[rank]), len(layout.rows[rank])
+        self.state = WaveFunction(self.comm, layout, sharing, self.kernels)
+        own_columns = len(layout.columns[rank])
+        own_rows = len(layout.rows[rank])
         self.potential = zeros("potential", (own_columns, shape.points, LANES), np.float32)
         self.sums = zeros("flux sums", (own_rows, shape.energies, 2, shape.probes, LANES))
 
@@ -81,13 +86,15 @@ class Propagator:
 
     def fill_potential(self, progress: Callable[[int, int], None]) -> bool:
         """Returns whether it came from the cache."""
-        array, kernels = Divided(self.potential, self.layout.columns), self.kernels
+        array = Divided(self.potential, self.layout.columns)
+        kernels = self.kernels
         grid = GridPotential(self.rows, self.columns)
         return grid.fill(self.comm, array, kernels.threads, kernels.library, progress)
 
     def start(self) -> None:
         """Set the wave function to the incoming packet."""
-        problem, own = self.problem, self.layout.rows[self.comm.rank]
+        problem = self.problem
+        own = self.layout.rows[self.comm.rank]
         level = self.rows.level()
         arrays.run(self.rows.to_grid(), level)
         which_K = np.zeros(self.rows.count, int)
@@ -114,7 +121,9 @@ class Propagator:
     def step(self, number: int) -> None:
         """Go to the time `number * step` from the one before."""
         assert self._exchange is not None
-        problem, kernels, gathered = self.problem, self.kernels, self._exchange.gathered
+        problem = self.problem
+        kernels = self.kernels
+        gathered = self._exchange.gathered
         program = self._angular[(number - 1) % len(self._angular)]
         first = self.layout.columns[self.comm.rank].start
 
@@ -123,7 +132,8 @@ class Propagator:
             kernels.along_columns(program, parts, block.start, potential, gathered, poll)
 
         self._exchange.sweep(work)
-        now, probed = number * problem.step, number % self.stride == 0
+        now = number * problem.step
+        probed = number % self.stride == 0
         key = probed, now > problem.R_absorber.from_time, now > problem.R3_absorber.from_time
         if key not in self._radial:
             stages = self.columns.kinetic(problem.step, probed) + self.columns.absorbers(*key[1:])
@@ -140,7 +150,7 @@ class Propagator:
         phases = (weight * problem.step * np.exp(1j * angles)).astype(np.complex64)
         self.kernels.along_rows(program, self.state.own, self.sums, phases)
 
-    def measure_last(self, number: int) -> History:
+    def measure_last(self, number: int) -> PacketHistory:
         """As `measure`, but the sums end at this very step, as if every step had been sampled.
 
         That matters where a run is cut off while flux still crosses the surface. The extra sample
@@ -153,9 +163,11 @@ class Propagator:
         self._along_rows(program, number, -missing)
         return entry
 
-    def measure(self, number: int) -> History:
+    def measure(self, number: int) -> PacketHistory:
         """The entry of the history after step `number`."""
-        problem, shape, mass = self.problem, self.shape, self.problem.system.mass
+        problem = self.problem
+        shape = self.shape
+        mass = self.problem.system.mass
         R = np.tile(problem.R.points[: shape.interaction], shape.spectator_points)
         reactive, nonreactive = np.split(self.kernels.currents(self.sums), [len(R)], axis=1)
         parts = [
@@ -166,7 +178,7 @@ class Propagator:
         ]
         # Every rank must get the same bits, since each decides from them whether to stop.
         totals = self.comm.bcast(self.comm.reduce(parts, _added))
-        return History(np.array([number * problem.step]), *(total[None] for total in totals))
+        return PacketHistory(np.array([number * problem.step]), *(total[None] for total in totals))
 
 
 def _added(first: list[np.ndarray], second: list[np.ndarray]) -> list[np.ndarray]:

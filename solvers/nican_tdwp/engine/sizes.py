@@ -11,7 +11,7 @@ from nican.base.units import MIB, show_bytes
 from nican.errors import InputError
 from nican.protocol.work import MAX_RANKS, Demand
 from nican_tdwp.engine.layout import LANES, tiles
-from nican_tdwp.engine.outcome import Options
+from nican_tdwp.engine.settings import EngineSettings
 from nican_tdwp.model.extras import install_command
 
 if TYPE_CHECKING:
@@ -158,7 +158,7 @@ def block_bytes(shape: Shape, kcol: int, exchange: str, threads: int) -> int:
     return (threads * LANES + blocks * kcol) * column
 
 
-def least_block_bytes(shape: Shape, options: Options) -> int:
+def least_block_bytes(shape: Shape, options: EngineSettings) -> int:
     """The buffers that are planned for. The tuner asks the manager for any more."""
     return block_bytes(shape, options.kcol or LANES, options.exchange or "shared", 1)
 
@@ -183,7 +183,7 @@ def seconds_per_step(shape: Shape) -> float:
     return shape.stored * (8 * sum(sizes.values()) + other_flops) / _FLOPS_PER_SECOND
 
 
-def demand(shape: Shape, steps: int, options: Options) -> Demand:
+def demand(shape: Shape, steps: int, options: EngineSettings) -> Demand:
     arrays = memory(shape)
     parts = ", ".join(f"{show_bytes(count)} for the {name}" for name, count in arrays.items())
     required = options.device == "gpu"

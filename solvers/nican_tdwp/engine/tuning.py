@@ -10,7 +10,7 @@ from nican.errors import InputError
 from nican.protocol.work import Candidate, Slot
 from nican_tdwp.engine import sizes
 from nican_tdwp.engine.layout import LANES
-from nican_tdwp.engine.outcome import Options
+from nican_tdwp.engine.settings import EngineSettings
 from nican_tdwp.engine.sizes import Shape
 from nican_tdwp.model.digest import digest
 
@@ -33,14 +33,15 @@ def exchanges(wanted: str | None, ranks: int, all_share: bool, on_cards: bool) -
 
 def situation(shape: Shape, slots: Sequence[Slot], on_cards: bool) -> str:
     """The name under which the manager remembers the best choice."""
-    nodes, threads = len({slot.node for slot in slots}), max(slot.threads for slot in slots)
+    nodes = len({slot.node for slot in slots})
+    threads = max(slot.threads for slot in slots)
     details = digest(astuple(replace(shape, L=0)), len(slots), nodes, threads, on_cards)
     return f"tdwp {shape.rows} x {shape.columns} {details[:8]}"
 
 
 def candidates(
     shape: Shape,
-    options: Options,
+    options: EngineSettings,
     exchanges: Sequence[str] = ("shared",),
     ranks: int = 1,
     threads: int = 1,

@@ -74,7 +74,8 @@ def _write_csv(path: Path, keys: tuple[str, ...], states: list[dict[str, Any]]) 
         writer = csv.writer(file)
         writer.writerow(["state", *keys])
         for state in states:
-            name, blank = state_name(state), [None] * len(state[keys[0]])
+            name = state_name(state)
+            blank = [None] * len(state[keys[0]])
             for row in zip(*(state.get(key, blank) for key in keys), strict=True):
                 writer.writerow(csv_text(c) if isinstance(c, str) else c for c in (name, *row))
 

@@ -39,7 +39,8 @@ def _figure(title: str, height: float = 4.2) -> Figure:
 
 def _figure_of_states(result: Result) -> tuple[Figure, list[Result]]:
     """A figure, and as many states as it has colours for."""
-    states, title = states_of(result), reaction_name(result)
+    states = states_of(result)
+    title = reaction_name(result)
     if len(states) > _MOST_STATES:
         title += f", the first {_MOST_STATES} of {len(states)} states"
     return _figure(title), states[:_MOST_STATES]
@@ -49,11 +50,14 @@ def _curve(
     result: Result, x_key: str, x_label: str, key: str, error_key: str, label: str
 ) -> Figure:
     figure, states = _figure_of_states(result)
-    axes, is_rate = figure.subplots(), x_key == "temperature_k"
+    axes = figure.subplots()
+    is_rate = x_key == "temperature_k"
     for state in states:
         x, y, error = (np.array(state[k], dtype=float) for k in (x_key, key, error_key))
         order = np.argsort(x)
-        x, y, error = (1000 / x if is_rate else x)[order], y[order], error[order]
+        x = (1000 / x if is_rate else x)[order]
+        y = y[order]
+        error = error[order]
         name = state_name(state) + (" (small basis)" if state["small_basis"] else "")
         below = np.minimum(error, 0.9 * y if is_rate else y)
         if len(x) <= _MOST_BARS:

@@ -13,8 +13,8 @@ from nican.errors import InputError
 from nican.protocol.work import Demand
 from nican_tdwp.coordinates.atoms import exchange_boundary
 from nican_tdwp.coordinates.dvr import Axis, SineGrid
-from nican_tdwp.engine.outcome import Options
 from nican_tdwp.engine.problem import Absorber, Problem
+from nican_tdwp.engine.settings import EngineSettings
 from nican_tdwp.engine.sizes import Shape, demand
 from nican_tdwp.model.constants import EV, Array
 from nican_tdwp.model.digest import digest
@@ -23,7 +23,7 @@ from nican_tdwp.numerics.accuracy import TARGETS
 from nican_tdwp.numerics.packet import PACKET_REACH, Gaussian, incoming, orbital_waves
 from nican_tdwp.reactant.molecule import Reactant
 from nican_tdwp.reactant.spectrum import Level, axis_of
-from nican_tdwp.scattering.probability import Gauge
+from nican_tdwp.scattering.probability import FluxAnalysis
 from nican_tdwp.surfaces.potential import Potential
 
 MAX_WORK_S = 1e15
@@ -63,8 +63,8 @@ class Collision:
         return self.job.propagation.coupling == "sudden"
 
     @property
-    def options(self) -> Options:
-        return Options(self.job.device, **self.job.parallel.model_dump())
+    def options(self) -> EngineSettings:
+        return EngineSettings(self.job.device, **self.job.parallel.model_dump())
 
     @cached_property
     def potential(self) -> Potential:
@@ -171,14 +171,14 @@ class Collision:
         which = [channel.J, channel.parity, channel.K, channel.wave]
         return digest(self.job.physics(), self.potential.key, which)
 
-    def gauge(self, channel: Channel, level: Level) -> Gauge:
+    def flux_analysis(self, channel: Channel, level: Level) -> FluxAnalysis:
         gaussian, system = self.gaussian, self.reactant.system
         inner, outer = self.job.value("grid.R.range_bohr")
         R = SineGrid(inner, outer, self.job.value("grid.R.points"))
         mass, absorber = system.mass("R"), self._absorber("R")
         parts = self._orbital_parts(channel, level)
         R3_end = float(self._axes["R3"].points.max())
-        return Gauge(
+        return FluxAnalysis(
             packet=incoming(gaussian, R, mass, self.energies, *parts),
             gaussian=gaussian,
             R=R,
@@ -195,18 +195,18 @@ class Collision:
             products=self.job.flux.products,
         )
 
-    def problem(self, channel: Channel, level: Level, gauge: Gauge) -> Problem:
+    def problem(self, channel: Channel, level: Level, analysis: FluxAnalysis) -> Problem:
         value, system, gaussian = self.job.value, self.reactant.system, self.gaussian
         shape, top_k = self.shape(channel), gaussian.momentum + PACKET_REACH / gaussian.width
         step, steps = value("propagation.step_au"), self.expected_steps
         finished: Callable[..., bool] | None = None
         if self.job.propagation.time_au is None:
             steps = min(math.ceil(_PATIENCE * self.round_trip / step), MAX_STEPS)
-            finished = gauge.has_died_away
+            finished = analysis.has_died_away
         return Problem(
             system=system,
             potential=self.potential,
-            R=gauge.R,
+            R=analysis.R,
             interaction_points=shape.interaction,
             axes=self._axes,
             asymptotic_R3=axis_of(self.job, self.reactant, "R3", asymptotic=True),
@@ -219,13 +219,13 @@ class Collision:
             L=self.L,
             level=level.state,
             level_energy=level.energy,
-            packet=gauge.packet.coefficients,
+            packet=analysis.packet.coefficients,
             energies=self.energies,
-            energy_top=top_k**2 / (2 * gauge.mass),
-            R_absorber=gauge.absorber,
+            energy_top=top_k**2 / (2 * analysis.mass),
+            R_absorber=analysis.absorber,
             R3_absorber=self._absorber("R3"),
             flux_R3=value("flux.R3_bohr"),
-            flux_R=gauge.flux_R,
+            flux_R=analysis.flux_R,
             step=step,
             splitting=self.job.propagation.splitting,
             steps=steps,

@@ -21,4 +21,4 @@ def load_problem(path: Path, changes: Mapping[str, Any] | None = None) -> Proble
     collision = Collision(study.resolved[0], study.reactant)
     level = initial_level(collision.job, study.reactant, study.modes, lambda *_: None)
     channel = collision.stated_channel(level.reflection)
-    return collision.problem(channel, level, collision.gauge(channel, level))
+    return collision.problem(channel, level, collision.flux_analysis(channel, level))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nican_tdwp.coordinates.dvr import SineGrid
-from nican_tdwp.engine.outcome import History
+from nican_tdwp.engine.history import PacketHistory
 from nican_tdwp.engine.problem import Absorber
 from nican_tdwp.model.constants import Array
 from nican_tdwp.model.job import Products
@@ -38,7 +38,7 @@ class Probabilities:
 
 
 @dataclass(frozen=True, eq=False)
-class Gauge:
+class FluxAnalysis:
     """Reads probabilities off a history."""
 
     packet: Incoming
@@ -57,7 +57,7 @@ class Gauge:
     """False if R3's points end before its absorber. Then nothing can react, whatever P is."""
     products: Products
 
-    def _over_time(self, history: History) -> tuple[Array, Array, Array]:
+    def _over_time(self, history: PacketHistory) -> tuple[Array, Array, Array]:
         """On (time, energy): the reactive probability, the non-reactive one, and all the flux.
 
         The packet starts outside `flux_R`, so what has left is the net flux plus what came in.
@@ -69,7 +69,7 @@ class Gauge:
         counted = {"all": broken, "abstraction": broken - exchange, "exchange": exchange}
         return counted[self.products], nonreactive, broken + nonreactive
 
-    def has_died_away(self, history: History) -> bool:
+    def has_died_away(self, history: PacketHistory) -> bool:
         if history.times[-1] < 0.6 * self.round_trip:
             return False
         reactive, nonreactive, total = (p[:, self.packet.covered] for p in self._over_time(history))
@@ -80,12 +80,12 @@ class Gauge:
         missing *= np.minimum(1, 1 / self.leeway + 2 * np.abs(total - nonreactive)[-1])
         return bool(np.all(steady & (missing < 3 * self.settled)))
 
-    def until_died_away(self, history: History) -> History:
+    def until_died_away(self, history: PacketHistory) -> PacketHistory:
         """The part of a history that a run which chooses its own end would have made."""
         parts = (history.up_to(entries) for entries in range(2, len(history.times)))
         return next(filter(self.has_died_away, parts), history)
 
-    def read(self, history: History) -> Probabilities:
+    def read(self, history: PacketHistory) -> Probabilities:
         reactive, nonreactive, total = self._over_time(history)
         missing = np.abs(total[-1] - 1)
         drift = _drift(reactive, history.times, _LATE)
@@ -102,7 +102,9 @@ class Gauge:
 
     def _amplitude_error(self) -> Array:
         """Faults in what comes in, to which the sum of the fluxes is blind."""
-        absorber, gaussian, k = self.absorber, self.gaussian, self.k
+        absorber = self.absorber
+        gaussian = self.gaussian
+        k = self.k
         length = absorber.end - absorber.start
         echo = absorbers.reflection(length, absorber.strength, absorber.power, k, self.mass)
         # The part of the packet that is still inside the absorber when that is switched on.

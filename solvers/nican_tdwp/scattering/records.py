@@ -1,4 +1,4 @@
-"""A finished propagation as JSON holds it, and its file in a run's folder."""
+"""The record of a finished propagation, and its file in a run's folder."""
 
 from __future__ import annotations
 
@@ -12,48 +12,41 @@ import numpy as np
 
 from nican.base.files import write_text
 from nican.errors import InputError
-from nican_tdwp.engine.outcome import History, Outcome
+from nican_tdwp.engine.history import PacketHistory, Propagated
 from nican_tdwp.engine.problem import Problem
+from nican_tdwp.engine.sizes import Shape
 from nican_tdwp.model.constants import Array
-from nican_tdwp.scattering.probability import Gauge
+from nican_tdwp.scattering.probability import FluxAnalysis
+from nican_tdwp.scattering.results import Record, as_json
 
 FORMAT = 1
 _DENSITY_TIMES = 48
 
-Record = dict[str, Any]
 
-
-def listed(values: Array) -> list[float | None]:
-    """For JSON, in which an energy without a number is null."""
-    return [float(value) if np.isfinite(value) else None for value in values]
-
-
-def column(record: Record, name: str) -> Array:
-    return np.array(record[name], dtype=float)
-
-
-def record_of(problem: Problem, gauge: Gauge, outcome: Outcome, history: History) -> Record:
+def record_of(
+    problem: Problem, analysis: FluxAnalysis, outcome: Propagated, history: PacketHistory
+) -> Record:
     """`history` is the part of the outcome's that the job asks for."""
-    found = gauge.read(history)
-    exchange = {"exchange_probability": listed(found.exchange.clip(min=0))}
-    return {
-        "probability": listed(found.reactive.clip(min=0)),
-        **(exchange if problem.exchange_R else {}),
-        "probability_error": listed(found.error),
-        "nonreactive_probability": listed(found.nonreactive),
-        "flux_sum_error": listed(found.flux_sum_error),
-        "time_error": listed(found.time_error),
-        "time_au": float(history.times[-1]),
-        "steps": round(history.times[-1] / problem.step),
-        "flux_died_away": gauge.has_died_away(history),
-        "norm_left": float(history.norm[-1]),
-        "seconds_per_step": outcome.seconds_per_step,
-        "setup_seconds": outcome.setup_seconds,
-        "engine": outcome.details,
-    }
+    found = analysis.read(history)
+    return Record(
+        probability=found.reactive.clip(min=0),
+        exchange_probability=found.exchange.clip(min=0) if problem.exchange_R else None,
+        probability_error=found.error,
+        nonreactive_probability=found.nonreactive,
+        flux_sum_error=found.flux_sum_error,
+        time_error=found.time_error,
+        time_au=float(history.times[-1]),
+        steps=round(history.times[-1] / problem.step),
+        flux_died_away=analysis.has_died_away(history),
+        norm_left=float(history.norm[-1]),
+        seconds_per_step=outcome.seconds_per_step,
+        setup_seconds=outcome.setup_seconds,
+        engine=outcome.details,
+        elements=Shape.of(problem).plain_elements,
+    )
 
 
-def density_of(problem: Problem, history: History) -> dict[str, Any]:
+def density_of(problem: Problem, history: PacketHistory) -> dict[str, Any]:
     """The packet per bohr of R and of R3, at some evenly spaced times."""
     times = slice(None, None, math.ceil(len(history.times) / _DENSITY_TIMES))
     R3 = problem.axes["R3"].points
@@ -73,7 +66,7 @@ def density_of(problem: Problem, history: History) -> dict[str, Any]:
 
 def write(path: Path, name: str, record: Record) -> None:
     with suppress(OSError):  # A full disk must not cost the result that is in hand.
-        write_text(path, json.dumps({"format": FORMAT, "name": name, "record": record}))
+        write_text(path, json.dumps({"format": FORMAT, "name": name, "record": as_json(record)}))
 
 
 def read(path: Path) -> Record | None:
@@ -82,6 +75,10 @@ def read(path: Path) -> Record | None:
         stored = json.loads(path.read_bytes())
         if stored["format"] > FORMAT:
             raise InputError(f"{path} is from a later NICAN. Upgrade, or choose another --out.")
-        return stored["record"]
-    except (OSError, ValueError, KeyError, TypeError):
+        return Record(**{name: _from_json(value) for name, value in stored["record"].items()})
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return None
+
+
+def _from_json(value: Any) -> Any:
+    return np.array(value, dtype=float) if isinstance(value, list) else value

@@ -13,7 +13,7 @@ from nican_tdwp.model.digest import digest
 from nican_tdwp.reactant.spectrum import Level
 from nican_tdwp.scattering import records
 from nican_tdwp.scattering.collision import Channel, Collision
-from nican_tdwp.scattering.records import Record
+from nican_tdwp.scattering.results import Record
 
 _WORTH_A_CHECKPOINT_S = 30
 
@@ -77,8 +77,8 @@ def _task(run: Run) -> Task:
 def _propagate(session: Session, run: Run, checkpoint: Path | None) -> Record:
     from nican_tdwp.driver import propagate  # Levels and stored results need no Numba.
 
-    gauge = run.collision.gauge(run.channel, run.level)
-    problem = run.collision.problem(run.channel, run.level, gauge)
+    analysis = run.collision.flux_analysis(run.channel, run.level)
+    problem = run.collision.problem(run.channel, run.level, analysis)
     options = run.collision.options
     if checkpoint is None:
         options = replace(options, checkpoint_every_s=0)
@@ -88,11 +88,11 @@ def _propagate(session: Session, run: Run, checkpoint: Path | None) -> Record:
     outcome = propagate(problem, session, options, checkpoint)
     history = outcome.history
     if goes_on and problem.finished:  # A stated time may have taken it past this job's own end.
-        history = gauge.until_died_away(history)
-    record = records.record_of(problem, gauge, outcome, history)
+        history = analysis.until_died_away(history)
+    record = records.record_of(problem, analysis, outcome, history)
     if not (run.collision.job.sums_over_J and run.channel.J):
-        record["density"] = records.density_of(problem, history)
-    return record | {"elements": run.collision.shape(run.channel).plain_elements}
+        record = replace(record, density=records.density_of(problem, history))
+    return record
 
 
 def _path(out: Path, run: Run) -> Path:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,8 @@ from nican_tdwp.numerics.accuracy import TARGETS
 from nican_tdwp.reactant.spectrum import Level
 from nican_tdwp.scattering import sums
 from nican_tdwp.scattering.collision import Collision
-from nican_tdwp.scattering.records import Record, column, listed
+from nican_tdwp.scattering.rates import with_rates
+from nican_tdwp.scattering.results import CrossSections, Record
 from nican_tdwp.scattering.runs import Run, run_alone, run_as_tasks
 
 Starts = Mapping[str, tuple[Collision, Level]]
@@ -26,17 +27,13 @@ _ENERGIES_AT_ONCE = 400_000
 _SUMMED = {"probability", "probability_error", "exchange_probability", "time_error"}
 
 
-def probabilities(session: Session, starts: Starts) -> list[dict[str, Any]]:
+def probabilities(session: Session, starts: Starts) -> list[Record]:
     runs = [
         Run(name, collision, level, collision.stated_channel(level.reflection))
         for name, (collision, level) in starts.items()
     ]
     records = [run_alone(session, runs[0])] if len(runs) == 1 else run_as_tasks(session, runs)
-    return [
-        {"J": run.channel.J, "K": run.channel.K, "parity": run.channel.parity}
-        | _with_allowance(run, record)
-        for run, record in zip(runs, records, strict=True)
-    ]
+    return [_with_allowance(run, record) for run, record in zip(runs, records, strict=True)]
 
 
 def _with_allowance(run: Run, record: Record) -> Record:
@@ -44,11 +41,11 @@ def _with_allowance(run: Run, record: Record) -> Record:
     job, atoms = run.collision.job, len(run.collision.reactant.system.masses)
     if job.convergence:
         return record
-    unseen = TARGETS[job.accuracy].allowance(column(record, "probability"), atoms)
-    return record | {"probability_error": listed(column(record, "probability_error") + unseen)}
+    unseen = TARGETS[job.accuracy].allowance(record.probability, atoms)
+    return replace(record, probability_error=record.probability_error + unseen)
 
 
-def cross_sections(session: Session, starts: Starts, likely_J: int) -> list[dict[str, Any]]:
+def cross_sections(session: Session, starts: Starts, likely_J: int) -> list[CrossSections]:
     """Raise J in rounds until every sum has converged. Where it ends does not depend on them."""
     series = [_Series(name, *start) for name, start in starts.items()]
     count = max(4, round(0.6 * likely_J))
@@ -71,7 +68,7 @@ class _Series:
         self.name, self.collision, self.level = name, collision, level
         self.limit = MAX_J if collision.job.J_max is None else collision.job.J_max
         self.by_J: list[_Term] = []
-        self.density: Record = {}
+        self.density: dict[str, Any] | None = None
 
     def next_runs(self, count: int) -> list[Run]:
         if self._converged_at() is not None:
@@ -85,7 +82,7 @@ class _Series:
     def add(self, run: Run, record: Record) -> None:
         if len(self.by_J) == run.channel.J:
             self.by_J.append(_Term())
-        self.density = self.density or record["density"]
+        self.density = self.density or record.density
         self.by_J[-1].add(_with_allowance(run, record), run.channel.copies)
 
     def _summed(self, key: str) -> Array:
@@ -106,46 +103,31 @@ class _Series:
         )
         return system.equivalent_atoms * sigma, system.equivalent_atoms * error
 
-    def result(self) -> dict[str, Any]:
+    def result(self) -> CrossSections:
         last = self._converged_at()
         terms = self.by_J = self.by_J[: None if last is None else last + 1]
         sigma, error = self._cross_section("probability")
         elements, seconds_per_step = max(term.largest for term in terms)
-        result = {
-            "cross_section_bohr2": listed(sigma),
-            "cross_section_error_bohr2": listed(error),
-            "flux_sum_error": listed(np.max([term.flux_sum_error for term in terms], axis=0)),
-            "equivalent_atoms": self.collision.reactant.system.equivalent_atoms,
-            "J_max": len(terms) - 1,
-            "J_converged": last is not None,
-            "probability_by_J": [
-                listed(term.sums["probability"] / (2 * min(J, self.collision.L) + 1))
-                for J, term in enumerate(terms)
-            ],
-            "propagations": sum(term.propagations for term in terms),
-            "flux_died_away": all(term.flux_died_away for term in terms),
-            "elements": elements,
-            "seconds_per_step": seconds_per_step,
-            "density": self.density,
-        }
+        exchange = None
         if "exchange_probability" in terms[0].sums:
             exchange, _ = self._cross_section("exchange_probability")
-            result["exchange_cross_section_bohr2"] = listed(exchange)
-        return result | self._rates(sigma, error)
-
-    def _rates(self, sigma: Array, error: Array) -> dict[str, Any]:
-        collision, temperatures_k = self.collision, self.collision.job.temperatures_k
-        if not temperatures_k:
-            return {}
-        mass = collision.reactant.system.mass("R")
-        rate, spread = sums.rate_constants(collision.energies, sigma, error, mass, temperatures_k)
-        factor = sums.electronic_factor(collision.job.electronic, temperatures_k)
-        return {
-            "temperature_k": list(temperatures_k),
-            "rate_cm3_per_s": listed(factor * rate),
-            "rate_error_cm3_per_s": listed(factor * spread),
-            "electronic_factor": factor.tolist(),
-        }
+        channels = 2 * np.minimum(np.arange(len(terms)), self.collision.L) + 1
+        found = CrossSections(
+            cross_section_bohr2=sigma,
+            cross_section_error_bohr2=error,
+            exchange_cross_section_bohr2=exchange,
+            flux_sum_error=np.max([term.flux_sum_error for term in terms], axis=0),
+            equivalent_atoms=self.collision.reactant.system.equivalent_atoms,
+            J_max=len(terms) - 1,
+            J_converged=last is not None,
+            probability_by_J=self._summed("probability") / channels[:, None],
+            propagations=sum(term.propagations for term in terms),
+            flux_died_away=all(term.flux_died_away for term in terms),
+            elements=elements,
+            seconds_per_step=seconds_per_step,
+            density=self.density,
+        )
+        return with_rates(found, self.collision)
 
 
 @dataclass
@@ -160,9 +142,10 @@ class _Term:
     """The elements of the largest propagation, and its seconds a step."""
 
     def add(self, record: Record, copies: int) -> None:
-        for key in _SUMMED & record.keys():
-            self.sums[key] = self.sums.get(key, 0) + copies * column(record, key)
-        self.flux_sum_error = np.maximum(self.flux_sum_error, column(record, "flux_sum_error"))
-        self.flux_died_away &= record["flux_died_away"]
+        for key in _SUMMED:
+            if (values := getattr(record, key)) is not None:
+                self.sums[key] = self.sums.get(key, 0) + copies * values
+        self.flux_sum_error = np.maximum(self.flux_sum_error, record.flux_sum_error)
+        self.flux_died_away &= record.flux_died_away
         self.propagations += 1
-        self.largest = max(self.largest, (record["elements"], record["seconds_per_step"]))
+        self.largest = max(self.largest, (record.elements, record.seconds_per_step))

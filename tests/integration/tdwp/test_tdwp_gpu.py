@@ -7,7 +7,7 @@ from nican_clients import Session
 from nican_monitors.probes.gpus import usable_gpus
 from nican_tdwp.driver import propagate
 from nican_tdwp.engine import sizes
-from nican_tdwp.engine.outcome import Options
+from nican_tdwp.engine.settings import EngineSettings
 from tdwp_dense import assert_same_history, toy_problem
 from tdwp_programs import check_along_columns, check_along_rows
 from tdwp_ranks import on_ranks
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.skipif(
 
 
 def run(problem, device, checkpoint=None):
-    return propagate(problem, Session.alone(), Options(device=device), checkpoint)
+    return propagate(problem, Session.alone(), EngineSettings(device=device), checkpoint)
 
 
 @pytest.mark.parametrize("check", [check_along_columns, check_along_rows])
@@ -76,7 +76,9 @@ def test_checkpoints_move_between_the_cpu_and_the_card(tmp_path):
 
 def on_cards(comm, folder):
     problem = toy_problem(L=1)
-    outcome = propagate(problem, Session.unmanaged(comm, None), Options(device="gpu", kcol=16))
+    outcome = propagate(
+        problem, Session.unmanaged(comm, None), EngineSettings(device="gpu", kcol=16)
+    )
     assert outcome.details["exchange"] == "two-sided"
     assert_same_history(outcome.history, run(problem, "cpu").history)
     assert np.all(outcome.history.norm > 0.5)

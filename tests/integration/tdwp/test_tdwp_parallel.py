@@ -9,7 +9,7 @@ from nican.protocol.work import Advice, Slot
 from nican_clients import Session
 from nican_tdwp.driver import propagate
 from nican_tdwp.engine.kernels.cpu import backend
-from nican_tdwp.engine.outcome import Options
+from nican_tdwp.engine.settings import EngineSettings
 from tdwp_dense import assert_same_history, toy_problem
 from tdwp_ranks import on_ranks
 
@@ -32,12 +32,14 @@ def every_layout(comm, folder):
         alone = propagate(problem, Session.alone()).history
         layouts = [("aaa",), ("aba", (5, 1, 2), (2, 1, 3)), ("abc", (1, 0, 2))]
         for where, exchange, kcol in product(layouts, [None, "two-sided", "one-sided"], [8, 20]):
-            outcome = propagate(problem, placed(comm, *where), Options("cpu", kcol, exchange))
+            outcome = propagate(
+                problem, placed(comm, *where), EngineSettings("cpu", kcol, exchange)
+            )
             usual = "shared" if where == ("aaa",) else "two-sided"
             assert outcome.details["exchange"] == (exchange or usual)
             assert_same_history(outcome.history, alone, 1e-12)
     with pytest.raises(InputError, match="needs one node"):
-        propagate(problem, placed(comm, "abc"), Options(exchange="shared"))
+        propagate(problem, placed(comm, "abc"), EngineSettings(exchange="shared"))
 
 
 def test_any_ranks_threads_shares_and_exchange_give_one_result(tmp_path):
@@ -72,7 +74,7 @@ def changing_advice(comm, folder):
         advised("one-sided", 8, (1, 1, 4), (1, 2, 1)),
         advised("two-sided", 24, (1, 1, 4)),
     )
-    outcome = propagate(problem, session, Options(), path)
+    outcome = propagate(problem, session, EngineSettings(), path)
     assert outcome.details["rows"] == [8, 8, 32]
     assert_same_history(outcome.history, alone, 1e-12)
 
@@ -81,12 +83,12 @@ def changing_advice(comm, folder):
         advised("two-sided", 8), advised("two-sided", 8, relayout=True)
     )
     with pytest.raises(Relayout):
-        propagate(problem, session, Options(), path)
+        propagate(problem, session, EngineSettings(), path)
     pair = comm.Split(comm.rank // 2)
     if comm.rank < 2:
-        propagate(replace(problem, steps=11), Session.unmanaged(pair, None), Options(), path)
+        propagate(replace(problem, steps=11), Session.unmanaged(pair, None), EngineSettings(), path)
     if comm.rank == 0:
-        outcome = propagate(problem, Session.alone(), Options(), path)
+        outcome = propagate(problem, Session.alone(), EngineSettings(), path)
         assert outcome.details["potential_cached"]
         assert_same_history(outcome.history, alone, 1e-6)
 

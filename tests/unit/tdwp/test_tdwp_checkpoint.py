@@ -12,7 +12,7 @@ from nican.base import cache
 from nican.errors import InputError, Interrupted, NicanError
 from nican_clients import Session
 from nican_tdwp.driver import propagate
-from nican_tdwp.engine.outcome import Options
+from nican_tdwp.engine.settings import EngineSettings
 from nican_tdwp.scattering.loading import load_problem
 from places import STORED
 from tdwp_dense import Springs, assert_same_history, stopping_after, toy_problem
@@ -24,7 +24,7 @@ def no_cache(monkeypatch):
 
 
 def run(problem, checkpoint=None, session=None, **options):
-    return propagate(problem, session or Session.alone(), Options(**options), checkpoint)
+    return propagate(problem, session or Session.alone(), EngineSettings(**options), checkpoint)
 
 
 @pytest.mark.parametrize("first", [20, 27])

@@ -13,7 +13,7 @@ from nican_tdwp.model.job import Electronic
 from nican_tdwp.numerics import absorbers
 from nican_tdwp.numerics.packet import Gaussian, incoming, orbital_waves, outgoing_wave
 from nican_tdwp.reactant.molecule import inverse_metric
-from nican_tdwp.scattering import sums
+from nican_tdwp.scattering import rates, sums
 
 quick = settings(max_examples=30, deadline=None, derandomize=True)
 
@@ -112,7 +112,7 @@ def test_a_chosen_absorber_meets_its_target_in_each_band():
 
 def test_the_rate_of_hard_spheres_is_their_area_times_the_mean_speed():
     energies = np.linspace(0.08, 1, 40) ** 2 * EV
-    rate, error = sums.rate_constants(energies, np.full(40, 5.0), np.zeros(40), 1200, [300, 900])
+    rate, error = rates.rate_constants(energies, np.full(40, 5.0), np.zeros(40), 1200, [300, 900])
     expected = 5 * np.sqrt(8 * KELVIN * np.array([300, 900]) / (np.pi * 1200)) * CM3_PER_S
     assert rate == pytest.approx(expected, rel=1e-3, abs=0)
     assert (error < 0.05 * rate).all()
@@ -120,13 +120,13 @@ def test_the_rate_of_hard_spheres_is_their_area_times_the_mean_speed():
 
 def test_a_temperature_beyond_the_energies_gets_no_rate():
     energies = np.linspace(0.01, 0.2, 20) * EV
-    rate, _ = sums.rate_constants(energies, np.ones(20), np.zeros(20), 1200, [300, 5000])
+    rate, _ = rates.rate_constants(energies, np.ones(20), np.zeros(20), 1200, [300, 5000])
     assert np.isfinite(rate).tolist() == [True, False]
 
 
 def test_the_electronic_factor_of_fluorine():
     levels = [{"degeneracy": 4}, {"degeneracy": 2, "energy_cm1": 404}]
-    factor = sums.electronic_factor(Electronic(degeneracy=2, reactants=levels), [300])
+    factor = rates.electronic_factor(Electronic(degeneracy=2, reactants=levels), [300])
     assert factor == pytest.approx(2 / (4 + 2 * np.exp(-404 * 1.438777 / 300)))
 
 

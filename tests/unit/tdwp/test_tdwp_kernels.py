@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from nican_tdwp.engine.kernels import arrays, encoding
 from nican_tdwp.engine.kernels.cpu.backend import CpuKernels
 from nican_tdwp.engine.kernels.gpu import passes
-from nican_tdwp.engine.layout import LANES, LINE_BYTES, MESSAGE_BYTES, Layout, deal
+from nican_tdwp.engine.layout import LANES, LINE_BYTES, MESSAGE_BYTES, TileLayout, deal
 from nican_tdwp.engine.operators.stages import Blocks, Mix, Scale
 from tdwp_programs import assert_close, check_along_columns, check_along_rows, noise, random_mix
 
@@ -85,7 +85,7 @@ def test_shares_cover_everything_once_and_in_proportion(count, shares):
     rows=st.integers(1, 10**6), columns=st.integers(1, 300), shares=shares, kcol=st.integers(1, 999)
 )
 def test_blocks_cover_the_columns_in_step_and_fit_in_a_message(rows, columns, shares, kcol):
-    layout = Layout.of(rows, columns, shares)
+    layout = TileLayout.of(rows, columns, shares)
     blocks = layout.blocks(kcol)
     assert list(chain(*chain(*blocks))) == list(range(columns))
     assert len({len(own) for own in blocks}) == 1

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from nican_tdwp.engine.exchange.messages import OneSided, TwoSided
-from nican_tdwp.engine.exchange.state import State
 from nican_tdwp.engine.exchange.sweep import Exchange
+from nican_tdwp.engine.exchange.wave_function import WaveFunction
 
 EXCHANGES: dict[str, type[Exchange]] = {
     "shared": Exchange,
@@ -12,4 +12,4 @@ EXCHANGES: dict[str, type[Exchange]] = {
     "one-sided": OneSided,
 }
 
-__all__ = ["EXCHANGES", "Exchange", "State"]
+__all__ = ["EXCHANGES", "Exchange", "WaveFunction"]

@@ -14,15 +14,16 @@ from functools import partial
 import numpy as np
 from mpi4py import MPI
 
-from nican_tdwp.engine.exchange.state import State
 from nican_tdwp.engine.exchange.sweep import Exchange, Work, columns_of
+from nican_tdwp.engine.exchange.wave_function import WaveFunction
 from nican_tdwp.engine.layout import LANES, LINE_BYTES, aligned_zeros
 
-_FORTH, _BACK = 1, 2
+_FORTH = 1
+_BACK = 2
 
 
 class Pipeline(Exchange, ABC):
-    def __init__(self, state: State, kcol: int) -> None:
+    def __init__(self, state: WaveFunction, kcol: int) -> None:
         super().__init__(state, kcol)
         self.blocks = self.layout.blocks(kcol)
         self.own_blocks = self.blocks[self.comm.rank]
@@ -91,7 +92,7 @@ class Pipeline(Exchange, ABC):
 class TwoSided(Pipeline):
     """Each rank sends its rows of the others' blocks, and receives them again."""
 
-    def __init__(self, state: State, kcol: int) -> None:
+    def __init__(self, state: WaveFunction, kcol: int) -> None:
         super().__init__(state, kcol)
         self._lent, self._returned = (
             {rank: self._buffer(self.comm.rank, rank) for rank in self.remote} for _ in range(2)
@@ -122,7 +123,7 @@ class TwoSided(Pipeline):
 class OneSided(Pipeline):
     """The wave function is a window: each rank gets its next block and puts back its last."""
 
-    def __init__(self, state: State, kcol: int) -> None:
+    def __init__(self, state: WaveFunction, kcol: int) -> None:
         super().__init__(state, kcol)
         # In a window that MPI allocated itself, a transfer is one copy and needs no second rank.
         if state.window is not None and state.is_all_shared:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from nican_tdwp.engine.exchange.state import State
+from nican_tdwp.engine.exchange.wave_function import WaveFunction
 from nican_tdwp.engine.layout import LANES
 
 Work = Callable[[list[Any], range, Callable[[], object] | None], None]
@@ -15,8 +15,10 @@ Work = Callable[[list[Any], range, Callable[[], object] | None], None]
 class Exchange:
     """With every rank's rows in reach, the work is done where they lie."""
 
-    def __init__(self, state: State, kcol: int) -> None:
-        self.state, self.layout, self.comm = state, state.layout, state.comm
+    def __init__(self, state: WaveFunction, kcol: int) -> None:
+        self.state = state
+        self.layout = state.layout
+        self.comm = state.comm
         self.kcol = kcol
 
     @property

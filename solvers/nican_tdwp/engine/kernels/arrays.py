@@ -6,7 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from nican_tdwp.engine.operators.stages import Kick, Mix, Phase, Probe, Scale, Stage
+from nican_tdwp.engine.operators.stages import (
+    KineticPhase,
+    Mix,
+    PotentialPhase,
+    Probe,
+    Scale,
+    Stage,
+)
 
 
 def run(
@@ -22,9 +29,9 @@ def run(
                         lanes = slice(None) if variant is None else variant == number
                         chosen[..., lanes] = matrix.astype(work.dtype) @ chosen[..., lanes]
                     work[block.source] = chosen
-            case Phase(rates, weights):
+            case KineticPhase(rates, weights):
                 work[: rates.shape[1]] *= np.exp(-1j * rates.T @ weights)
-            case Kick(points, time):
+            case PotentialPhase(points, time):
                 work[: len(points)] *= np.exp(-1j * time * potential[points])
             case Scale(entries, factors):
                 work[entries] *= factors[:, None]

@@ -7,9 +7,23 @@ from typing import NamedTuple
 import numpy as np
 
 from nican_tdwp.engine.layout import LANES
-from nican_tdwp.engine.operators.stages import Blocks, Kick, Mix, Phase, Probe, Scale, Stage
+from nican_tdwp.engine.operators.stages import (
+    Blocks,
+    KineticPhase,
+    Mix,
+    PotentialPhase,
+    Probe,
+    Scale,
+    Stage,
+)
 
-REAL, COMPLEX, PHASE, KICK, PROBE, SCALE, PAIRED = 1, 2, 3, 4, 5, 6, 7
+REAL = 1
+COMPLEX = 2
+KINETIC_PHASE = 3
+POTENTIAL_PHASE = 4
+PROBE = 5
+SCALE = 6
+PAIRED = 7
 """The kinds of operation. The first two also count the parts of a matrix element.
 
 PAIRED is a complex product on two sets at a time, made of three real products in place of four.
@@ -42,7 +56,7 @@ class Code(NamedTuple):
     """The most lines that one operation sets aside."""
 
 
-class Pool:
+class PackedArrays:
     """Arrays laid end to end, each starting at a multiple of 16 bytes."""
 
     def __init__(self, dtype: type) -> None:
@@ -64,7 +78,8 @@ class Pool:
 def encode(program: list[Stage], panel: int) -> Code:
     """`panel` is the most rows of a real matrix that the kernel multiplies at once."""
     table = []
-    integers, numbers = Pool(np.int32), Pool(np.float32)
+    integers = PackedArrays(np.int32)
+    numbers = PackedArrays(np.float32)
     for stage in program:
         match stage:
             case Mix(blocks, variant):
@@ -75,15 +90,17 @@ def encode(program: list[Stage], panel: int) -> Code:
                     sets, size = block.source.shape
                     each = 0 if variant is None else panels.shape[1]
                     table.append(Operation(kind, sets, size, *places, each, listed))
-            case Phase(rates, weights):
+            case KineticPhase(rates, weights):
                 two_terms = ((0, 2 - len(rates)), (0, 0))
                 by_tile = np.pad(weights, two_terms).reshape(2, -1, LANES).swapaxes(0, 1)
                 first = numbers.add(np.pad(rates, two_terms).T / -np.pi)
                 after = numbers.add(by_tile) - first
-                table.append(Operation(PHASE, rates.shape[1], first_number=first, extra=after))
-            case Kick(points, time):
+                table.append(
+                    Operation(KINETIC_PHASE, rates.shape[1], first_number=first, extra=after)
+                )
+            case PotentialPhase(points, time):
                 places = integers.add(points), numbers.add(np.array(time / -np.pi))
-                table.append(Operation(KICK, len(points), 0, *places))
+                table.append(Operation(POTENTIAL_PHASE, len(points), 0, *places))
             case Probe(block, first):
                 sets, size = block.source.shape
                 samples = np.arange(2 * sets).reshape(2, sets).T
@@ -99,7 +116,8 @@ def encode(program: list[Stage], panel: int) -> Code:
 
 def _product(block: Blocks, panel: int) -> tuple[int, np.ndarray, np.ndarray]:
     """The cheapest kind of operation for a block, with its integers and its numbers."""
-    (sets, size), matrices = block.source.shape, block.matrices
+    (sets, size) = block.source.shape
+    matrices = block.matrices
     if not np.iscomplexobj(matrices):
         return REAL, block.source, _panels(matrices.astype(np.float32), panel)
     pairs = (sets + 1) // 2

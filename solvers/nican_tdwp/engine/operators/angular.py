@@ -7,66 +7,32 @@ next step applies them in reverse, so that every pair of steps is symmetric in t
 
 from __future__ import annotations
 
-import time
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import astuple, replace
+from dataclasses import replace
 
 import numpy as np
 
-from nican.base import cache
 from nican_tdwp.coordinates import kinetic
 from nican_tdwp.engine.operators.columns import Columns
-from nican_tdwp.engine.operators.factors import Factor, Operator
+from nican_tdwp.engine.operators.factors import Factor, KroneckerSum
 from nican_tdwp.engine.operators.rows import Rows, Sector
 from nican_tdwp.engine.operators.stages import (
     PASS_FLOPS,
     Blocks,
-    Kick,
-    Mix,
+    PotentialPhase,
     Scale,
     Stage,
     shortened,
 )
-from nican_tdwp.model.digest import digest
-
-_SOURCE = cache.source_digest(__name__)
-
-
-def kept_programs(rows: Rows, columns: Columns, writes: bool) -> tuple[list[list[Stage]], bool]:
-    """`angular_programs`, and whether they came from the cache.
-
-    Their name there is a hash of every number that they are made from, and of the code that
-    makes them.
-    """
-    problem = rows.problem
-    angles = [problem.axes[name] for name in problem.system.angles]
-    key = digest(
-        _SOURCE,
-        [np.__version__, astuple(rows.shape), rows.on_card, problem.system.masses],
-        [problem.J, problem.step, problem.splitting, [astuple(axis.primitive) for axis in angles]],
-        *(axis.coefficients for axis in angles),
-        *columns.coordinates.values(),
-    )
-    path = cache.path_of("tdwp/operators", key)
-    if (programs := cache.load(path)) is not None:
-        return programs, True
-    start = time.perf_counter()
-    programs = angular_programs(rows, columns)
-    if writes and cache.make_room(path, _matrix_bytes(programs), time.perf_counter() - start):
-        cache.save(path, programs)
-    return programs, False
-
-
-def _matrix_bytes(programs: list[list[Stage]]) -> int:
-    mixes = [stage for stage in programs[0] if isinstance(stage, Mix)]
-    return sum(block.matrices.nbytes + block.source.nbytes for mix in mixes for block in mix.blocks)
 
 
 def angular_programs(rows: Rows, columns: Columns) -> list[list[Stage]]:
     """The programs that the steps take in turn. They start and end on the grid."""
-    step, points = rows.problem.step, rows.potential_points()
-    to_basis, to_grid = rows.to_basis(), rows.to_grid()
+    step = rows.problem.step
+    points = rows.potential_points()
+    to_basis = rows.to_basis()
+    to_grid = rows.to_grid()
     paper = rows.problem.splitting == "paper"
     factors = _Kinetic(rows, columns).factors(step / 2 if paper else step)
     forward, backward = (
@@ -76,15 +42,17 @@ def angular_programs(rows: Rows, columns: Columns) -> list[list[Stage]]:
     if paper:
         added = rows.added()
         backward.insert(len(to_basis), Scale(added, np.zeros(len(added))))
-        return [[*forward, Kick(points, step), *backward]]
-    half = Kick(points, step / 2)
+        return [[*forward, PotentialPhase(points, step), *backward]]
+    half = PotentialPhase(points, step / 2)
     orders = [forward, backward] if len(factors) > 1 else [forward]
     return [[half, *order, half] for order in orders]
 
 
 class _Kinetic:
     def __init__(self, rows: Rows, columns: Columns) -> None:
-        self.rows, self.columns, self.problem = rows, columns, rows.problem
+        self.rows = rows
+        self.columns = columns
+        self.problem = rows.problem
         self.axes = {name: self.problem.axes[name] for name in self.problem.system.angles}
         # Above this L nothing is cut off, so the terms that do not hold L show every k.
         self.squares = kinetic.squared_momenta(self.axes, rows.shape.k_max, rows.shape.k_max)
@@ -95,7 +63,8 @@ class _Kinetic:
 
     def factors(self, time: float) -> list[list[Stage]]:
         """The stages of each factor's exponential."""
-        orbital, (departing, *rest) = self._orbital(), self._departing()
+        orbital = self._orbital()
+        (departing, *rest) = self._departing()
         # Both conserve L, and the first depends on nothing else that the second changes.
         if orbital.is_diagonal:
             stages = [departing.by_phase(time, orbital)]
@@ -107,15 +76,19 @@ class _Kinetic:
         return stages + [factor.by_variant(time) for factor in self._spectators()]
 
     def _factor(self, *radii: str) -> Factor:
-        mass, points = self.problem.system.mass, self.columns.coordinates
+        mass = self.problem.system.mass
+        points = self.columns.coordinates
         weights = [1 / (2 * mass(name) * points[name] ** 2) for name in radii]
         return Factor(np.array(weights), self.rows.count)
 
-    def _operator(self, squares: Sequence[Sequence[kinetic.Term]], part: str = "all") -> Operator:
+    def _operator(
+        self, squares: Sequence[Sequence[kinetic.Term]], part: str = "all"
+    ) -> KroneckerSum:
         """Terms, listed by vector, on ((k, m), *other angles). `part` of their m matrices only."""
         rows = self.rows
         sizes = [len(rows.k), *(axis.size for axis in self.axes.values())]
-        vectors, products = [], []
+        vectors = []
+        products = []
         nothing = (np.zeros((1, 1)), *(None for _ in self.axes))
         for vector, terms in enumerate(squares):
             for term in terms or [nothing]:
@@ -128,22 +101,23 @@ class _Kinetic:
                 m = {"all": m, "diagonal": diagonal, "rest": m - diagonal}[part]
                 vectors.append(vector)
                 products.append((rows.on_pairs(k, m), *angles))
-        return Operator(np.array(vectors), tuple(map(np.array, zip(*products, strict=True))))
+        return KroneckerSum(np.array(vectors), tuple(map(np.array, zip(*products, strict=True))))
 
-    def _add_everywhere(self, factor: Factor, operator: Operator) -> Factor:
+    def _add_everywhere(self, factor: Factor, operator: KroneckerSum) -> Factor:
         """Add an operator that does not depend on L."""
         for sectors in self.kinds.values():
             index = np.concatenate([sector.index for sector in sectors])
             factor.add(_folded(operator, sectors[0].fold), index)
         return factor
 
-    def _flops(self, *operators: Operator) -> float:
+    def _flops(self, *operators: KroneckerSum) -> float:
         fold = self.rows.sectors[-1].fold
         return sum(_folded(operator, fold).cheapest()[0] for operator in operators)
 
     def _orbital(self) -> Factor:
         """l² of R. Coriolis coupling joins the K that have the same L, k and m."""
-        factor, J = self._factor("R"), self.problem.J
+        factor = self._factor("R")
+        J = self.problem.J
         for L in np.unique(np.concatenate([sector.L.ravel() for sector in self.rows.sectors])):
             found = [(sector, *sector.at(L)) for sector in self.rows.sectors]
             index = np.concatenate([sector.index[n, pair] for sector, n, pair in found])
@@ -220,5 +194,5 @@ def _is_inner(term: kinetic.Term) -> bool:
     return k is None and all(matrix is None for matrix in outer_angles)
 
 
-def _folded(operator: Operator, fold: np.ndarray) -> Operator:
+def _folded(operator: KroneckerSum, fold: np.ndarray) -> KroneckerSum:
     return replace(operator, axes=(fold.T @ operator.axes[0] @ fold, *operator.axes[1:]))

@@ -25,11 +25,13 @@ class Columns:
     then the asymptotic region's, then empty ones up to a whole tile."""
 
     def __init__(self, problem: Problem, shape: Shape) -> None:
-        self.problem, self.shape = problem, shape
+        self.problem = problem
+        self.shape = shape
         self.spectators = [problem.axes[name] for name in problem.system.spectators]
         self.regions = problem.axes["R3"], problem.asymptotic_R3
         index = np.arange(shape.columns).reshape(shape.spectator_points, -1)
-        inner, used = shape.R3 * shape.interaction, shape.run
+        inner = shape.R3 * shape.interaction
+        used = shape.run
         self.inner = index[:, :inner].reshape(len(index), shape.R3, -1)
         self.outer = index[:, inner:used].reshape(len(index), shape.asymptotic, -1)
         """Both are [spectator point, R3, R]."""
@@ -53,17 +55,20 @@ class Columns:
     def _per_column(self, inner: np.ndarray, outer: np.ndarray) -> np.ndarray:
         """From each region's values on (R3, R). An empty column repeats the first of its run."""
         values = np.full(self.shape.columns, inner.flat[0])
-        values[self.inner], values[self.outer] = inner, outer
+        values[self.inner] = inner
+        values[self.outer] = outer
         return values
 
     def kinetic(self, time: float, probed: bool = False) -> list[Stage]:
         """exp(-i time Trad). If `probed`, it samples both flux surfaces as of half that time."""
-        problem, shape = self.problem, self.shape
+        problem = self.problem
+        shape = self.shape
         grids = [
             (self.low, problem.R),
             (self.inner[:, shape.asymptotic :], problem.R.first(shape.interaction)),
         ]
-        folds, moves = [], []
+        folds = []
+        moves = []
         for index, grid in grids:
             if index.size:
                 fold, move = _free_motion(index, self._propagator(grid, time))
@@ -98,7 +103,8 @@ class Columns:
 
     def _probes(self, time: float) -> list[Stage]:
         """The flux is a sum over the other coordinates, so their own motion leaves it alone."""
-        problem, R3 = self.problem, self.regions[0]
+        problem = self.problem
+        R3 = self.regions[0]
         across = np.array([R3.values(problem.flux_R3), R3.slopes(problem.flux_R3)]) @ R3.states
         along = np.array([problem.R.values(problem.flux_R), problem.R.slopes(problem.flux_R)])
         reactive = Blocks.along(self.inner, 1, across * np.exp(-1j * time * R3.energies))
@@ -129,7 +135,8 @@ class Columns:
         level = level.reshape(len(level), low.size, -1).swapaxes(1, 2)
         widened = level @ (low.states @ full.states[:, : low.size].T).astype(np.float32)
         packets = np.split(packet, [self.shape.interaction], axis=1)
-        runs, start = state.reshape(len(state), level.shape[1], -1, LANES), 0
+        runs = state.reshape(len(state), level.shape[1], -1, LANES)
+        start = 0
         for across, along in zip((widened, level), packets, strict=True):
             across, along = (library.asarray(_in_tiles(rows)) for rows in (across, along))
             product = across[:, :, :, None] * along[:, None, None]
@@ -143,7 +150,8 @@ class Columns:
         A point of the asymptotic region's coarse grid is spread over the fine points around it.
         """
         full, low = self.regions
-        inner, outer = densities[self.inner].sum(axis=0), densities[self.outer].sum(axis=0)
+        inner = densities[self.inner].sum(axis=0)
+        outer = densities[self.outer].sum(axis=0)
         if low.size == 1:
             spread = full.states[:, :1] ** 2
         else:
@@ -167,13 +175,15 @@ def _evolved(vectors: np.ndarray, energies: np.ndarray, time: float) -> np.ndarr
 
 def _free_motion(index: np.ndarray, matrix: np.ndarray) -> tuple[list[Blocks], list[Blocks]]:
     """A fold, which undoes itself, and a mirror-symmetric matrix's blocks between two folds."""
-    index, size = index.reshape(-1, len(matrix)), len(matrix)
+    index = index.reshape(-1, len(matrix))
+    size = len(matrix)
     if size <= _LONGEST_WHOLE:
         return [], [Blocks(index, matrix[None])]
     butterfly = np.array([[1, 1], [1, -1]]) / np.sqrt(2)
     mirrored = np.array([np.arange(size // 2), size - 1 - np.arange(size // 2)]).T
     fold = np.eye(size)
     fold[mirrored[:, :, None], mirrored[:, None, :]] = butterfly
-    folded, middle = fold @ matrix @ fold, (size + 1) // 2
+    folded = fold @ matrix @ fold
+    middle = (size + 1) // 2
     halves = [Blocks(index[:, h], folded[None, h, h]) for h in (slice(middle), slice(middle, size))]
     return [Blocks(index[:, mirrored].reshape(-1, 2), butterfly[None])], halves

@@ -16,11 +16,11 @@ from nican_tdwp.engine.operators.patterns import (
     eigh_by_groups,
     real_if_close,
 )
-from nican_tdwp.engine.operators.stages import PASS_FLOPS, Blocks, Mix, Phase, Stage
+from nican_tdwp.engine.operators.stages import PASS_FLOPS, Blocks, KineticPhase, Mix, Stage
 
 
 @dataclass(frozen=True, eq=False)
-class Structure:
+class AxisPattern:
     """What an operator does along one axis."""
 
     groups: list[np.ndarray]
@@ -37,25 +37,26 @@ class Structure:
 
 
 @dataclass(frozen=True, eq=False)
-class Operator:
+class KroneckerSum:
     """A Hermitian sum over terms of weight[vector[term]] times the product of axes[axis][term].
 
-    The weights are the 1 / (2 m r²) of a column, so the structure must hold for any of them.
+    The weights are the 1 / (2 m r²) of a column, so the pattern must hold for any of them.
     """
 
     vector: np.ndarray
     axes: tuple[np.ndarray, ...]
 
-    def with_axis(self, axis: int, matrices: np.ndarray) -> Operator:
+    def with_axis(self, axis: int, matrices: np.ndarray) -> KroneckerSum:
         return replace(self, axes=(*self.axes[:axis], matrices, *self.axes[axis + 1 :]))
 
     @cached_property
-    def structures(self) -> list[Structure]:
+    def patterns(self) -> list[AxisPattern]:
         """Tracing the other axes against random Hermitian matrices leaves a typical member of the
         span along one axis. Two such members show its pattern, and whether all of it commutes."""
         random = np.random.default_rng(0)
-        first, second = self._typical_members(random), self._typical_members(random)
-        return [_structure(*pair) for pair in zip(first, second, strict=True)]
+        first = self._typical_members(random)
+        second = self._typical_members(random)
+        return [_pattern(*pair) for pair in zip(first, second, strict=True)]
 
     def _typical_members(self, random: np.random.Generator) -> list[np.ndarray]:
         """One for each axis."""
@@ -72,33 +73,34 @@ class Operator:
 
     def cheapest(self) -> tuple[float, list[int]]:
         """Its flops an element, and the axes to diagonalise beforehand to get that."""
-        can_turn = [axis for axis, s in enumerate(self.structures) if s.eigenvectors is not None]
+        can_turn = [axis for axis, s in enumerate(self.patterns) if s.eigenvectors is not None]
         counts = range(len(can_turn) + 1)
         choices = (list(axes) for count in counts for axes in combinations(can_turn, count))
         return min((self._flops(turned), turned) for turned in choices)
 
     def _flops(self, turned: list[int]) -> float:
         """A turned axis costs a stage there and one back. The others make up one complex block."""
-        flops, block = 0.0, 1.0
-        for axis, structure in enumerate(self.structures):
-            if axis in turned and structure.eigenvectors is not None:
-                each = 8 if np.iscomplexobj(structure.eigenvectors) else 4
-                flops += 2 * (each * structure.size + PASS_FLOPS)
+        flops = 0.0
+        block = 1.0
+        for axis, pattern in enumerate(self.patterns):
+            if axis in turned and pattern.eigenvectors is not None:
+                each = 8 if np.iscomplexobj(pattern.eigenvectors) else 4
+                flops += 2 * (each * pattern.size + PASS_FLOPS)
             else:
-                block *= structure.size
+                block *= pattern.size
         return flops + 8 * block + PASS_FLOPS
 
 
-def _structure(first: np.ndarray, second: np.ndarray) -> Structure:
+def _pattern(first: np.ndarray, second: np.ndarray) -> AxisPattern:
     first, second = (real_if_close(m / (np.abs(m).max() or 1)) for m in (first, second))
     groups = coupled_groups(np.abs(first) + np.abs(second))
     if len(groups) == len(first):
         spread = max(np.ptp(m.diagonal().real) for m in (first, second))
-        return Structure(groups, spread < NEGLIGIBLE, None)
+        return AxisPattern(groups, spread < NEGLIGIBLE, None)
     vectors = eigh_by_groups(first, groups)[1]
     turned = vectors.conj().T @ second @ vectors
     commuting = np.abs(turned - np.diag(turned.diagonal())).max() < 10 * NEGLIGIBLE
-    return Structure(groups, False, vectors if commuting else None)
+    return AxisPattern(groups, False, vectors if commuting else None)
 
 
 class Factor:
@@ -113,20 +115,20 @@ class Factor:
         self.blocks: list[Blocks] = []
         """Their variants are the vectors: the matrices that the weights multiply."""
 
-    def add(self, operator: Operator, index: np.ndarray) -> None:
+    def add(self, operator: KroneckerSum, index: np.ndarray) -> None:
         """Take in an operator on the rows `index[repeat, *its axes]`."""
-        structures = list(operator.structures)
+        patterns = list(operator.patterns)
         for axis in operator.cheapest()[1]:
-            vectors = structures[axis].eigenvectors
+            vectors = patterns[axis].eigenvectors
             assert vectors is not None
-            for group in structures[axis].groups:
+            for group in patterns[axis].groups:
                 matrix = vectors[np.ix_(group, group)].conj().T
                 self.turns[axis].append(Blocks.along(index.take(group, axis + 1), axis + 1, matrix))
             operator = operator.with_axis(axis, vectors.conj().T @ operator.axes[axis] @ vectors)
-            structures[axis] = Structure(list(np.arange(len(vectors))[:, None]), False, None)
-        index = _as_repeats(index, [axis + 1 for axis, s in enumerate(structures) if s.trivial])
+            patterns[axis] = AxisPattern(list(np.arange(len(vectors))[:, None]), False, None)
+        index = _as_repeats(index, [axis + 1 for axis, s in enumerate(patterns) if s.trivial])
         by_vector = np.equal.outer(np.arange(len(self.weights)), operator.vector)
-        for groups in product(*(s.groups[:1] if s.trivial else s.groups for s in structures)):
+        for groups in product(*(s.groups[:1] if s.trivial else s.groups for s in patterns)):
             source = index[np.ix_(np.arange(len(index)), *groups)].reshape(len(index), -1)
             parts = [m[:, g[:, None], g] for m, g in zip(operator.axes, groups, strict=True)]
             self.blocks.append(Blocks(source, real_if_close(_kronecker_sum(by_vector, parts))))
@@ -150,13 +152,14 @@ class Factor:
         `diagonal` is a factor that is constant over each of this one's blocks; it shares the pass.
         """
         factors = [self] if diagonal is None else [self, diagonal]
-        rates, eigenvectors = np.zeros((len(factors), self.rows)), []
+        rates = np.zeros((len(factors), self.rows))
+        eigenvectors = []
         for term, factor in enumerate(factors):
             for block in factor.blocks:
                 rates[term, block.source], vectors = np.linalg.eigh(block.matrices[0])
                 if len(vectors) > 1:
                     eigenvectors.append(Blocks(block.source, vectors[None]))
-        phase = Phase(time * rates, np.vstack([factor.weights for factor in factors]))
+        phase = KineticPhase(time * rates, np.vstack([factor.weights for factor in factors]))
         back = Mix(eigenvectors)
         return self._turned([back.inverse(), phase, back] if eigenvectors else [phase])
 

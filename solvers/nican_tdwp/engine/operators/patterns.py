@@ -27,7 +27,8 @@ def eigh_by_groups(
     matrix: np.ndarray, groups: list[np.ndarray] | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """As `eigh`, but each group's eigenvectors take that group's own places."""
-    values, vectors = np.zeros(len(matrix)), np.zeros_like(matrix)
+    values = np.zeros(len(matrix))
+    vectors = np.zeros_like(matrix)
     for group in groups or coupled_groups(matrix):
         block = np.ix_(group, group)
         values[group], vectors[block] = np.linalg.eigh(matrix[block])

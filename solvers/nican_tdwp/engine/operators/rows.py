@@ -49,7 +49,9 @@ class Sector:
 
 class Rows:
     def __init__(self, problem: Problem, shape: Shape, on_card: bool) -> None:
-        self.problem, self.shape, self.on_card = problem, shape, on_card
+        self.problem = problem
+        self.shape = shape
+        self.on_card = on_card
         self.k = np.arange(-shape.k_max, shape.k_max + 1)
         self.alpha = 2 * np.pi * (np.arange(len(self.k)) + 0.5) / len(self.k)
         self.nodes, self.weights = np.polynomial.legendre.leggauss(shape.L_max + 1)
@@ -60,7 +62,8 @@ class Rows:
         """[gamma point, m]"""
         # With these signs the reflection takes |k> to |-k> itself.
         self.k_signs = (-1.0) ** np.minimum(self.k, 0)
-        self.sectors, self.count = [], 0
+        self.sectors = []
+        self.count = 0
         for K in shape.K_values:
             self.sectors.append(self._sector(K, self.count))
             self.count += self.sectors[-1].index.size
@@ -90,7 +93,8 @@ class Rows:
         """[pair of the basis, pair of the grid]"""
         exponentials = np.exp(1j * np.outer(self.alpha, self.k)) / np.sqrt(len(self.k))
         functions = np.einsum("gm,ak->gakm", self.waves, exponentials).reshape(len(fold), -1)
-        even, odd = _sums(len(fold), 1), 1j * _sums(len(fold), -1)
+        even = _sums(len(fold), 1)
+        odd = 1j * _sums(len(fold), -1)
         points = np.hstack([even, odd]) if K else even if self.problem.reflection == 1 else odd
         return (points.conj().T @ functions @ fold).real.T
 
@@ -133,7 +137,8 @@ class Rows:
     def potential_points(self) -> np.ndarray:
         """The point of the half grid, (beta_Y, (gamma, alpha), *other angles), of each row."""
         pairs = len(self.k) * len(self.waves)
-        even, odd = np.arange((pairs + 1) // 2), np.arange(pairs // 2)
+        even = np.arange((pairs + 1) // 2)
+        odd = np.arange(pairs // 2)
         folded = even if self.problem.reflection == 1 else odd
         sizes = self.sectors[0].index.shape[2:]
         grid = np.arange(self.shape.points).reshape(-1, len(even), *sizes)
@@ -180,7 +185,8 @@ def _by_alpha_then_gamma(matrix: np.ndarray, abs_k: np.ndarray) -> tuple[np.ndar
     """
     on_grid = (matrix.T * abs_k) @ matrix
     values, vectors = eigh_by_groups(on_grid)
-    places, second = np.empty(len(matrix), int), np.empty_like(matrix)
+    places = np.empty(len(matrix), int)
+    second = np.empty_like(matrix)
     places[np.argsort(abs_k, kind="stable")] = np.argsort(values.round(), kind="stable")
     second[places] = matrix @ vectors
     return places, vectors.T, second
@@ -194,7 +200,8 @@ def _sums(size: int, sign: int) -> np.ndarray:
 
 def _mirrored_eigenvectors(momentum: np.ndarray) -> np.ndarray:
     """Eigenvectors whose mirror images are their conjugates, and are the columns in reverse."""
-    even, odd = _sums(len(momentum), 1), 1j * _sums(len(momentum), -1)
+    even = _sums(len(momentum), 1)
+    odd = 1j * _sums(len(momentum), -1)
     left, _, right = np.linalg.svd((even.T @ momentum @ odd).real)
     half = odd.shape[1]
     forward = (even @ left[:, :half] + odd @ right.T) / np.sqrt(2)

@@ -55,7 +55,7 @@ class Mix:
 
 
 @dataclass(frozen=True)
-class Phase:
+class KineticPhase:
     """Multiply by exp(-i sum over terms of rates[term, entry] weights[term, lane])."""
 
     rates: np.ndarray
@@ -64,7 +64,7 @@ class Phase:
 
 
 @dataclass(frozen=True)
-class Kick:
+class PotentialPhase:
     """Multiply by exp(-i time potential[points[entry], lane])."""
 
     points: np.ndarray
@@ -91,7 +91,7 @@ class Probe:
     first: int
 
 
-Stage = Mix | Phase | Kick | Scale | Probe
+Stage = Mix | KineticPhase | PotentialPhase | Scale | Probe
 
 
 def shortened(program: list[Stage]) -> list[Stage]:

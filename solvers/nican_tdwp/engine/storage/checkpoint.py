@@ -10,24 +10,25 @@ from pathlib import Path
 from mpi4py import MPI
 
 from nican.errors import InputError
-from nican_tdwp.engine.outcome import History
+from nican_tdwp.engine.history import PacketHistory
 from nican_tdwp.engine.problem import Problem
 from nican_tdwp.engine.storage import tilefile
 from nican_tdwp.engine.storage.fingerprint import Fingerprint, fingerprint, first_difference
 from nican_tdwp.engine.storage.tilefile import Divided
 
-FORMAT, VERSION = "nican-tdwp-checkpoint", 1
+FORMAT = "nican-tdwp-checkpoint"
+VERSION = 1
 _DAMAGED = "is damaged, or is no checkpoint"
 
 
 @dataclass(frozen=True)
-class Progress:
+class Reached:
     """How far a propagation has come."""
 
     steps: int
     seconds: float
     """The time that those steps took."""
-    history: History
+    history: PacketHistory
     stride: int
     """Every how many steps the flux is sampled. A run keeps the one that it began with."""
     at_end_time: bool = False
@@ -38,13 +39,15 @@ class Checkpoint:
     """All methods are collective."""
 
     def __init__(self, comm: MPI.Comm, path: Path, problem: Problem) -> None:
-        self.comm, self.path, self.problem = comm, path, problem
+        self.comm = comm
+        self.path = path
+        self.problem = problem
 
     @cached_property
     def _fingerprint(self) -> Fingerprint:
         return fingerprint(self.problem)
 
-    def save(self, progress: Progress, arrays: Mapping[str, Divided]) -> str | None:
+    def save(self, progress: Reached, arrays: Mapping[str, Divided]) -> str | None:
         """On failure the last checkpoint stays, and the reason is returned."""
         attributes: tilefile.Attributes = {
             "format": FORMAT,
@@ -57,7 +60,7 @@ class Checkpoint:
         groups = {"history": vars(progress.history), "problem": self._fingerprint}
         return tilefile.write(self.comm, self.path, arrays, groups, attributes)
 
-    def progress(self) -> Progress | None:
+    def progress(self) -> Reached | None:
         """What is stored, if anything. A file that this job cannot go on from is refused."""
         try:
             attributes, groups = tilefile.read_small(self.comm, self.path)
@@ -73,10 +76,10 @@ class Checkpoint:
             if attributes["version"] > VERSION:
                 raise self._refusal(f"has version {attributes['version']}: it needs a newer NICAN")
             differing = first_difference(groups["problem"], self._fingerprint)
-            progress = Progress(
+            progress = Reached(
                 steps=int(attributes["steps"]),
                 seconds=float(attributes["seconds"]),
-                history=History(**groups["history"]),
+                history=PacketHistory(**groups["history"]),
                 stride=int(attributes["flux_sampled_every_steps"]),
                 at_end_time=bool(attributes["at_end_time"]),
             )

@@ -24,7 +24,8 @@ _SAMPLES = 256
 
 def fingerprint(problem: Problem) -> Fingerprint:
     """The stated settings come first, so that the first difference is the likeliest cause."""
-    R, R3 = problem.R, problem.asymptotic_R3
+    R = problem.R
+    R3 = problem.asymptotic_R3
     numbers = {
         "masses": problem.system.masses,
         "time_step": problem.step,

@@ -35,7 +35,9 @@ class GridPotential:
     """Its array is [column tile, (beta_Y, (gamma, alpha), *other angles), lane], in float32."""
 
     def __init__(self, rows: Rows, columns: Columns) -> None:
-        self.problem, self.shape, self.columns = rows.problem, rows.shape, columns
+        self.problem = rows.problem
+        self.shape = rows.shape
+        self.columns = columns
         self.polar = np.arccos(rows.nodes[: self.shape.nodes])
         # Parity halves the points of gamma or, if there is only one, those of alpha.
         self.gammas = (len(rows.waves) + 1) // 2
@@ -54,7 +56,8 @@ class GridPotential:
         progress: Callable[[int, int], None],
     ) -> bool:
         """Collective. `library` is NumPy or CuPy. Returns whether the cache had it."""
-        own, path = array.owners[comm.rank], self._cache_path()
+        own = array.owners[comm.rank]
+        path = self._cache_path()
         if tilefile.read(comm, path, {"potential": array}) and comm.allreduce(
             self._agrees(array.own, own), MPI.LAND
         ):
@@ -62,7 +65,8 @@ class GridPotential:
             return True
         start = time.perf_counter()
         self._compute(array.own, own, threads, library, progress)
-        seconds, size = comm.allreduce(time.perf_counter() - start, MPI.MAX), 4 * array.size
+        seconds = comm.allreduce(time.perf_counter() - start, MPI.MAX)
+        size = 4 * array.size
         if comm.bcast(comm.rank == 0 and cache.make_room(path, size, seconds)):
             tilefile.write(comm, path, {"potential": array}, {}, {"version": _VERSION})
         return False

@@ -72,7 +72,8 @@ class CpuKernels:
         shape = (math.ceil((kcol or 1) / LANES), rows, LANES)
 
         def run(thread: int, piece: slice) -> None:
-            work, scratch = self._buffer("work", thread, shape), self._scratch(thread, program)
+            work = self._buffer("work", thread, shape)
+            scratch = self._scratch(thread, program)
             tiles.run_columns(
                 program[:3], table, piece.start, piece.stop, first, potential, work, scratch
             )

@@ -51,7 +51,9 @@ def transpose(w: Writer, source: Any, target: Any) -> None:
 
 
 @instruction(ADDRESS, COUNT, ADDRESS, ADDRESS, NUMBER)
-def kick(w: Writer, tile: Any, count: Any, points: Any, potential: Any, rate: Any) -> None:
+def potential_phase(
+    w: Writer, tile: Any, count: Any, points: Any, potential: Any, rate: Any
+) -> None:
     """tile[line] *= exp(i pi rate potential[points[line]])"""
 
     def half_turns(line: Any) -> Any:
@@ -62,7 +64,7 @@ def kick(w: Writer, tile: Any, count: Any, points: Any, potential: Any, rate: An
 
 
 @instruction(ADDRESS, COUNT, ADDRESS, ADDRESS)
-def phase(w: Writer, tile: Any, count: Any, rates: Any, weights: Any) -> None:
+def kinetic_phase(w: Writer, tile: Any, count: Any, rates: Any, weights: Any) -> None:
     """tile[line] *= exp(i pi (rates[line, 0] weights[0] + rates[line, 1] weights[1]))"""
     first, second = (w.load(weights, HALF, term, 4 * LANES) for term in range(2))
 

@@ -12,7 +12,14 @@ import numpy as np
 from nican.base.compiling import helper, kernel
 from nican_tdwp.engine.kernels.cpu import lines, products
 from nican_tdwp.engine.kernels.cpu.products import PANEL
-from nican_tdwp.engine.kernels.encoding import COMPLEX, KICK, PAIRED, PHASE, PROBE, REAL
+from nican_tdwp.engine.kernels.encoding import (
+    COMPLEX,
+    KINETIC_PHASE,
+    PAIRED,
+    POTENTIAL_PHASE,
+    PROBE,
+    REAL,
+)
 from nican_tdwp.engine.layout import LANES, LINE_BYTES
 
 SQUARE_BYTES = LANES * LINE_BYTES
@@ -44,7 +51,8 @@ def _multiply(
     """result[targets[set]] = matrix @ tile[sources[set]], panel by panel."""
     tallest = PANEL // parts
     panels = (outputs + tallest - 1) // tallest
-    low, taller = outputs // panels, outputs % panels
+    low = outputs // panels
+    taller = outputs % panels
     for number in range(sets):
         own = sources + 4 * inputs * number
         upcoming = own + 4 * inputs if number + 1 < sets else own
@@ -69,15 +77,20 @@ def _multiply_in_pairs(
     sets: int, size: int, matrices: int, tile: int, entries: np.ndarray, packed: int
 ) -> None:
     """The sets are followed in `entries` by 0, 1, 2 and so on. An odd one pairs with itself."""
-    in_order, stride = _address(entries[sets * size :]), size * LINE_BYTES
-    parts, real, once = packed + stride, np.int64(REAL), np.int64(1)
+    in_order = _address(entries[sets * size :])
+    stride = size * LINE_BYTES
+    parts = packed + stride
+    real = np.int64(REAL)
+    once = np.int64(1)
     for number in range(0, sets, 2):
-        first, second = entries[number * size :], entries[min(number + 1, sets - 1) * size :]
+        first = entries[number * size :]
+        second = entries[min(number + 1, sets - 1) * size :]
         for i in range(size):
             pair = tile + first[i] * LINE_BYTES, tile + second[i] * LINE_BYTES
             products.split(*pair, parts + i * LINE_BYTES, stride)
         for which in range(3):
-            matrix, part = matrices + 4 * which * size * size, parts + which * stride
+            matrix = matrices + 4 * which * size * size
+            part = parts + which * stride
             _multiply(real, once, size, size, matrix, part, in_order, part, in_order, packed)
         for i in range(size):
             pair = tile + first[i] * LINE_BYTES, tile + second[i] * LINE_BYTES
@@ -89,7 +102,8 @@ def _add_samples(samples: int, count: int, phases: np.ndarray, sums: int, probes
     """sums[energy, value or slope, :count] += phases[energy] samples[value or slope, :count]"""
     for row in range(2 * len(phases)):
         phase = phases[row // 2]
-        totals, sampled = sums + row * probes * LINE_BYTES, samples + row % 2 * count * LINE_BYTES
+        totals = sums + row * probes * LINE_BYTES
+        sampled = samples + row % 2 * count * LINE_BYTES
         for offset in range(0, count * LINE_BYTES, LINE_BYTES):
             lines.add(totals + offset, sampled + offset, phase.real, phase.imag)
 
@@ -110,8 +124,10 @@ def _run(
         kind, count, size, first_integer, first_number, variant_numbers, extra = table[line]
         if variant_numbers:
             first_number += variant_numbers * integers[extra + number]
-        entries, values = integers[first_integer:], numbers[first_number:]
-        sources, matrix = _address(entries), _address(values)
+        entries = integers[first_integer:]
+        values = numbers[first_number:]
+        sources = _address(entries)
+        matrix = _address(values)
         if kind == REAL and size <= PANEL:
             products.real_whole(size, count, matrix, sources, tile)
         elif kind == COMPLEX and size <= PANEL // COMPLEX:
@@ -120,14 +136,16 @@ def _run(
             _multiply(kind, count, size, size, matrix, tile, sources, tile, sources, packed)
         elif kind == PAIRED:
             _multiply_in_pairs(count, size, matrix, tile, entries, packed)
-        elif kind == PHASE:
+        elif kind == KINETIC_PHASE:
             weights = _address(values[extra + 2 * LANES * number :])
-            lines.phase(tile, count, _address(values), weights)
-        elif kind == KICK:
-            lines.kick(tile, count, sources, beside, values[0])
+            lines.kinetic_phase(tile, count, _address(values), weights)
+        elif kind == POTENTIAL_PHASE:
+            lines.potential_phase(tile, count, sources, beside, values[0])
         elif kind == PROBE:
-            samples, targets = packed + size * LINE_BYTES, _address(entries[count * size :])
-            parts, outputs = np.int64(COMPLEX), np.int64(2)
+            samples = packed + size * LINE_BYTES
+            targets = _address(entries[count * size :])
+            parts = np.int64(COMPLEX)
+            outputs = np.int64(2)
             _multiply(parts, count, size, outputs, matrix, tile, sources, samples, targets, packed)
             _add_samples(samples, count, phases, beside + extra * LINE_BYTES, probes)
         else:
@@ -154,7 +172,8 @@ def _move(parts: np.ndarray, first: int, count: int, work: int, stride: int, bac
         address += first * SQUARE_BYTES
         for _ in range(squares):
             for tile in range(count):
-                here, there = work + tile * stride, address + tile * SQUARE_BYTES
+                here = work + tile * stride
+                there = address + tile * SQUARE_BYTES
                 for offset in range(0, SQUARE_BYTES, LINE_BYTES):
                     lines.prefetch(there + _AHEAD * step + offset)
                 if back:
@@ -181,8 +200,10 @@ def run_columns(
     `parts` holds an address, a count of row tiles and their stride for each owner of rows. Of the
     block that they hold, whose first tile has this `number`, take tiles `start` to `stop`.
     """
-    no_phases, no_probes = work[0, 0, :0], np.int64(0)
-    buffer, stride = _address(work), work.strides[0]
+    no_phases = work[0, 0, :0]
+    no_probes = np.int64(0)
+    buffer = _address(work)
+    stride = work.strides[0]
     for first in range(start, stop, len(work)):
         count = min(len(work), stop - first)
         _move(parts, first, count, buffer, stride, np.bool_(False))

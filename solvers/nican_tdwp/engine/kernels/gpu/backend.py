@@ -23,8 +23,10 @@ from nican_tdwp.engine.operators.stages import Blocks, Probe, Stage
 from nican_tdwp.engine.sizes import GPU_BLOCK_BYTES, GPU_WORK_BYTES
 
 _PIECE_BYTES = GPU_BLOCK_BYTES // 2
-_FEWEST_ITEMS, _MOST_ITEMS = 8, 32
-_MOST_REPEATS, _FEWEST_BLOCKS = 4, 2000
+_FEWEST_ITEMS = 8
+_MOST_ITEMS = 32
+_MOST_REPEATS = 4
+_FEWEST_BLOCKS = 2000
 """A block of threads that repeats finds its tables in cache, but the card must be kept full."""
 
 _run_pass = kept(cuda.jit(kernels.run_pass, max_registers=128))
@@ -57,7 +59,8 @@ class GpuKernels:
     copy = staticmethod(assign)
 
     def __init__(self, index: int, threads: int) -> None:
-        self.device, self.threads = f"gpu {index}", threads
+        self.device = f"gpu {index}"
+        self.threads = threads
         try:
             self._card = cupy.cuda.Device(index)
             self._card.use()
@@ -94,7 +97,8 @@ class GpuKernels:
         prepared: list[Pass | Probe] = []
         for part in in_passes(program, entries):
             if isinstance(part, Probe):
-                source, matrices = part.blocks.source, part.blocks.matrices
+                source = part.blocks.source
+                matrices = part.blocks.matrices
                 block = Blocks(cupy.asarray(source, "i4", "C"), cupy.asarray(matrices, "c8", "C"))
                 prepared.append(Probe(block, part.first))
                 continue
@@ -118,13 +122,15 @@ class GpuKernels:
     ) -> None:
         points = 0 if potential is None else potential.shape[1]
         potential = self._nothing if potential is None else potential.ravel()
-        bundles, groups = len(part.bounds) - 1, -(-count // TILES)
+        bundles = len(part.bounds) - 1
+        groups = -(-count // TILES)
         repeats = max(1, min(_MOST_REPEATS, groups * bundles // _FEWEST_BLOCKS))
         lanes = data.ravel(), strides, count, first
         arguments = (*part[:7], *lanes, potential, points, repeats)
         if not self._is_allowed_shared:
             self._allow_shared(arguments)
-        blocks, threads = bundles * -(-groups // repeats), (QUADS, _items_at_once(part))
+        blocks = bundles * -(-groups // repeats)
+        threads = (QUADS, _items_at_once(part))
         _launch(_run_pass, (blocks, threads, 0, _shared_bytes(part)), *arguments)
 
     def _allow_shared(self, arguments: tuple[Any, ...]) -> None:
@@ -146,14 +152,16 @@ class GpuKernels:
         probed = any(isinstance(part, Probe) for part in program)
         used = [state, sums] if probed else [state]
         streamed = sum(a[:1].nbytes for a in used if isinstance(a, np.ndarray))
-        stride, phases = 2 * LANES * state.shape[1], cupy.asarray(phases)
+        stride = 2 * LANES * state.shape[1]
+        phases = cupy.asarray(phases)
         for piece in runs(len(state), _PIECE_BYTES // streamed if streamed else len(state)):
             here = [cupy.asarray(array[piece]) for array in used]
             for part in program:
                 if isinstance(part, Pass):
                     self._run(part, here[0], (TILES * stride, stride, 2 * LANES), len(here[0]), 0)
                     continue
-                source, matrix = part.blocks.source, part.blocks.matrices[0]
+                source = part.blocks.source
+                matrix = part.blocks.matrices[0]
                 blocks = -(-len(here[0]) * len(source) * LANES // 256)
                 _launch(_run_probe, (blocks, 256), source, matrix, part.first, *here, phases)
             for array, copy in zip(used, here, strict=True):
@@ -174,10 +182,8 @@ class GpuKernels:
         strides = (int(ends[-1]) * LANES * SLOT, 2 * LANES, SLOT)
         widest = tiles(kcol) if kcol else len(potential)
         for piece in runs(len(potential), -(-widest // TILES) * TILES):
-            count, columns = (
-                piece.stop - piece.start,
-                slice(piece.start * LANES, piece.stop * LANES),
-            )
+            count = piece.stop - piece.start
+            columns = slice(piece.start * LANES, piece.stop * LANES)
             work = cupy.empty((-(-count // TILES), ends[-1] * LANES, TILES * LANES), np.complex64)
             blocks = [(p[:, columns], end) for p, end in zip(parts, ends, strict=False) if len(p)]
             copies = [cupy.asarray(rows) for rows, _ in blocks]

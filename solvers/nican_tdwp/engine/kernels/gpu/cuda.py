@@ -10,15 +10,15 @@ from typing import Any
 
 from numba import cuda, float32, int32, types
 
-from nican_tdwp.engine.kernels.encoding import KICK, PHASE, REAL
+from nican_tdwp.engine.kernels.encoding import KINETIC_PHASE, POTENTIAL_PHASE, REAL
 from nican_tdwp.engine.kernels.gpu.cuda_stages import (
     SLOT,
     STAGED,
     TILES,
-    kick,
+    kinetic_phase,
     load_bundle,
     multiply_items,
-    phase,
+    potential_phase,
     scale,
     store_bundle,
 )
@@ -51,10 +51,12 @@ def run_pass(
     shared = cuda.shared.array(0, float32, alignment=16)
     groups = (tiles + TILES - 1) // TILES
     bundle, run = divmod(int32(cuda.blockIdx.x), int32((groups + repeats - 1) // repeats))
-    first, count = bounds[bundle], int32(bounds[bundle + 1] - bounds[bundle])
+    first = bounds[bundle]
+    count = int32(bounds[bundle + 1] - bounds[bundle])
     # A thread has two lanes of each half of a tile, so that its accesses fill whole sectors.
     quad = int32(cuda.threadIdx.x)
-    lane, stride = 2 * (quad % 2), strides[2]
+    lane = 2 * (quad % 2)
+    stride = strides[2]
     for group in range(int32(run * repeats), int32(min((run + 1) * repeats, groups))):
         # A thread past the last tile repeats that tile's work, and stores nothing.
         tile = int32(min(group * TILES + quad // 2, tiles - 1))
@@ -64,10 +66,14 @@ def run_pass(
         target = int32(source + slots * SLOT)
         load_bundle(shared, source, count, loaded[first:], data, base, stride)
         for stage in range(len(table)):
-            kind, first_integer, first_number = table[stage, 0], table[stage, 1], table[stage, 2]
+            kind = table[stage, 0]
+            first_integer = table[stage, 1]
+            first_number = table[stage, 2]
             if kind == REAL:
-                firsts, listed = table[stage, 3] + bundle, table[stage, 4]
-                start, stop = integers[firsts] * ITEM, integers[firsts + 1] * ITEM
+                firsts = table[stage, 3] + bundle
+                listed = table[stage, 4]
+                start = integers[firsts] * ITEM
+                stop = integers[firsts + 1] * ITEM
                 items = integers[first_integer + start : first_integer + stop]
                 buffers = source, target if stage < len(table) - 1 else int32(-1)
                 own = integers[listed + first_tile + tile] if listed >= 0 else int32(0)
@@ -77,20 +83,24 @@ def run_pass(
                 for other in range(group * TILES, min(group * TILES + TILES, tiles)):
                     variant = integers[listed + first_tile + other] if listed >= 0 else int32(0)
                     if variant != last:
-                        keep, last = is_real and variant == own, variant
+                        keep = is_real and variant == own
+                        last = variant
                         multiply_items(
                             shared, buffers, items, numbers, variant, keep, data, base, stride
                         )
                 source, target = target, source
                 cuda.syncthreads()
             # In the other stages a thread keeps to the slots that it loads, and waits for no one.
-            elif kind == KICK:
-                entries, where = integers[first_integer + first :], tile * points * LANES + lane
-                kick(shared, source, count, entries, potential, where, numbers[first_number])
-            elif kind == PHASE:
+            elif kind == POTENTIAL_PHASE:
+                entries = integers[first_integer + first :]
+                where = tile * points * LANES + lane
+                potential_phase(
+                    shared, source, count, entries, potential, where, numbers[first_number]
+                )
+            elif kind == KINETIC_PHASE:
                 weights = first_number + ((2 * len(loaded) + 3) & -4)
                 weights += 2 * ((first_tile + tile) * LANES + lane)
-                phase(shared, source, count, numbers, first_number + 2 * first, weights)
+                kinetic_phase(shared, source, count, numbers, first_number + 2 * first, weights)
             else:
                 scale(shared, source, count, numbers[first_number + first :])
         if is_real and table[len(table) - 1, 0] != REAL:
@@ -103,17 +113,20 @@ def transpose(rows: Any, work: Any, first: int, back: bool) -> None:
     Each thread moves two rows of two columns. A block has one row tile of four column tiles.
     """
     tile, group = divmod(cuda.blockIdx.x, len(work))
-    pair, column = cuda.threadIdx.x % 4, 2 * (cuda.threadIdx.x // 4)
+    pair = cuda.threadIdx.x % 4
+    column = 2 * (cuda.threadIdx.x // 4)
     if group * TILES * LANES + column >= rows.shape[1]:
         return
     here = tile * (rows.strides[0] // 4) + (group * TILES * LANES + column) * 2 * LANES + 4 * pair
     there = (group * work.shape[1] + (first + tile) * LANES + 2 * pair) * SLOT + 2 * column
     if back:
-        a, b = load4(work, there), load4(work, there + SLOT)
+        a = load4(work, there)
+        b = load4(work, there + SLOT)
         store4(rows, here, (a[0], a[1], b[0], b[1]))
         store4(rows, here + 2 * LANES, (a[2], a[3], b[2], b[3]))
     else:
-        a, b = load4(rows, here), load4(rows, here + 2 * LANES)
+        a = load4(rows, here)
+        b = load4(rows, here + 2 * LANES)
         store4(work, there, (a[0], a[1], b[0], b[1]))
         store4(work, there + SLOT, (a[2], a[3], b[2], b[3]))
 

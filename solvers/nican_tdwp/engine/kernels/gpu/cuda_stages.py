@@ -51,29 +51,36 @@ def _multiply(
     Its threads fetch a column of the panel each, well ahead, and share them at `staged`.
     """
     slot, size, column, stride = item
-    inputs, quad = int32(abs(size)), int32(cuda.threadIdx.x)
+    inputs = int32(abs(size))
+    quad = int32(cuda.threadIdx.x)
     height = int32((inputs * (2 if size < 0 else 1) + PANEL - 1) & -PANEL)
-    column, at = int32(column + variant * stride), int32(source + slot * SLOT)
+    column = int32(column + variant * stride)
+    at = int32(source + slot * SLOT)
     team = int32(0xFF << (QUADS * (cuda.threadIdx.y % 4)))
     for row in range(PANEL):
         for lane in range(8):
             sums[row, lane] = 0
     own = int32(column + min(quad, inputs - 1) * height)
-    upper, lower, done = load4(numbers, own), load4(numbers, own + 4), int32(0)
+    upper = load4(numbers, own)
+    lower = load4(numbers, own + 4)
+    done = int32(0)
     while done < inputs:
         cuda.syncwarp(team)
         store4(shared, staged + quad * PANEL, upper)
         store4(shared, staged + quad * PANEL + 4, lower)
         cuda.syncwarp(team)
-        here, end = staged, int32(staged + PANEL * min(QUADS, inputs - done))
+        here = staged
+        end = int32(staged + PANEL * min(QUADS, inputs - done))
         done = int32(done + QUADS)
         if done + quad < inputs:
             own = int32(column + (done + quad) * height)
-            upper, lower = load4(numbers, own), load4(numbers, own + 4)
+            upper = load4(numbers, own)
+            lower = load4(numbers, own + 4)
         while here < end:
             elements = load4(shared, here) + load4(shared, here + 4)
             values = load4(shared, at) + load4(shared, at + SLOT // 2)
-            here, at = int32(here + PANEL), int32(at + SLOT)
+            here = int32(here + PANEL)
+            at = int32(at + SLOT)
             for row in range(PANEL):
                 for lane in range(8):
                     sums[row, lane] += elements[row] * values[lane]
@@ -82,7 +89,8 @@ def _multiply(
             for lane in range(0, 8, 2):
                 real = sums[2 * row, lane] - sums[2 * row + 1, lane + 1]
                 imaginary = sums[2 * row, lane + 1] + sums[2 * row + 1, lane]
-                sums[row, lane], sums[row, lane + 1] = real, imaginary
+                sums[row, lane] = real
+                sums[row, lane + 1] = imaginary
 
 
 @_device
@@ -102,8 +110,10 @@ def _look_up(found: Any, entries: Any, first: int, count: int) -> None:
 def load_bundle(
     shared: Any, source: int, count: int, entries: Any, data: Any, base: int, stride: int
 ) -> None:
-    found, rows = cuda.local.array(_BATCH, int32), cuda.local.array((_BATCH, 8), float32)
-    first, step = int32(cuda.threadIdx.y), int32(cuda.blockDim.y)
+    found = cuda.local.array(_BATCH, int32)
+    rows = cuda.local.array((_BATCH, 8), float32)
+    first = int32(cuda.threadIdx.y)
+    step = int32(cuda.blockDim.y)
     while first < count:
         _look_up(found, entries, first, count)
         for row in range(_BATCH):
@@ -118,11 +128,13 @@ def load_bundle(
 
 
 @_device
-def kick(
+def potential_phase(
     shared: Any, source: int, count: int, points: Any, potential: Any, base: int, rate: float
 ) -> None:
-    found, angles = cuda.local.array(_BATCH, int32), cuda.local.array((_BATCH, 4), float32)
-    first, step = int32(cuda.threadIdx.y), int32(cuda.blockDim.y)
+    found = cuda.local.array(_BATCH, int32)
+    angles = cuda.local.array((_BATCH, 4), float32)
+    first = int32(cuda.threadIdx.y)
+    step = int32(cuda.blockDim.y)
     while first < count:
         _look_up(found, points, first, count)
         for row in range(_BATCH):
@@ -133,7 +145,8 @@ def kick(
             if first < count:
                 for half in range(2):
                     at = source + first * SLOT + half * (SLOT // 2)
-                    left, right = rate * angles[row, 2 * half], rate * angles[row, 2 * half + 1]
+                    left = rate * angles[row, 2 * half]
+                    right = rate * angles[row, 2 * half + 1]
                     store4(shared, at, _turned(load4(shared, at), left, right))
             first = int32(first + step)
 
@@ -151,7 +164,8 @@ def multiply_items(
     stride: int,
 ) -> None:
     """From the first buffer to the second or, if that is negative, to `data`."""
-    sums, own = cuda.local.array((PANEL, 8), float32), int32(cuda.threadIdx.y)
+    sums = cuda.local.array((PANEL, 8), float32)
+    own = int32(cuda.threadIdx.y)
     item = int32(own * ITEM)
     while item < len(items):
         _multiply(
@@ -167,10 +181,14 @@ def multiply_items(
 
 
 @_device
-def phase(shared: Any, source: int, count: int, numbers: Any, rates: int, weights: int) -> None:
-    u, v = load4(numbers, weights), load4(numbers, weights + LANES)
+def kinetic_phase(
+    shared: Any, source: int, count: int, numbers: Any, rates: int, weights: int
+) -> None:
+    u = load4(numbers, weights)
+    v = load4(numbers, weights + LANES)
     found = cuda.local.array((_BATCH, 2), float32)
-    first, step = int32(cuda.threadIdx.y), int32(cuda.blockDim.y)
+    first = int32(cuda.threadIdx.y)
+    step = int32(cuda.blockDim.y)
     while first < count:
         for row in range(_BATCH):
             for term in range(2):
@@ -178,8 +196,11 @@ def phase(shared: Any, source: int, count: int, numbers: Any, rates: int, weight
                 found[row, term] = numbers[types.uint32(at)]
         for row in range(_BATCH):
             if first < count:
-                x, y, at = found[row, 0], found[row, 1], source + first * SLOT
-                a, b = load4(shared, at), load4(shared, at + SLOT // 2)
+                x = found[row, 0]
+                y = found[row, 1]
+                at = source + first * SLOT
+                a = load4(shared, at)
+                b = load4(shared, at + SLOT // 2)
                 store4(shared, at, _turned(a, x * u[0] + y * u[1], x * u[2] + y * u[3]))
                 b = _turned(b, x * v[0] + y * v[1], x * v[2] + y * v[3])
                 store4(shared, at + SLOT // 2, b)
@@ -202,12 +223,14 @@ def store_bundle(
     shared: Any, source: int, count: int, entries: Any, data: Any, base: int, stride: int
 ) -> None:
     found = cuda.local.array(_BATCH, int32)
-    first, step = int32(cuda.threadIdx.y), int32(cuda.blockDim.y)
+    first = int32(cuda.threadIdx.y)
+    step = int32(cuda.blockDim.y)
     while first < count:
         _look_up(found, entries, first, count)
         for row in range(_BATCH):
             if first < count:
-                at, place = source + first * SLOT, base + found[row] * stride
+                at = source + first * SLOT
+                place = base + found[row] * stride
                 store4(data, place, load4(shared, at))
                 store4(data, place + LANES, load4(shared, at + SLOT // 2))
             first = int32(first + step)

@@ -15,9 +15,23 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from nican_tdwp.engine.kernels.encoding import KICK, PHASE, REAL, SCALE, Pool
+from nican_tdwp.engine.kernels.encoding import (
+    KINETIC_PHASE,
+    POTENTIAL_PHASE,
+    REAL,
+    SCALE,
+    PackedArrays,
+)
 from nican_tdwp.engine.layout import LANES
-from nican_tdwp.engine.operators.stages import Blocks, Kick, Mix, Phase, Probe, Scale, Stage
+from nican_tdwp.engine.operators.stages import (
+    Blocks,
+    KineticPhase,
+    Mix,
+    PotentialPhase,
+    Probe,
+    Scale,
+    Stage,
+)
 
 PANEL = 8
 """The real numbers in a column of a panel: eight real rows, or four complex ones."""
@@ -64,12 +78,14 @@ def fused(program: list[Stage], entries: int) -> Iterator[tuple[list[Stage], np.
         if isinstance(stage, Probe) or (grows and groups is not apart):
             if stages:
                 yield stages, groups
-            stages, groups = [], apart
+            stages = []
+            groups = apart
             if isinstance(stage, Probe):
                 yield [stage], apart
                 continue
             joined = _joined(apart, stage) if isinstance(stage, Mix) else apart
-        stages, groups = [*stages, stage], joined
+        stages = [*stages, stage]
+        groups = joined
     if stages:
         yield stages, groups
 
@@ -88,12 +104,17 @@ def _bundles(groups: np.ndarray, mixes: list[Mix]) -> np.ndarray:
     for mix in sorted(mixes, key=lambda mix: mix.blocks[0].source.shape[1])[-1:]:
         for number, block in enumerate(mix.blocks):
             matrix[groups[block.source[:, 0]]] = number
-    sizes, bundle = np.bincount(groups), np.zeros(len(matrix), int)
-    count, held, room = 0, 0, max(_BUNDLE, sizes.max())
+    sizes = np.bincount(groups)
+    bundle = np.zeros(len(matrix), int)
+    count = 0
+    held = 0
+    room = max(_BUNDLE, sizes.max())
     for group in np.argsort(matrix, kind="stable").tolist():
         if held + sizes[group] > room:
-            count, held = count + 1, 0
-        bundle[group], held = count, held + sizes[group]
+            count = count + 1
+            held = 0
+        bundle[group] = count
+        held = held + sizes[group]
     return bundle[groups]
 
 
@@ -107,8 +128,11 @@ def _encoded(stages: list[Stage], groups: np.ndarray) -> Pass:
     ends_in_product = isinstance(stages[-1], Mix)
     if ends_in_product:  # It then writes straight to the card's memory.
         slots[-1] = np.arange(len(bundle))
-    integers, numbers = Pool(np.int32), Pool(np.float32)
-    table, done, busiest = [], 0, 1
+    integers = PackedArrays(np.int32)
+    numbers = PackedArrays(np.float32)
+    table = []
+    done = 0
+    busiest = 1
     for stage in stages:
         order = orders[done]
         match stage:
@@ -118,16 +142,17 @@ def _encoded(stages: list[Stage], groups: np.ndarray) -> Pass:
                 listed = -1 if variant is None else integers.add(variant[::LANES])
                 firsts = integers.add(np.concatenate([[0], np.cumsum(counts)]))
                 table.append((REAL, integers.add(items), 0, firsts, listed))
-                done, busiest = done + 1, max(busiest, int(np.median(counts)))
-            case Phase(rates, weights):
+                done = done + 1
+                busiest = max(busiest, int(np.median(counts)))
+            case KineticPhase(rates, weights):
                 padded = np.zeros((2, len(order)))
                 padded[: len(rates), : rates.shape[1]] = rates / -np.pi
                 weights = np.pad(weights, ((0, 2 - len(weights)), (0, 0))).T
-                table.append((PHASE, 0, numbers.add(padded.T[order], weights), 0, 0))
-            case Kick(points, time):
+                table.append((KINETIC_PHASE, 0, numbers.add(padded.T[order], weights), 0, 0))
+            case PotentialPhase(points, time):
                 padded = np.pad(points, (0, len(order) - len(points)))
                 places = integers.add(padded[order]), numbers.add(np.array(time / -np.pi))
-                table.append((KICK, *places, 0, 0))
+                table.append((POTENTIAL_PHASE, *places, 0, 0))
             case Scale(scaled, factors):
                 every = np.ones(len(order))
                 every[scaled] = factors
@@ -156,12 +181,14 @@ def _completed(mix: Mix, entries: int) -> Mix:
 
 
 def _items(
-    mix: Mix, bundle: np.ndarray, before: np.ndarray, after: np.ndarray, numbers: Pool
+    mix: Mix, bundle: np.ndarray, before: np.ndarray, after: np.ndarray, numbers: PackedArrays
 ) -> tuple[np.ndarray, np.ndarray]:
     """[item, ITEM] in the order of the bundles, and each one's bundle."""
-    lists, owners = [], []
+    lists = []
+    owners = []
     for block in mix.blocks:
-        (sets, size), variants = block.source.shape, len(block.matrices)
+        (sets, size) = block.source.shape
+        variants = len(block.matrices)
         is_complex = np.iscomplexobj(block.matrices)
         height = PANEL // (1 + is_complex)
         extra = -size % height

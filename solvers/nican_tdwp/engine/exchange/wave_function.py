@@ -13,7 +13,7 @@ import numpy as np
 from mpi4py import MPI
 
 from nican_tdwp.engine.kernels import Kernels
-from nican_tdwp.engine.layout import LANES, Layout
+from nican_tdwp.engine.layout import LANES, TileLayout
 
 _SHARED_MEMORY = Path("/dev/shm")
 
@@ -31,17 +31,19 @@ def neighbours(comm: MPI.Intracomm, nodes: Sequence[str], bytes_each: Sequence[i
     return ranks if fits else [comm.rank]
 
 
-class State:
+class WaveFunction:
     """`own[row tile, column, lane]`, and the same of each neighbour in `reachable`."""
 
     def __init__(
         self,
         comm: MPI.Intracomm,
-        layout: Layout,
+        layout: TileLayout,
         sharing: Sequence[int],
         kernels: Kernels,
     ) -> None:
-        self.comm, self.layout, self.kernels = comm, layout, kernels
+        self.comm = comm
+        self.layout = layout
+        self.kernels = kernels
         self.waited_s = 0.0
         """The time spent waiting for other ranks so far."""
         self._node = MPI.Intracomm(comm.Split(sharing[0], comm.rank))
@@ -82,7 +84,8 @@ class State:
 
     def close(self) -> None:
         """Collective. The arrays must not be used afterwards."""
-        self.reachable, self.own = {}, None
+        self.reachable = {}
+        self.own = None
         if self.window is not None:
             self.window.Unlock_all()
             self.window.Free()

@@ -1,4 +1,4 @@
-"""What a propagation is told beyond its physics, and what it hands back."""
+"""What a propagation hands back: the packet over time, and how the run went."""
 
 from __future__ import annotations
 
@@ -9,19 +9,7 @@ import numpy as np
 
 
 @dataclass(frozen=True)
-class Options:
-    """How to run. None of these changes the result beyond rounding."""
-
-    device: str = "auto"
-    kcol: int | None = None
-    """Columns in a block, or None to tune it."""
-    exchange: str | None = None
-    """"shared", "two-sided" or "one-sided", or None to tune it."""
-    checkpoint_every_s: float = 600.0
-
-
-@dataclass(frozen=True)
-class History:
+class PacketHistory:
     """The packet over time. Every array has one entry for each time along its first axis."""
 
     times: np.ndarray
@@ -40,18 +28,18 @@ class History:
     def norm(self) -> np.ndarray:
         return self.density_R.sum(axis=1)
 
-    def followed_by(self, later: History) -> History:
-        return History(
+    def followed_by(self, later: PacketHistory) -> PacketHistory:
+        return PacketHistory(
             **{name: np.concatenate([old, vars(later)[name]]) for name, old in vars(self).items()}
         )
 
-    def up_to(self, entries: int) -> History:
-        return History(**{name: values[:entries] for name, values in vars(self).items()})
+    def up_to(self, entries: int) -> PacketHistory:
+        return PacketHistory(**{name: values[:entries] for name, values in vars(self).items()})
 
 
 @dataclass(frozen=True)
-class Outcome:
-    history: History
+class Propagated:
+    history: PacketHistory
     steps: int
     died_away: bool
     """Whether the problem's own test ended the run, not its limit of steps."""

@@ -1,0 +1,15 @@
+"""What a propagation is told beyond its physics."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class EngineSettings:
+    """How to run. None of these changes the result beyond rounding."""
+
+    device: str = "auto"
+    kcol: int | None = None
+    """Columns in a block, or None to tune it."""
+    exchange: str | None = None
+    """"shared", "two-sided" or "one-sided", or None to tune it."""
+    checkpoint_every_s: float = 600.0

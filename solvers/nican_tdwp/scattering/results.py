@@ -1,0 +1,70 @@
+"""What collisions give, as arrays over the collision energies. NaN marks one that has no number.
+
+Each field has the name of its key in the result, which docs/tdwp.md explains. A field that is None
+does not apply to the job, and is left out.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any
+
+import numpy as np
+
+from nican_tdwp.model.constants import Array
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Record:
+    """One finished propagation."""
+
+    probability: Array
+    exchange_probability: Array | None = None
+    probability_error: Array
+    nonreactive_probability: Array
+    flux_sum_error: Array
+    time_error: Array
+    time_au: float
+    steps: int
+    flux_died_away: bool
+    norm_left: float
+    seconds_per_step: float
+    setup_seconds: float
+    engine: dict[str, Any]
+    density: dict[str, Any] | None = None
+    elements: int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CrossSections:
+    """One initial state's sum over J, and its rate constants if temperatures were given."""
+
+    cross_section_bohr2: Array
+    cross_section_error_bohr2: Array
+    exchange_cross_section_bohr2: Array | None = None
+    flux_sum_error: Array
+    equivalent_atoms: int
+    J_max: int
+    J_converged: bool
+    probability_by_J: Array
+    propagations: int
+    flux_died_away: bool
+    elements: int
+    seconds_per_step: float
+    density: dict[str, Any] | None
+    temperature_k: Array | None = None
+    rate_cm3_per_s: Array | None = None
+    rate_error_cm3_per_s: Array | None = None
+    electronic_factor: Array | None = None
+
+
+def as_json(value: Any) -> Any:
+    """The same value in dictionaries, lists and plain numbers, with None in place of NaN."""
+    if is_dataclass(value):
+        items = {field.name: getattr(value, field.name) for field in fields(value)}
+        return {name: as_json(item) for name, item in items.items() if item is not None}
+    if isinstance(value, dict):
+        return {name: as_json(item) for name, item in value.items()}
+    if isinstance(value, np.ndarray):
+        return np.where(np.isfinite(value), value.astype(object), np.array(None)).tolist()
+    return value
