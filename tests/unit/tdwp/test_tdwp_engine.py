@@ -211,5 +211,5 @@ def test_cached_operators_are_used_but_never_stale(caching_everything, tmp_path,
     for file in (tmp_path / "nican/tdwp/operators").iterdir():
         file.write_bytes(file.read_bytes()[:2000])
     assert_same_history(run(problem).history, cold.history, 0)
-    monkeypatch.setattr("nican_tdwp.engine.operators.angular._SOURCE", "the next release")
+    monkeypatch.setattr("nican_tdwp.engine.storage.operator_cache._SOURCE", "the next release")
     assert not run(problem).details["operators_cached"]
