@@ -2,6 +2,7 @@
 
 import psutil
 
+from nican.base.processes import descendants, held_bytes
 from nican.protocol.requests import Process
 
 
@@ -11,12 +12,10 @@ def observe(pid: int) -> Process | None:
         status = process.status()
         if status == psutil.STATUS_ZOMBIE:
             return Process(pid=pid, state="gone")
-        memory = process.memory_full_info()
     except psutil.NoSuchProcess:
         return Process(pid=pid, state="gone")
     except (psutil.AccessDenied, OverflowError):
         return None
     stopped = status in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
-    # The proportional size counts a window that ranks share once among them.
-    held = getattr(memory, "pss", memory.uss)
+    held = sum(map(held_bytes, [pid, *descendants(pid)]))  # A task may run other programs.
     return Process(pid=pid, memory_bytes=held, state="stopped" if stopped else "running")
