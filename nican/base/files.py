@@ -1,7 +1,9 @@
 """Read users' text files, and write ours so that a crash never leaves half of one."""
 
+import gzip
 import os
 import tempfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -12,13 +14,24 @@ from nican.base.units import MIB, show_bytes
 from nican.errors import InputError
 
 
+def format_suffix(path: Path) -> str:
+    """The suffix that tells a file's format, in lower case: ".pdb" for 1abc.PDB.gz."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
 def read_text(path: Path, limit_bytes: int = 64 * MIB) -> str:
-    """Return a UTF-8 file's text, without a byte order mark and with plain newlines."""
+    """Return a UTF-8 file's text, without a byte order mark and with plain newlines.
+
+    A file whose name ends in .gz is unpacked, and the limit is on its text.
+    """
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with path.open(encoding="utf-8-sig") as file:
+        with opener(path, "rt", encoding="utf-8-sig") as file:
             # One read of the limit would reserve that much memory, however short the file.
             pieces = iter(partial(file.read, MIB), "")
             text = "".join(islice(pieces, limit_bytes // MIB + 1))
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise InputError(f"{path} is not a whole gzip file. Copy or download it again.") from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:

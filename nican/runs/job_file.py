@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from nican.base.config import parse_toml, read_toml, suggest
+from nican.base.files import format_suffix
 from nican.base.plugins import offered
 from nican.errors import InputError
 from nican.solver import Solver, Source
@@ -30,7 +31,7 @@ def load_solver(name: str) -> Solver:
 
 def open_job(path: Path, settings: Sequence[str] = ()) -> JobFile:
     solvers, inputs = offered("solvers"), offered("inputs")
-    suffix = path.suffix.lower().removeprefix(".")
+    suffix = format_suffix(path).removeprefix(".")
     table: dict[str, Any] = {}
     if suffix == "toml":
         name, table = _top_table(path, list(solvers))

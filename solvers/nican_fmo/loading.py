@@ -1,6 +1,7 @@
 """Turn what the user gave, a file or arrays, into a checked system."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,16 +9,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nican.base.config import read_toml, validate
+from nican.base.files import format_suffix
 from nican.errors import InputError
 from nican.solver import Source
 from nican_fmo.formats.gamess import read_gamess
 from nican_fmo.formats.pdb import read_mmcif, read_pdb
+from nican_fmo.formats.sdf import Molecule, one_of, read_mol2, read_sdf
 from nican_fmo.formats.words import element
 from nican_fmo.formats.xyz import read_xyz
 from nican_fmo.fragmenting.fragments import make_fragments
 from nican_fmo.fragmenting.names import find_ligand
+from nican_fmo.fragmenting.series import joined
+from nican_fmo.model.bases import FALLBACK_NOTE, choose_bases, main_basis
 from nican_fmo.model.geometry import ANGSTROM_PER_BOHR, Geometry
-from nican_fmo.model.job import Job
+from nican_fmo.model.job import FmoJob
 from nican_fmo.model.system import System
 
 _FORMATS = {
@@ -28,9 +33,12 @@ _FORMATS = {
     ".cif": "mmCIF",
     ".mmcif": "mmCIF",
     ".inp": "GAMESS",
+    ".sdf": "SDF",
+    ".mol": "SDF",
+    ".mol2": "MOL2",
 }
 _FORMATS_OF_KEY = {
-    "model": ("XYZ", "PDB", "mmCIF"),
+    "model": ("XYZ", "PDB", "mmCIF", "SDF", "MOL2"),
     "altloc": ("PDB", "mmCIF"),
     "units": ("XYZ", "array"),
 }
@@ -43,8 +51,8 @@ _GAMESS_TERMS = {
 
 
 def load(source: Source) -> System:
-    job = validate(Job, source.table, source.path, "fmo")
-    if source.path.suffix.lower() in _FORMATS:
+    job = validate(FmoJob, source.table, source.path, "fmo")
+    if format_suffix(source.path) in _FORMATS:
         return _from_geometry_file(source.path, _without_geometry(job))
     if job.geometry is None:
         raise InputError(f'{source.path}: [fmo] needs a file of atoms, as in geometry = "a.xyz".')
@@ -59,7 +67,7 @@ def from_file(path: Path | str, **keys: Any) -> System:
     tables = {name.lower(): table for name, table in read_toml(path).items()}
     if list(tables) != ["fmo"]:
         raise InputError(f"{path} must have one top table, [fmo].")
-    job = validate(Job, tables["fmo"], path, "fmo")
+    job = validate(FmoJob, tables["fmo"], path, "fmo")
     return load(Source(path, _merged(job.model_dump(exclude_unset=True), _job_of(keys))))
 
 
@@ -82,11 +90,32 @@ def from_arrays(elements: Sequence[str | int], positions: ArrayLike, **keys: Any
     return _assemble(Geometry(np.array(numbers, dtype=np.int64), table, serials), job)
 
 
-def _job_of(keys: dict[str, Any]) -> Job:
-    return validate(Job, _plain(keys), "")
+def read_ligands(path: Path) -> list[Molecule]:
+    """The molecules of an SDF or MOL2 file."""
+    kind = _FORMATS.get(format_suffix(path))
+    if kind not in ("SDF", "MOL2"):
+        raise InputError(f"Ligands come in .sdf or .mol2 files, and {path} is neither.")
+    return read_sdf(path) if kind == "SDF" else read_mol2(path)
 
 
-def _without_geometry(job: Job) -> Job:
+def with_ligand(system: System, molecule: Molecule) -> System:
+    """The system with a ligand as its last fragment. A faulty or clashing ligand is refused."""
+    if isinstance(molecule.geometry, InputError):
+        raise molecule.geometry
+    try:
+        whole = joined(system, _assemble(molecule.geometry, FmoJob()), molecule.name)
+    except InputError as error:
+        raise InputError(f"Ligand {molecule.name}: {error}") from None
+    _, element_bases, notes = choose_bases(system.job.basis, whole.numbers)
+    kept = [note for note in whole.notes if not note.startswith(FALLBACK_NOTE)]
+    return replace(whole, element_bases=element_bases, notes=(*kept, *notes))
+
+
+def _job_of(keys: dict[str, Any]) -> FmoJob:
+    return validate(FmoJob, _plain(keys), "")
+
+
+def _without_geometry(job: FmoJob) -> FmoJob:
     if job.geometry is not None:
         raise InputError("The atoms are given already, so `geometry` cannot be set too.")
     return job
@@ -101,8 +130,8 @@ def _plain(value: Any) -> Any:
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
 
-def _from_geometry_file(path: Path, job: Job) -> System:
-    kind = _FORMATS.get(path.suffix.lower())
+def _from_geometry_file(path: Path, job: FmoJob) -> System:
+    kind = _FORMATS.get(format_suffix(path))
     if kind is None:
         raise InputError(f"Cannot tell the format of {path}. Use one of {', '.join(_FORMATS)}.")
     _check_keys_apply(job, kind)
@@ -110,34 +139,37 @@ def _from_geometry_file(path: Path, job: Job) -> System:
         return _assemble(read_xyz(path, job.model, job.units), job)
     if kind == "GAMESS":
         return _from_gamess(path, job)
+    if kind in ("SDF", "MOL2"):
+        return _assemble(one_of(read_ligands(path), path, job.model), job)
     read = read_pdb if kind == "PDB" else read_mmcif
     return _assemble(read(path, job.model, job.altloc), job)
 
 
-def _check_keys_apply(job: Job, kind: str) -> None:
+def _check_keys_apply(job: FmoJob, kind: str) -> None:
     for key, kinds in _FORMATS_OF_KEY.items():
-        if getattr(job, key) != Job.model_fields[key].default and kind not in kinds:
+        if getattr(job, key) != FmoJob.model_fields[key].default and kind not in kinds:
             raise InputError(f"`{key}` has no meaning for {kind} input. Remove it.")
 
 
-def _from_gamess(path: Path, job: Job) -> System:
-    geometry, table = read_gamess(path, job.basis if "basis" in job.model_fields_set else None)
+def _from_gamess(path: Path, job: FmoJob) -> System:
+    basis = main_basis(job.basis) if "basis" in job.model_fields_set else None
+    geometry, table = read_gamess(path, basis)
     if job.fragments is not None:
         table = {k: v for k, v in table.items() if k not in ("charges", "names", "cut_bonds")}
     try:
-        return _assemble(geometry, validate(Job, _merged(table, job), ""))
+        return _assemble(geometry, validate(FmoJob, _merged(table, job), ""))
     except InputError as error:
         raise InputError(f"{path}: {_in_gamess_terms(str(error), job)}") from None
 
 
-def _in_gamess_terms(message: str, job: Job) -> str:
+def _in_gamess_terms(message: str, job: FmoJob) -> str:
     for key, term in _GAMESS_TERMS.items():
         if key not in job.model_fields_set:
             message = message.replace(f"`{key}`", term)
     return message.replace('`units = "bohr"`', "UNITS=BOHR")
 
 
-def _merged(table: dict[str, Any], job: Job) -> dict[str, Any]:
+def _merged(table: dict[str, Any], job: FmoJob) -> dict[str, Any]:
     """`table`, with the keys that `job` sets in place of its own."""
     changes = job.model_dump(exclude_unset=True)
     for key in ("approximations", "scf"):
@@ -145,16 +177,18 @@ def _merged(table: dict[str, Any], job: Job) -> dict[str, Any]:
     return table | changes
 
 
-def _assemble(geometry: Geometry, job: Job) -> System:
+def _assemble(geometry: Geometry, job: FmoJob) -> System:
     fragments, cuts, notes = make_fragments(geometry, job)
     ligand = find_ligand(job.ligand, fragments, geometry)
     if ligand and job.order == 1:
         raise InputError("`ligand` ranks pair energies, so it needs `order` 2 or 3.")
+    basis, element_bases, basis_notes = choose_bases(job.basis, geometry.numbers)
     return System(
         geometry=geometry,
         fragments=tuple(fragments),
         cuts=tuple(cuts),
-        basis=job.basis,
+        basis=basis,
+        element_bases=element_bases,
         cartesian=job.cartesian,
         method=job.method,
         order=job.order,
@@ -162,6 +196,6 @@ def _assemble(geometry: Geometry, job: Job) -> System:
         scf=job.scf,
         hybrids=None if job.hybrids is None else np.array(job.hybrids),
         ligand=ligand,
-        notes=(*geometry.notes, *notes),
+        notes=(*geometry.notes, *notes, *basis_notes),
         job=job,
     )

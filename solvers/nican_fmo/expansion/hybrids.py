@@ -5,7 +5,7 @@ import numpy as np
 from nican.errors import InputError
 from nican_fmo.expansion.nmers import TABLE_CARBON, Nmer, Structure
 from nican_fmo.integrals import basis_sets
-from nican_fmo.integrals.basis_sets import Element, monomials
+from nican_fmo.integrals.functions import ElementBasis, monomials
 from nican_fmo.integrals.products import Products
 from nican_fmo.model.arrays import Floats
 
@@ -24,14 +24,15 @@ def table(structure: Structure) -> Floats:
             )
         return rows
 
+    carbon = system.basis_of(6).lower()
+    hydrogen = system.basis_of(1).lower()
+
     def generate() -> list[list[float]]:
         from nican_fmo.expansion.methane import localise
 
-        return list(localise(system.basis, system.cartesian).tolist())
+        return list(localise(carbon, hydrogen, system.cartesian).tolist())
 
-    return np.array(
-        basis_sets.cached(["hybrids", system.basis.lower(), system.cartesian], generate)
-    )
+    return np.array(basis_sets.cached(["hybrids", carbon, hydrogen, system.cartesian], generate))
 
 
 def projected(structure: Structure, nmer: Nmer, hybrids: Floats) -> Floats:
@@ -65,7 +66,7 @@ def rotation_onto(bond: Floats) -> Floats:
     return np.eye(3) + sine * cross + (1 - z) * cross @ cross
 
 
-def turn(element: Element, rotation: Floats) -> Floats:
+def turn(element: ElementBasis, rotation: Floats) -> Floats:
     """The matrix that rotates an orbital's coefficients, found by sampling each polynomial."""
     points = np.random.default_rng(0).normal(size=(100, 3))
     points /= np.linalg.norm(points, axis=1, keepdims=True)

@@ -16,13 +16,16 @@ _BONDS = (
 )
 
 
-def localise(basis: str, cartesian: bool) -> Floats:
+def localise(basis: str, hydrogen_basis: str, cartesian: bool) -> Floats:
     """Carbon's part of the four bonds and the core, as rows of norm one.
 
     The criterion is Edmiston and Ruedenberg's, Rev. Mod. Phys. 35, 457 (1963). Methane's symmetry
     leaves it one angle to choose, between the core and the symmetric valence orbital.
     """
-    elements = {number: basis_sets.load(basis, number, cartesian) for number in (6, 1)}
+    elements = {
+        6: basis_sets.load(basis, 6, cartesian),
+        1: basis_sets.load(hydrogen_basis, 1, cartesian),
+    }
     positions = np.vstack([np.zeros(3), _BOND_BOHR * _BONDS])
     mole, ours = molecule(elements, [6, 1, 1, 1, 1], positions, cartesian)
     solver = scf.RHF(mole).run(conv_tol=1e-12, conv_tol_grad=1e-8, chkfile=None)

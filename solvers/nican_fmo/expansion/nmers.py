@@ -9,6 +9,7 @@ import numpy as np
 from nican.errors import InputError
 from nican_fmo.expansion.neighbours import RADII_ANGSTROM, Members, Neighbours
 from nican_fmo.integrals import basis_sets
+from nican_fmo.integrals.functions import ElementBasis
 from nican_fmo.integrals.shells import Basis, Shells
 from nican_fmo.methods import frozen_core
 from nican_fmo.model.arrays import Floats, Integers
@@ -49,7 +50,7 @@ class Structure:
         self.system = system
         self.positions = system.positions_angstrom / ANGSTROM_PER_BOHR
         numbers = sorted(set(system.numbers.tolist()))
-        elements = {z: basis_sets.load(system.basis, z, system.cartesian) for z in numbers}
+        elements = {z: basis_sets.load(system.basis_of(z), z, system.cartesian) for z in numbers}
         if system.cuts and system.hybrids is not None:
             elements[TABLE_CARBON] = _table_carbon(system, system.hybrids)
         self.basis = Basis(elements)
@@ -139,8 +140,8 @@ def _divide(system: System, charges: Integers) -> tuple[list[dict[int, float]], 
     return sites, cuts
 
 
-def _table_carbon(system: System, table: Floats) -> basis_sets.Element:
-    carbon = basis_sets.load(system.basis, 6, cartesian=True)
+def _table_carbon(system: System, table: Floats) -> ElementBasis:
+    carbon = basis_sets.load(system.basis_of(6), 6, cartesian=True)
     if table.shape[1] != carbon.size:
         raise InputError(
             f"The rows of hybrids have {table.shape[1]} numbers, but carbon has {carbon.size} "

@@ -11,7 +11,7 @@ from nican.base.files import read_text
 from nican.errors import InputError
 from nican_fmo.formats import gamess_basis
 from nican_fmo.formats.gamess_keywords import Keywords, checked_keywords
-from nican_fmo.formats.namelist import Group, Keyword, read_groups
+from nican_fmo.formats.namelist import InputGroup, Keyword, read_groups
 from nican_fmo.formats.words import element, quoted, real, whole
 from nican_fmo.model.geometry import ANGSTROM_PER_BOHR, Geometry, check_size
 from nican_fmo.model.job import RITRIM
@@ -72,7 +72,7 @@ def _filled(keyword: Keyword, values: dict[int, Any], defaults: list[Any]) -> li
     return [values.get(place, default) for place, default in enumerate(defaults)]
 
 
-def _geometry(group: Group, control: Keywords) -> Geometry:
+def _geometry(group: InputGroup, control: Keywords) -> Geometry:
     scale = 1.0
     if "UNITS" in control:
         if (units := control["UNITS"].word()) not in ("ANGS", "ANGSTROM", "BOHR"):
@@ -98,7 +98,7 @@ def _geometry(group: Group, control: Keywords) -> Geometry:
     )
 
 
-def _fragments(group: Group, fmo: Keywords, atoms: int) -> list[list[int]]:
+def _fragments(group: InputGroup, fmo: Keywords, atoms: int) -> list[list[int]]:
     size = fmo["NACUT"].integer() if "NACUT" in fmo else 0
     if size < 0 or (size and atoms % size):
         fmo["NACUT"].refuse(f"={size} does not divide the {atoms} atoms of $FMOXYZ.")
@@ -157,7 +157,7 @@ def _approximations(fmo: Keywords) -> dict[str, Any]:
     return found
 
 
-def _basis(path: Path, groups: dict[str, Group], keywords: Keywords, numbers: set[int]) -> str:
+def _basis(path: Path, groups: dict[str, InputGroup], keywords: Keywords, numbers: set[int]) -> str:
     if "BASIS" in groups:
         return gamess_basis.from_keywords(groups["BASIS"], keywords, numbers)
     if "DATA" in groups:
@@ -165,7 +165,7 @@ def _basis(path: Path, groups: dict[str, Group], keywords: Keywords, numbers: se
     raise InputError(f"{path} has no $BASIS group. Add one, or use --set basis=NAME.")
 
 
-def _cuts(group: Group | None) -> tuple[list[list[int]], str | None]:
+def _cuts(group: InputGroup | None) -> tuple[list[list[int]], str | None]:
     """The detached and attached atoms, and the name of the hybrids that they use."""
     if group is None:
         return [], None
@@ -183,7 +183,7 @@ def _cuts(group: Group | None) -> tuple[list[list[int]], str | None]:
     return cuts, min(names, default=None)
 
 
-def _hybrids(group: Group, wanted: str | None) -> list[list[float]]:
+def _hybrids(group: InputGroup, wanted: str | None) -> list[list[float]]:
     """A set is its name and two sizes, then for each orbital two flags and the coefficients."""
     words = [(line, word) for line, row in group.rows() for word in row]
     sets: dict[str, tuple[int, list[list[float]]]] = {}

@@ -3,7 +3,7 @@
 import re
 
 from nican_fmo.formats.gamess_keywords import Keywords
-from nican_fmo.formats.namelist import Group
+from nican_fmo.formats.namelist import InputGroup
 from nican_fmo.formats.words import element, real
 from nican_fmo.model.elements import SYMBOLS
 
@@ -16,7 +16,7 @@ _D_EXPONENTS |= {"P": 0.55, "S": 0.65, "Cl": 0.75} | dict.fromkeys(("C", "N", "O
 """Those of 6-31G*. In 6-31G**, hydrogen's p exponent is 1.1."""
 
 
-def from_keywords(group: Group, keywords: Keywords, numbers: set[int]) -> str:
+def from_keywords(group: InputGroup, keywords: Keywords, numbers: set[int]) -> str:
     if "GBASIS" not in keywords:
         group.refuse(f"has no GBASIS. {_FIX}")
     family = keywords["GBASIS"].word()
@@ -46,7 +46,7 @@ def from_keywords(group: Group, keywords: Keywords, numbers: set[int]) -> str:
     return name
 
 
-def from_data(group: Group, numbers: set[int]) -> str:
+def from_data(group: InputGroup, numbers: set[int]) -> str:
     """Recognise the usual sets where $DATA spells them out for each element."""
     shells = _shells_by_element(group)
     if absent := sorted(numbers - {number for number, rows in shells.items() if rows}):
@@ -79,7 +79,7 @@ def _plain_name(family: str, gaussians: str, numbers: set[int]) -> str | None:
     return None
 
 
-def _shells_by_element(group: Group) -> dict[int, list[list[str]]]:
+def _shells_by_element(group: InputGroup) -> dict[int, list[list[str]]]:
     shells: dict[int, list[list[str]]] = {}
     current: list[list[str]] | None = None
     symmetry_line = min((line for line, _ in group.rows()), default=0)

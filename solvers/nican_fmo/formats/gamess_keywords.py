@@ -1,7 +1,7 @@
 """Which of GAMESS's groups and keywords we follow, which change nothing, and which we refuse."""
 
 from nican.base.config import suggest
-from nican_fmo.formats.namelist import Group, Keyword, read_keywords
+from nican_fmo.formats.namelist import InputGroup, Keyword, read_keywords
 from nican_fmo.formats.words import real
 
 Keywords = dict[str, Keyword]
@@ -48,7 +48,7 @@ _ONLY: dict[str, dict[str, tuple[str, ...]]] = {
 """The values that mean what we compute."""
 
 
-def checked_keywords(groups: dict[str, Group]) -> dict[str, Keywords]:
+def checked_keywords(groups: dict[str, InputGroup]) -> dict[str, Keywords]:
     """Each group's keywords. Whatever is not known to leave the result alone is refused."""
     tables: dict[str, Keywords] = {name: {} for name in (*_FOLLOWED, *_IDLE, *_ONLY)}
     for name, group in groups.items():

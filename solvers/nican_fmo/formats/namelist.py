@@ -16,7 +16,7 @@ _KEYWORD = re.compile(r"(?<![^\s,])([A-Za-z]\w*)\s*(?:\(\s*(\d{1,9})\s*\)\s*)?="
 
 
 @dataclass
-class Group:
+class InputGroup:
     path: Path
     name: str
     start: int
@@ -34,7 +34,7 @@ class Group:
 
 @dataclass
 class Keyword:
-    group: Group
+    group: InputGroup
     name: str
     line: int
     values: dict[int, str] = field(default_factory=dict)
@@ -83,10 +83,10 @@ class Keyword:
         return value
 
 
-def read_groups(path: Path, text: str) -> dict[str, Group]:
+def read_groups(path: Path, text: str) -> dict[str, InputGroup]:
     """Text between groups is a comment, and a group that comes again goes on."""
-    groups: dict[str, Group] = {}
-    current: Group | None = None
+    groups: dict[str, InputGroup] = {}
+    current: InputGroup | None = None
     title_line = 0
     for number, line in enumerate(text.split("\n"), 1):
         if number == title_line and not line.strip().upper().startswith("$END"):
@@ -102,7 +102,7 @@ def read_groups(path: Path, text: str) -> dict[str, Group]:
             elif current:
                 current.refuse(f"has no $END before ${name.upper()} in line {number}. Add one.")
             else:
-                current = groups.setdefault(name.upper(), Group(path, name.upper(), number))
+                current = groups.setdefault(name.upper(), InputGroup(path, name.upper(), number))
                 current.lines.append((number, after))
                 title_line = number + 1 if current.name == "DATA" else 0
             before = after
@@ -111,7 +111,7 @@ def read_groups(path: Path, text: str) -> dict[str, Group]:
     return groups
 
 
-def read_keywords(group: Group) -> dict[str, Keyword]:
+def read_keywords(group: InputGroup) -> dict[str, Keyword]:
     keywords: dict[str, Keyword] = {}
     current: Keyword | None = None
     place = count = 0

@@ -10,8 +10,8 @@ import numpy as np
 from nican.base.files import read_text
 from nican.errors import InputError
 from nican_fmo.formats.words import quoted, refuse
-from nican_fmo.model.elements import IS_METAL, atomic_number
-from nican_fmo.model.geometry import WATERS, Geometry, Residue, check_size
+from nican_fmo.model.elements import atomic_number
+from nican_fmo.model.geometry import WATERS, Geometry, Residue, Stated, check_size
 from nican_fmo.model.ranges import show_ranges
 
 _NO_ALTLOC = "\0"
@@ -137,11 +137,7 @@ def _geometry(path: Path, structure: Any, model: int | None, altloc: str | None)
         path,
         atom_names=[atom.name for _, atom in sites],
         residues=[residue for residue, _ in sites],
-        metal_charges={
-            index: atom.charge
-            for index, (_, atom) in enumerate(sites)
-            if atom.charge and IS_METAL[numbers[index]]
-        },
+        stated=Stated({i: atom.charge for i, (_, atom) in enumerate(sites) if atom.charge}),
         model=chosen if len(models) > 1 else None,
         altloc=altloc,
         notes=tuple(notes),

@@ -1,14 +1,14 @@
 """Find bonds from distances, in a time proportional to the number of atoms."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import permutations, product
+from itertools import permutations
 
 import numpy as np
 
 from nican.errors import InputError
 from nican_fmo.model.arrays import Floats, Integers
-from nican_fmo.model.elements import COVALENT_RADII_ANGSTROM, IS_METAL, H
+from nican_fmo.model.elements import COVALENT_RADII_ANGSTROM, D_BLOCK, IS_METAL, C, H
 from nican_fmo.model.geometry import Geometry
 
 BOND_SLACK_ANGSTROM = 0.4
@@ -22,7 +22,6 @@ _LEAST_UNBONDED_ANGSTROM = {1: 1.0, 2: 0.8}
 """By the number of hydrogens in the pair."""
 _DIAGONAL_ANGSTROM = 1.7
 """Beyond this, two atoms with two common partners span a ring, as in bicyclo[1.1.1]pentane."""
-_FORWARD_CELLS = [step for step in product((-1, 0, 1), repeat=3) if step >= (0, 0, 0)]
 
 
 @dataclass(frozen=True)
@@ -42,20 +41,16 @@ def find_bonds(geometry: Geometry, owners: Integers | None = None) -> Bonds:
     """
     numbers = geometry.numbers
     radii = COVALENT_RADII_ANGSTROM[numbers]
-    reaches = radii + np.where(IS_METAL[numbers], METAL_SLACK_ANGSTROM, BOND_SLACK_ANGSTROM)
-    first, second, length = _contacts(geometry, radii, reaches)
-    usual = radii[first] + radii[second]
-    overlaps = np.flatnonzero(length < np.maximum(_OVERLAP_FRACTION * usual, _LEAST_ANGSTROM))
-    if overlaps.size:
-        worst = overlaps[length[overlaps].argmin()]
-        raise overlap_error(geometry, first[worst], second[worst], overlaps.size - 1)
+    first, second, length = contacts(geometry)
 
     # Hydrogens take their best partner first: a heavy atom, then one in their own fragment.
-    rank = length - usual + 2.0 * ((numbers[first] == H) & (numbers[second] == H))
+    rank = length - radii[first] - radii[second]
+    rank[(numbers[first] == H) & (numbers[second] == H)] += 2
     if owners is not None:
-        rank += owners[first] != owners[second]
+        rank[owners[first] != owners[second]] += 1
     order = np.argsort(rank, kind="stable")
-    metal, hydrogen = IS_METAL[numbers].tolist(), (numbers == H).tolist()
+    metal = IS_METAL[numbers].tolist()
+    hydrogen = (numbers == H).tolist()
     neighbours: list[list[int]] = [[] for _ in numbers]
     metals: dict[int, list[int]] = {}
     metal_pairs = []
@@ -63,20 +58,82 @@ def find_bonds(geometry: Geometry, owners: Integers | None = None) -> Bonds:
         if metal[a] and metal[b]:
             if distance < radii[a] + radii[b] + _METAL_PAIR_SLACK_ANGSTROM:
                 metal_pairs.append((a, b))
-        elif metal[a] or metal[b]:
-            ligand, centre = (b, a) if metal[a] else (a, b)
-            metals.setdefault(ligand, []).append(centre)
+        elif metal[a]:
+            metals.setdefault(b, []).append(a)
+        elif metal[b]:
+            metals.setdefault(a, []).append(b)
         elif distance > _DIAGONAL_ANGSTROM and len({*neighbours[a]} & {*neighbours[b]}) > 1:
             continue
         elif not any(hydrogen[end] and neighbours[end] for end in (a, b)):
             neighbours[a].append(b)
             neighbours[b].append(a)
-        elif distance < _LEAST_UNBONDED_ANGSTROM[hydrogen[a] + hydrogen[b]]:
+        elif distance < _LEAST_UNBONDED_ANGSTROM[[hydrogen[a], hydrogen[b]].count(True)]:
             raise overlap_error(geometry, a, b)
     for partners in neighbours:
         partners.sort()
     bridged = {pair for centres in metals.values() for pair in permutations(centres, 2)}
     return Bonds(neighbours, metals, [pair for pair in metal_pairs if pair not in bridged])
+
+
+def contacts(geometry: Geometry) -> tuple[Integers, Integers, Floats]:
+    """The pairs that are near enough to be bonded, and their distances. Overlaps are refused."""
+    from scipy.spatial import KDTree
+
+    positions = geometry.positions_angstrom
+    radii = COVALENT_RADII_ANGSTROM[geometry.numbers]
+    is_metal = IS_METAL[geometry.numbers]
+    slacks = np.where(is_metal, METAL_SLACK_ANGSTROM, BOND_SLACK_ANGSTROM)
+    # Atoms in a heap would make pairs as the square of their number, so heaps are refused first.
+    cells = np.floor(positions / (_LEAST_ANGSTROM / 2))
+    _, cell_of, crowds = np.unique(cells, axis=0, return_inverse=True, return_counts=True)
+    if crowds.max() > 1:
+        one, other = np.flatnonzero(cell_of.ravel() == crowds.argmax())[:2].tolist()
+        raise overlap_error(geometry, one, other)
+
+    # Each pair is found from its larger atom, so that one large ion does not widen every search.
+    tree = KDTree(positions)
+    found = []
+    for radius in np.unique(radii):
+        own = np.flatnonzero(radii == radius)
+        reach = 2 * radius + slacks[radii <= radius].max()
+        near = KDTree(positions[own]).sparse_distance_matrix(tree, reach, output_type="ndarray")
+        a = own[near["i"]]
+        b = near["j"]
+        is_new = (radii[b] < radius) | ((radii[b] == radius) & (a < b))
+        is_near = near["v"] < radius + radii[b] + np.maximum(slacks[a], slacks[b])
+        keep = is_new & is_near
+        found.append((np.minimum(a, b)[keep], np.maximum(a, b)[keep], near["v"][keep]))
+    first, second, length = (np.concatenate(part) for part in zip(*found, strict=True))
+
+    least = np.maximum(_OVERLAP_FRACTION * (radii[first] + radii[second]), _LEAST_ANGSTROM)
+    overlaps = np.flatnonzero(length < least)
+    if overlaps.size:
+        worst = overlaps[length[overlaps].argmin()]
+        raise overlap_error(geometry, first[worst], second[worst], overlaps.size - 1)
+    order = np.lexsort((second, first))
+    return first[order], second[order], length[order]
+
+
+def check_apart(geometry: Geometry, first_added: int) -> list[int]:
+    """Refuse a ligand, whose atoms come last, that clashes. Return the d-block metals it binds."""
+    numbers = geometry.numbers
+    radii = COVALENT_RADII_ANGSTROM[numbers]
+    first, second, length = contacts(geometry)
+    across = np.flatnonzero((first < first_added) & (second >= first_added))
+    metals = set()
+    for pair in across[np.argsort(length[across])]:
+        a = int(first[pair])
+        b = int(second[pair])
+        hydrogens = [numbers[a], numbers[b]].count(H)
+        if IS_METAL[numbers[a]] or IS_METAL[numbers[b]]:
+            if numbers[a] in D_BLOCK and numbers[b] not in (H, C):
+                metals.add(a)
+        elif hydrogens:
+            if length[pair] < _LEAST_UNBONDED_ANGSTROM[hydrogens] + 0.2:
+                raise overlap_error(geometry, a, b)
+        elif length[pair] < radii[a] + radii[b] + 0.25:
+            raise overlap_error(geometry, a, b)
+    return sorted(metals)
 
 
 def overlap_error(geometry: Geometry, first: int, second: int, others: int = 0) -> InputError:
@@ -89,43 +146,18 @@ def overlap_error(geometry: Geometry, first: int, second: int, others: int = 0) 
     )
 
 
-def _contacts(
-    geometry: Geometry, radii: Floats, reaches: Floats
-) -> tuple[Integers, Integers, Floats]:
-    """The pairs that are near enough to be bonded, and their distances."""
-    found = []
-    for a, b in _pairs_in_nearby_cells(geometry, float(radii.max() + reaches.max())):
-        positions = geometry.positions_angstrom
-        length = np.linalg.norm(positions[a] - positions[b], axis=1)
-        near = length < np.maximum(radii[a] + reaches[b], reaches[a] + radii[b])
-        found.append((a[near], b[near], length[near]))
-    first, second, length = (np.concatenate(part) for part in zip(*found, strict=True))
-    return first, second, length
+def components(count: int, links: Iterable[tuple[int, int]]) -> list[list[int]]:
+    """The connected parts of a graph over `range(count)`, in the order of their first members."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
 
-
-def _pairs_in_nearby_cells(geometry: Geometry, side: float) -> Iterator[tuple[Integers, Integers]]:
-    """A cell list. SciPy's KDTree would take longer to import than most jobs take to load."""
-    cells = (geometry.positions_angstrom // side).astype(np.int64)
-    cells -= cells.min(axis=0) - 1
-    _, rows, columns = cells.max(axis=0) + 2
-    strides = np.array([rows * columns, columns, 1])
-    order = np.argsort(cells @ strides, kind="stable")
-    keys = (cells @ strides)[order]
-    for step in _FORWARD_CELLS:
-        starts, stops = (keys.searchsorted(keys + strides @ step, s) for s in ("left", "right"))
-        if not any(step):
-            starts = np.arange(1, len(keys) + 1)
-        counts = stops - starts
-        # Over five times the density of diamond: stop before the pairs fill the memory.
-        if counts.max() > 20 + side**3:
-            crowd = order[counts.argmax()]
-            distances = np.linalg.norm(
-                geometry.positions_angstrom - geometry.positions_angstrom[crowd], axis=1
-            )
-            raise overlap_error(geometry, *np.argsort(distances, kind="stable")[:2].tolist())
-        left = np.repeat(np.arange(len(keys)), counts)
-        right = np.arange(len(left)) + np.repeat(starts - (counts.cumsum() - counts), counts)
-        yield order[left], order[right]
+    ends = np.array(list(links), dtype=np.int32).reshape(-1, 2).T
+    graph = coo_array((np.ones(ends.shape[1]), ends), shape=(count, count))
+    _, labels = connected_components(graph, directed=False)
+    parts: dict[int, list[int]] = {}
+    for member, label in enumerate(labels.tolist()):
+        parts.setdefault(label, []).append(member)
+    return list(parts.values())
 
 
 def connected(neighbours: dict[int, list[int]]) -> list[list[int]]:

@@ -13,13 +13,13 @@ from nican_fmo.fragmenting.names import name_pieces
 from nican_fmo.model.arrays import Integers
 from nican_fmo.model.elements import C
 from nican_fmo.model.geometry import Geometry
-from nican_fmo.model.job import Job
+from nican_fmo.model.job import FmoJob
 from nican_fmo.model.limits import MAX_FRAGMENT_ATOMS, MAX_FRAGMENTS
 from nican_fmo.model.ranges import some
 from nican_fmo.model.system import Cut, Fragment
 
 
-def make_fragments(geometry: Geometry, job: Job) -> tuple[list[Fragment], list[Cut], list[str]]:
+def make_fragments(geometry: Geometry, job: FmoJob) -> tuple[list[Fragment], list[Cut], list[str]]:
     """Return the fragments, the cuts, and notes on what the user should look at."""
     pieces = [sorted(geometry.find(n, "fragments") for n in atoms) for atoms in job.fragments or ()]
     bonds = find_bonds(geometry, _owners(geometry, pieces) if pieces else None)
@@ -38,7 +38,7 @@ def make_fragments(geometry: Geometry, job: Job) -> tuple[list[Fragment], list[C
     return fragments, cuts, notes
 
 
-def _check_sizes(pieces: list[list[int]], geometry: Geometry, job: Job) -> None:
+def _check_sizes(pieces: list[list[int]], geometry: Geometry, job: FmoJob) -> None:
     count, largest = len(pieces), max(pieces, key=len)
     if count > MAX_FRAGMENTS:
         raise InputError(
@@ -79,7 +79,7 @@ def _owners(geometry: Geometry, pieces: Sequence[Sequence[int]]) -> Integers:
     return np.array(owners)
 
 
-def _read_cuts(geometry: Geometry, job: Job, bonds: Bonds) -> list[Cut]:
+def _read_cuts(geometry: Geometry, job: FmoJob, bonds: Bonds) -> list[Cut]:
     cuts: dict[int, Cut] = {}
     for pair in job.cut_bonds or ():
         detached, attached = (geometry.find(serial, "cut_bonds") for serial in pair)

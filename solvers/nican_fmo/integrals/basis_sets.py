@@ -1,63 +1,15 @@
-"""One element's basis set, and the cache that spares a run the libraries' slow imports."""
+"""Load an element's basis set, through a cache that spares a run the libraries' slow imports."""
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from nican.base.cache import kept, path_of
-from nican_fmo.integrals.kernels.hermite import derivatives
-from nican_fmo.model.arrays import Floats
+from nican_fmo.integrals.functions import ElementBasis, shells_from
 
-CACHE_FORMAT = 2
-
-
-@dataclass(frozen=True, eq=False)
-class Shell:
-    """Contractions that share their exponents."""
-
-    exponents: Floats
-    momenta: tuple[int, ...]
-    coefficients: Floats
-    """Of normalised primitives, with a column for each of `momenta`."""
-
-    def normalised(self) -> Floats:
-        """Coefficients of r^l exp(-a r^2) that give each radial function norm one."""
-        columns = []
-        for l, column in zip(self.momenta, self.coefficients.T, strict=True):
-            overlap = math.gamma(l + 1.5) / 2 / np.add.outer(*[self.exponents] * 2) ** (l + 1.5)
-            raw = column / np.sqrt(overlap.diagonal())
-            columns.append(raw / math.sqrt(raw @ overlap @ raw))
-        return np.column_stack(columns)
-
-
-@dataclass(frozen=True, eq=False)
-class Element:
-    shells: tuple[Shell, ...]
-    angular: tuple[Floats, ...]
-    """For each l, the functions as rows over `monomials(l)`, of norm one on the unit sphere."""
-    density: Floats
-    """A guess at the neutral atom's."""
-    core_potential: list[Any]
-    """In PySCF's form, which starts with the electrons that it replaces. Empty if there is none."""
-
-    @property
-    def core_electrons(self) -> int:
-        return int(self.core_potential[0]) if self.core_potential else 0
-
-    @property
-    def size(self) -> int:
-        return len(self.density)
-
-
-@cache
-def monomials(l: int) -> list[tuple[int, int, int]]:
-    """In GAMESS's order, which tables of hybrids follow: xx, yy, zz, xy, xz, yz."""
-    every = [powers for powers in derivatives(l) if sum(powers) == l]
-    return sorted(every, key=lambda powers: sorted(powers, reverse=True), reverse=True)
+CACHE_FORMAT = 3
 
 
 def cached(key: list[Any], compute: Callable[[], Any]) -> Any:
@@ -66,20 +18,16 @@ def cached(key: list[Any], compute: Callable[[], Any]) -> Any:
 
 
 @cache
-def load(name: str, number: int, cartesian: bool) -> Element:
+def load(name: str, number: int, cartesian: bool) -> ElementBasis:
     def fetch() -> Any:
         from nican_fmo.integrals import libraries
 
         return libraries.describe(name, number, cartesian)
 
     found = cached(["element", name.lower(), number, cartesian], fetch)
-    return Element(
+    return ElementBasis(
         shells_from(found["shells"]),
-        (*map(np.array, found["angular"]),),
+        tuple(np.array(rows) for rows in found["angular"]),
         np.array(found["density"]),
         found["core_potential"],
     )
-
-
-def shells_from(rows: list[Any]) -> tuple[Shell, ...]:
-    return tuple(Shell(np.array(a), tuple(ls), np.array(columns).T) for a, ls, columns in rows)

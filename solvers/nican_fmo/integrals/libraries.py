@@ -12,13 +12,16 @@ import basis_set_exchange as bse
 import numpy as np
 from pyscf import gto, scf
 from pyscf.data.elements import ELEMENTS
+from scipy.linalg import block_diag
 
 from nican.errors import InputError
-from nican_fmo.integrals.basis_sets import Element, monomials, shells_from
+from nican_fmo.integrals.functions import ElementBasis, Shell, monomials, shells_from
 from nican_fmo.integrals.kernels.hermite import derivatives, odd_factorial
 from nican_fmo.model.arrays import Floats
 
 MAX_L = 6
+_CORE_SHARE = 0.75
+"""Of the exact 1s energy. Even STO-2G reaches 0.9 of it."""
 _VALENCE_ONLY = re.compile(r"gth|ecp|bfd|pp$")
 
 Contraction = tuple[int, Sequence[Any], Sequence[Any]]
@@ -28,7 +31,7 @@ Found = tuple[list[Contraction], list[Any]]
 
 
 def describe(name: str, number: int, cartesian: bool) -> dict[str, Any]:
-    """An `Element`, as JSON values."""
+    """An `ElementBasis`, as JSON values."""
     merged: dict[tuple[float, ...], tuple[list[int], list[list[float]]]] = {}
     contractions, potential = _from_exchange(name, number) or _from_pyscf(name, number)
     for l, exponents, coefficients in contractions:
@@ -44,8 +47,14 @@ def describe(name: str, number: int, cartesian: bool) -> dict[str, Any]:
             f"The basis {name} gives {ELEMENTS[number]} functions of angular momentum {top}, "
             f"and the limit is {MAX_L}. Choose a smaller basis."
         )
+    if not potential and not _holds_core(shells_from(rows), number):
+        raise InputError(
+            f"The basis {name} cannot describe {ELEMENTS[number]}'s core: it needs a potential "
+            "that it comes without, or a relativistic Hamiltonian. Choose a set that is complete, "
+            "such as def2-svp."
+        )
     angular = tuple(_angular(l, cartesian) for l in range(top + 1))
-    element = Element(shells_from(rows), angular, np.empty(0), potential)
+    element = ElementBasis(shells_from(rows), angular, np.empty(0), potential)
     atom, ours = molecule({number: element}, [number], np.zeros((1, 3)), cartesian)
     back = np.linalg.inv(ours)
     density = back @ np.asarray(scf.hf.init_guess_by_minao(atom)) @ back.T
@@ -57,15 +66,40 @@ def describe(name: str, number: int, cartesian: bool) -> dict[str, Any]:
     }
 
 
+def _holds_core(shells: Sequence[Shell], number: int) -> bool:
+    """Whether the s functions can describe a 1s orbital, whose energy on a bare nucleus is -Z²/2.
+
+    For Gaussians of exponents a and b, with p = a + b, the overlap is S = (π/p)^(3/2) and the
+    Hamiltonian is 3 ab/p S - 2πZ/p.
+    """
+    functions = [
+        (shell.exponents, column)
+        for shell in shells
+        for l, column in zip(shell.momenta, shell.normalised().T, strict=True)
+        if l == 0
+    ]
+    if not functions:
+        return False
+    exponents = np.concatenate([own for own, _ in functions])
+    contraction = block_diag(*(column for _, column in functions))
+    sums = np.add.outer(exponents, exponents)
+    overlap = (np.pi / sums) ** 1.5
+    hamiltonian = 3 * np.outer(exponents, exponents) / sums * overlap - 2 * np.pi * number / sums
+    values, vectors = np.linalg.eigh(contraction @ overlap @ contraction.T)
+    orthonormal = (vectors[:, values > 1e-9] / np.sqrt(values[values > 1e-9])).T @ contraction
+    lowest = np.linalg.eigvalsh(orthonormal @ hamiltonian @ orthonormal.T)[0]
+    return number <= 2 or bool(lowest < -_CORE_SHARE * number**2 / 2)
+
+
 def core_potentials(
-    elements: Mapping[int, Element], numbers: Sequence[int], positions: Floats, cartesian: bool
+    elements: Mapping[int, ElementBasis], numbers: Sequence[int], positions: Floats, cartesian: bool
 ) -> Floats:
     mole, ours = molecule(elements, numbers, positions, cartesian)
     return np.asarray(ours.T @ mole.intor("ECPscalar") @ ours)
 
 
 def molecule(
-    elements: Mapping[int, Element], numbers: Sequence[int], positions: Floats, cartesian: bool
+    elements: Mapping[int, ElementBasis], numbers: Sequence[int], positions: Floats, cartesian: bool
 ) -> tuple[Any, Floats]:
     """A neutral PySCF molecule, at positions in bohr, and our functions as columns over its."""
     contractions: dict[int, list[Any]] = {
@@ -148,7 +182,10 @@ def _from_pyscf(name: str, number: int) -> Found:
     if not found:
         names = [each.lower() for each in bse.get_all_basis_names()]
         if _plain(name) in map(_plain, names):
-            raise InputError(f"The basis {name} has no functions for {symbol}. Choose another.")
+            raise InputError(
+                f"The basis {name} has no functions for {symbol}. Choose another, or give {symbol} "
+                f'its own, as in basis = {{ default = "{name}", {symbol} = "def2-svp" }}.'
+            )
         nearest = difflib.get_close_matches(name.lower(), names, n=1) or ["6-31g*"]
         raise InputError(
             f"Neither Basis Set Exchange nor PySCF has a basis '{name}' for {symbol}. "

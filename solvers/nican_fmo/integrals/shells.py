@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nican_fmo.integrals.basis_sets import Element, monomials
+from nican_fmo.integrals.functions import ElementBasis, monomials
 from nican_fmo.integrals.kernels import hermite
 from nican_fmo.integrals.kernels.tables import (
     DEGREE,
@@ -51,7 +51,7 @@ class Shells:
 class Basis:
     """Each distinct shell of the elements is a type, which indexes the arrays here."""
 
-    def __init__(self, elements: Mapping[int, Element]) -> None:
+    def __init__(self, elements: Mapping[int, ElementBasis]) -> None:
         self.elements = dict(elements)
         owned = [(element, shell) for element in elements.values() for shell in element.shells]
         ends = itertools.accumulate(len(element.shells) for element in elements.values())
@@ -122,7 +122,7 @@ class Basis:
         return hashlib.sha256(json.dumps(tables).encode()).hexdigest()
 
 
-def _polynomials(element: Element, momenta: Sequence[int]) -> tuple[Polynomial, ...]:
+def _polynomials(element: ElementBasis, momenta: Sequence[int]) -> tuple[Polynomial, ...]:
     return tuple(
         tuple((powers, factor) for powers, factor in zip(monomials(l), row, strict=True) if factor)
         for l in momenta

@@ -34,6 +34,7 @@ ION_CHARGES = _by_number(_METALS_BY_CHARGE)
 """Of the metals that have only one common ion."""
 SALT_METALS = frozenset(map(SYMBOLS.index, ("Li", "Na", "K", "Rb", "Cs", "Mg", "Ca", "Sr", "Ba")))
 """Those that mostly stay ions, whatever they touch."""
+D_BLOCK = frozenset([*range(21, 31), *range(39, 49), *range(72, 81)])
 IS_METAL = np.array([number not in VALENCE_ELECTRONS for number in range(len(SYMBOLS))])
 
 _NUMBERS = {symbol.upper(): number for number, symbol in enumerate(SYMBOLS) if number}

@@ -48,6 +48,26 @@ class Residue(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
+class Stated:
+    """What a file says besides its atoms and their positions. Atoms count from 0."""
+
+    atom_charges: dict[int, int] = field(default_factory=dict)
+    """Formal charges. An SDF file states every atom's, and a PDB file only those of ions."""
+    charge: int | None = None
+    """The total."""
+    unpaired: int | None = None
+    """The number of unpaired electrons."""
+    bonds: frozenset[tuple[int, int]] | None = None
+    """Every bond, with the lower atom first."""
+    disulfides: tuple[int, ...] = ()
+    """The sulfur atoms that are said to be in a disulfide."""
+    cell_angstrom: Floats | None = None
+    """The edges of a periodic box, as rows. A direction that does not repeat has zeros."""
+    is_periodic: bool = False
+    """Whether the atoms are meant as an endless system, and not as one that a box has held."""
+
+
+@dataclass(frozen=True, eq=False)
 class Geometry:
     numbers: Integers
     """Atomic numbers."""
@@ -58,8 +78,7 @@ class Geometry:
     atom_names: Sequence[str] = ()
     residues: Sequence[Residue] = ()
     """Each atom's, if the file has residues."""
-    metal_charges: dict[int, int] = field(default_factory=dict)
-    """Those that the file states, by atom."""
+    stated: Stated = field(default_factory=Stated)
     model: int | None = None
     altloc: str | None = None
     """With `model`, what was chosen where the file has several."""
@@ -95,6 +114,10 @@ class Geometry:
 
     def distance(self, first: int, second: int) -> float:
         return float(np.linalg.norm(np.subtract(*self.positions_angstrom[[first, second]])))
+
+    @property
+    def symbols(self) -> list[str]:
+        return [SYMBOLS[number] for number in self.numbers.tolist()]
 
     @cached_property
     def has_residues(self) -> bool:

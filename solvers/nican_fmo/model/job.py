@@ -5,9 +5,11 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, field_validator
 
 from nican.base.config import Settings
+from nican_fmo.model.elements import atomic_number
 from nican_fmo.model.limits import MAX_ATOMS
 from nican_fmo.model.ranges import parse_ranges
 
+DEFAULT_BASIS = "6-31g*"
 RITRIM = (1.25, -1.0, 2.0, 2.0)
 
 Distance = Annotated[float, Field(ge=0)]
@@ -59,12 +61,12 @@ class Scf(Settings):
     density_tolerance: Annotated[float, Field(ge=1e-11, le=1e-4)] = 1e-7
 
 
-class Job(Settings):
+class FmoJob(Settings):
     geometry: str | None = None
     units: Literal["angstrom", "bohr"] = "angstrom"
     model: Whole | None = None
     altloc: Annotated[str, Field(min_length=1, max_length=1)] | None = None
-    basis: Name = "6-31g*"
+    basis: Name | dict[str, Name] = DEFAULT_BASIS
     cartesian: bool = False
     method: Literal["rhf", "mp2"] = "rhf"
     order: Annotated[Whole, Field(ge=1, le=3)] = 2
@@ -98,6 +100,16 @@ class Job(Settings):
     def _list_of_names(cls, ligand: Any) -> Any:
         entries = [] if ligand is None else ligand if isinstance(ligand, list) else [ligand]
         return [str(entry) if type(entry) is int else entry for entry in entries]
+
+    @field_validator("basis", mode="before")
+    @classmethod
+    def _by_element(cls, basis: Any) -> Any:
+        if not isinstance(basis, str | dict):
+            raise ValueError('give a name such as "6-31g*", or a table such as { I = "def2-svp" }.')
+        for key in basis if isinstance(basis, dict) else ():
+            if key.lower() != "default" and atomic_number(key) is None:
+                raise ValueError(f"'{key[:20]}' is neither an element's symbol nor `default`.")
+        return basis
 
     @field_validator("altloc", mode="before")
     @classmethod

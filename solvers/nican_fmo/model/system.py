@@ -1,16 +1,14 @@
 """A checked FMO job, ready to compute. Atoms and fragments count from 0 here."""
 
-import hashlib
-import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from nican_fmo.model.arrays import Floats, Integers
+from nican_fmo.model.fingerprint import fingerprint
 from nican_fmo.model.geometry import Geometry
-from nican_fmo.model.job import Approximations, Job, Scf
+from nican_fmo.model.job import Approximations, FmoJob, Scf
 
 
 @dataclass(frozen=True)
@@ -44,11 +42,13 @@ class System:
     scf: Scf
     hybrids: Floats | None = None
     """The user's table: the bond hybrid, the other three and the core, as rows."""
+    element_bases: dict[int, str] = field(default_factory=dict)
+    """By atomic number, for the elements whose set is not `basis`."""
     ligand: tuple[int, ...] = ()
     """The fragments whose interactions the result ranks."""
     notes: tuple[str, ...] = ()
     """What was chosen on the user's behalf, as sentences."""
-    job: Job = field(default_factory=Job)
+    job: FmoJob = field(default_factory=FmoJob)
     """As the user gave it."""
 
     @property
@@ -83,15 +83,14 @@ class System:
         return f"fragment {fragment + 1} ({named.name}, charge {named.charge})"
 
     def fingerprint(self) -> str:
-        """A hash of all that the energies depend on: not names, the ligand or cycle limits."""
-        inputs: list[Any] = [
-            self.numbers.tolist(),
-            (self.positions_angstrom + 0.0).tolist(),  # Adding zero turns -0.0 into 0.0.
-            [(fragment.atoms, fragment.charge) for fragment in self.fragments],
-            [(cut.detached, cut.attached) for cut in self.cuts],
-            None if self.hybrids is None else self.hybrids.tolist(),
-            [self.basis.lower(), self.cartesian, self.method, self.order],
-            self.approximations.model_dump(),
-            self.scf.density_tolerance,
-        ]
-        return hashlib.sha256(json.dumps(inputs).encode()).hexdigest()
+        """A hash of all that the stored tasks depend on."""
+        return fingerprint(self)
+
+    def moved_to(self, positions_angstrom: Floats) -> "System":
+        """The same fragments, charges and cuts at other positions, as in another step or frame."""
+        positions = np.array(positions_angstrom, dtype=float).reshape(self.positions_angstrom.shape)
+        return replace(self, geometry=replace(self.geometry, positions_angstrom=positions))
+
+    def basis_of(self, number: int) -> str:
+        """The name of an element's basis set."""
+        return self.element_bases.get(number, self.basis)

@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import Any
 
 from nican.base.views import Table, View
+from nican_fmo.model.bases import main_basis
 from nican_fmo.model.ranges import show_ranges, some
 from nican_fmo.present.output import TERMS
 
@@ -72,12 +73,19 @@ def _signed(charge: int) -> str:
     return f"{charge:+}" if charge else "0"
 
 
+def _basis(basis: str | dict[str, str]) -> str:
+    if isinstance(basis, str):
+        return basis
+    others = [f"{name} on {key}" for key, name in basis.items() if key.lower() != "default"]
+    return ", ".join([main_basis(basis), *others])
+
+
 def _headline(summary: Json) -> str:
     job, fragments = summary["job"], summary["fragments"]
     atoms = sum(len(fragment["atoms"]) for fragment in fragments)
     cuts = f", {_count(len(job['cut_bonds']), 'cut bond')}" if job["cut_bonds"] else ""
     return (
-        f"FMO{job['order']}-{job['method'].upper()}/{job['basis']} "
+        f"FMO{job['order']}-{job['method'].upper()}/{_basis(job['basis'])} "
         f"({'Cartesian' if job['cartesian'] else 'spherical'}): {_count(atoms, 'atom')} in "
         f"{_count(len(fragments), 'fragment')}{cuts}, charge {_signed(summary['charge'])}"
     )

@@ -90,7 +90,7 @@ def test_multipoles_have_the_potential_of_their_gaussians(basis, count, seed):
 
 
 def test_generated_hybrids_are_those_of_a_full_localisation():
-    rows = methane.localise("sto-3g", cartesian=True)  # The values are from pyscf.lo.ER.
+    rows = methane.localise("sto-3g", "sto-3g", cartesian=True)  # Values from pyscf.lo.ER.
     np.testing.assert_allclose(rows[0], [-0.09645, 0.5416, 0, 0, 0.85048], atol=2e-5)
     np.testing.assert_allclose(rows[2, 2:], [-0.40092, -0.69441, -0.28349], atol=2e-5)
     np.testing.assert_allclose(rows[4], [1.00713, -0.03044, 0, 0, 0], atol=2e-5)

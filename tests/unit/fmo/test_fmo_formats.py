@@ -214,7 +214,7 @@ def test_ranges_read_back(numbers):
 def test_loading_imports_nothing_heavy():
     script = (
         f"import sys; from nican_fmo.loading import from_file; from_file({str(PEPTIDE)!r});"
-        "print(sorted({'scipy', 'pyscf', 'numba', 'matplotlib', 'mpi4py'} & set(sys.modules)))"
+        "print(sorted({'rdkit', 'pyscf', 'numba', 'matplotlib', 'mpi4py'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
 

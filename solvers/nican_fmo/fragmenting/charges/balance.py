@@ -10,7 +10,7 @@ from nican_fmo.fragmenting.charges.formal import Choice, Reading, unusual_valenc
 from nican_fmo.fragmenting.names import find_fragments
 from nican_fmo.model.elements import SYMBOLS
 from nican_fmo.model.geometry import Geometry
-from nican_fmo.model.job import Job
+from nican_fmo.model.job import FmoJob
 from nican_fmo.model.ranges import some
 from nican_fmo.model.system import Cut, Fragment
 
@@ -18,7 +18,7 @@ _HIGHEST_METAL_CHARGE = 8
 
 
 def charge_fragments(
-    fragments: Sequence[Fragment], cuts: Sequence[Cut], reading: Reading, job: Job
+    fragments: Sequence[Fragment], cuts: Sequence[Cut], reading: Reading, job: FmoJob
 ) -> tuple[list[Fragment], list[str]]:
     """Return the fragments with their charges, and notes on those that the structure disputes."""
     stated = _stated_charges(fragments, job, reading.geometry)
@@ -41,7 +41,9 @@ def charge_fragments(
     return charged, [note] if disputed else []
 
 
-def _stated_charges(fragments: Sequence[Fragment], job: Job, geometry: Geometry) -> dict[int, int]:
+def _stated_charges(
+    fragments: Sequence[Fragment], job: FmoJob, geometry: Geometry
+) -> dict[int, int]:
     stated = dict(enumerate(job.charges or ()))
     named = find_fragments("fragment_charges", list(job.fragment_charges), fragments, geometry)
     entries = zip(named, job.fragment_charges.values(), strict=True)
@@ -177,7 +179,7 @@ def _evident_charges(fragments: Sequence[Fragment], reading: Reading) -> list[in
     ]
 
 
-def _check_total(fragments: list[Fragment], job: Job, geometry: Geometry) -> None:
+def _check_total(fragments: list[Fragment], job: FmoJob, geometry: Geometry) -> None:
     total = sum(fragment.charge for fragment in fragments)
     if job.charge in (None, total):
         return

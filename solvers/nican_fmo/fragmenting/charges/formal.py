@@ -119,7 +119,7 @@ def read_charges(geometry: Geometry, bonds: Bonds, atom_charges: dict[str, int])
     for atom, number in enumerate(valences.numbers):
         if IS_METAL[number]:
             usual = None if atom in paired_metals else ION_CHARGES.get(number)
-            charge = stated.get(atom, geometry.metal_charges.get(atom, usual))
+            charge = stated.get(atom, geometry.stated.atom_charges.get(atom, usual))
             if charge is None:
                 open_metals.append(atom)
             else:

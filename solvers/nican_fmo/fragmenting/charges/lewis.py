@@ -21,7 +21,7 @@ _LOWEST_BITS = (1 << _BITS) - 1
 
 
 @dataclass(frozen=True)
-class Structure:
+class LewisStructure:
     states: dict[int, State]
     pi_bonds: list[int]
     """In each of the group's bonds."""
@@ -68,7 +68,7 @@ class Group:
             self._steps.append((slice(len(self.bonds), len(self.bonds) + len(later)), moves))
             self.bonds += [(atom, other) for other in later]
 
-    def cheapest(self, prices: Sequence[float]) -> dict[int, Structure]:
+    def cheapest(self, prices: Sequence[float]) -> dict[int, LewisStructure]:
         """For each charge that the group can have, given the price of a pi bond in each bond."""
         # A key holds the pi bonds promised to the coming atoms, and the charge so far.
         # A value holds the cost, and the moves as a linked list.
@@ -92,14 +92,14 @@ class Group:
                 partial = dict(best + finishable)
         return {charge: self._structure(chosen) for (_, charge), (_, chosen) in partial.items()}
 
-    def _structure(self, chosen: Any) -> Structure:
+    def _structure(self, chosen: Any) -> LewisStructure:
         moves = []
         while chosen:
             move, chosen = chosen
             moves.append(move)
         moves.reverse()
         states = {atom: move.state for atom, move in zip(self.atoms, moves, strict=True)}
-        return Structure(states, [count for move in moves for count in move.pi_bonds])
+        return LewisStructure(states, [count for move in moves for count in move.pi_bonds])
 
 
 def _pi_electrons(states: list[State]) -> int:

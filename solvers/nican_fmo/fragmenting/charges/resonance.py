@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from nican_fmo.fragmenting.charges.lewis import Group, Structure
+from nican_fmo.fragmenting.charges.lewis import Group, LewisStructure
 from nican_fmo.fragmenting.charges.valence import Valences
 from nican_fmo.model.elements import NEON, C, H, N, O
 
@@ -35,7 +35,7 @@ _DEPTH_AT_METAL = 0.5
 
 
 class Candidate(NamedTuple):
-    structure: Structure
+    structure: LewisStructure
     cost: float
 
 
@@ -61,7 +61,7 @@ def candidates(group: Group, valences: Valences) -> dict[int, Candidate]:
     return found
 
 
-def _rarity(charge: int, structure: Structure, valences: Valences) -> float:
+def _rarity(charge: int, structure: LewisStructure, valences: Valences) -> float:
     """The cost of being a kind of ion that is seldom met."""
     numbers, partners = valences.numbers, valences.bonds.neighbours
     is_hydrocarbon = all(
