@@ -8,8 +8,8 @@ from typing import NamedTuple, Protocol
 
 from sortedcontainers import SortedList
 
-from nican.core.history import History
-from nican.core.job import Job
+from nican.core.history import Costs
+from nican.core.jobs.job import ManagedJob
 from nican.protocol.work import Implementation
 
 Ranks = tuple[int, ...]
@@ -41,8 +41,10 @@ class Running:
 
 
 class Board:
-    def __init__(self, job: Job, history: History, adapts: bool) -> None:
-        self.job, self.history, self.adapts = job, history, adapts
+    def __init__(self, job: ManagedJob, history: Costs, adapts: bool) -> None:
+        self.job = job
+        self.history = history
+        self.adapts = adapts
         self.now = 0.0
         self.regroup = adapts and job.policy.groups.regroup
         self.groups = _groups(job)
@@ -107,6 +109,10 @@ class Board:
         ends = (run.started_at + run.expected_s - now for run in self.running.values())
         return max(ends, default=0.0)
 
+    def time_left_s(self, now: float) -> float:
+        """Of the phase, by the learnt times."""
+        return max(self.waiting_s() / self.power(), self.running_s(now))
+
     def power(self) -> float:
         """The usable cores, each counted at its speed."""
         return sum(len(unit) * self.speed(unit) for unit in self.usable) or 1.0
@@ -129,6 +135,10 @@ class Board:
 
     def spare_bytes(self, node: str) -> int:
         return self.job.nodes[node].spare_bytes(self.job.id)
+
+    def pool_bytes(self, node: str) -> int:
+        """What other programs leave of the node's memory."""
+        return self.job.nodes[node].pool_bytes(self.job.promise(node).limits)
 
     def task_bytes(self, node: str) -> int:
         """What this job's tasks may hold on `node` together, those that run included."""
@@ -191,7 +201,8 @@ class Board:
 
     def set_usable(self, units: set[Ranks]) -> None:
         if units != self.usable:
-            self.usable, self.changes = units, self.changes + 1
+            self.usable = units
+            self.changes += 1
             self.idle = dict.fromkeys(u for u in self.units if u in units and u not in self.busy)
 
     def _reserve(self, run: Running, sign: int) -> None:
@@ -211,7 +222,7 @@ class Policy(Protocol):
         """Call `board.start` for what should run now. Called when a task and a unit wait."""
 
 
-def _groups(job: Job) -> list[Ranks]:
+def _groups(job: ManagedJob) -> list[Ranks]:
     if job.spec.groups:
         return list(job.spec.groups)
     size = job.policy.groups.cores or len(job.slots)

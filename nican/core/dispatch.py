@@ -6,10 +6,8 @@ from typing import Literal
 
 from nican.base.plugins import offered
 from nican.core.board import Policy, Running
-from nican.core.history import History
-from nican.core.job import Job
 from nican.core.phase import Phase
-from nican.core.status import time_left_s
+from nican.core.tenant import Tenant
 from nican.errors import InputError
 from nican.protocol.replies import Assignment, Ok, PhaseOver, Refusal, Reply, Wait
 from nican.protocol.requests import AddTasks, Next
@@ -27,28 +25,31 @@ class Send:
 class Dispatch:
     """One job at one moment. What other ranks than the sender must hear goes into `outbox`."""
 
-    job: Job
+    tenant: Tenant
     now: float
     outbox: list[Send]
 
-    def add_tasks(self, message: AddTasks, history: History) -> Reply:
-        job = self.job
-        received = job.phase.received if job.phase and job.phase.number == message.phase else 0
+    def add_tasks(self, message: AddTasks) -> Reply:
+        tenant = self.tenant
+        phase = tenant.phase
+        received = phase.received if phase and phase.number == message.phase else 0
         if message.offset > received:
             return Refusal(text="This manager lacks the earlier tasks.", cause="unknown_job")
-        if job.phase is None or message.phase > job.phase.number:
-            if job.phase:
-                job.phase.close()
-            policy: type[Policy] = offered("policies")[job.policy.policy].load()
-            job.phase = Phase(message, job, history, policy, self.now)
-            job.phase.review(self.now)
-        if message.phase == job.phase.number:
-            job.phase.add(message, self.now)
-            self.place(job.phase)
+        if phase is None or message.phase > phase.number:
+            if phase:
+                phase.close()
+            policy: type[Policy] = offered("policies")[tenant.job.policy.policy].load()
+            phase = tenant.phase = Phase(message, tenant.job, tenant.costs, policy, self.now)
+            phase.review(self.now)
+        if message.phase == phase.number:
+            phase.add(message, self.now)
+            self.place(phase)
         return Ok()
 
     def next(self, sender: Hashable, request: Next) -> Reply:
-        job, phase, rank = self.job, self.job.phase, request.rank
+        job = self.tenant.job
+        phase = self.tenant.phase
+        rank = request.rank
         if phase is None or phase.number != request.phase:
             return PhaseOver(phase=request.phase, then="stop" if job.cancelled else "go_on")
         if rank not in phase.board.unit_of:
@@ -71,12 +72,13 @@ class Dispatch:
 
     def place(self, phase: Phase) -> None:
         was_over = phase.over
-        phase.over |= self._next_move(phase) != "go_on"
+        if self._next_move(phase) != "go_on":
+            phase.over = True
         try:
             started = phase.place(self.now)
         except Exception as error:  # It may be a user's own policy.
             started = []
-            phase.fault = f"The policy {self.job.policy.policy} failed: {error!r}"[:1000]
+            phase.fault = f"The policy {phase.job.policy.policy} failed: {error!r}"[:1000]
         for run in started:
             if (address := phase.addresses.get(run.ranks[0])) is not None:
                 self.outbox.append(Send(address, _assignment(phase, run)))
@@ -89,15 +91,15 @@ class Dispatch:
         self.outbox.extend(Send(address, over) for address in phase.addresses.values())
 
     def _next_move(self, phase: Phase) -> Literal["go_on", "stop", "relayout"]:
-        job = self.job
+        job = phase.job
         if job.cancelled:
             return "stop"
         if job.restartable and phase.board.waiting and all(n.drained for n in job.nodes.values()):
             return "relayout"
-        if job.could_grow and len(phase.board.waiting) > 2 * len(job.slots):
+        if self.tenant.could_grow and len(phase.board.waiting) > 2 * len(job.slots):
             settled = self.now - job.state_since > _WORTH_A_RESTART_S / 2
-            if settled and time_left_s(job, self.now) > _WORTH_A_RESTART_S:
-                job.adapted("a new layout: more cores fell free")
+            if settled and phase.board.time_left_s(self.now) > _WORTH_A_RESTART_S:
+                job.reports.adapted("a new layout: more cores fell free")
                 return "relayout"
         return "go_on"
 

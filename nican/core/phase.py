@@ -6,10 +6,10 @@ from collections.abc import Hashable
 
 from nican.base.units import MIB, show_bytes, show_seconds
 from nican.core.board import Board, Policy, Queued, Ranks, Running
-from nican.core.history import History
-from nican.core.job import Job
+from nican.core.history import Costs
+from nican.core.jobs.job import ManagedJob
 from nican.errors import InputError
-from nican.protocol.requests import AddTasks, Finished
+from nican.protocol.requests import AddTasks, Finished, GiveBack
 from nican.protocol.work import Implementation, Task
 
 MAX_WAITING_TASKS = 10_000_000
@@ -20,9 +20,11 @@ _LEAST_BOOSTED_BYTES = 128 * MIB
 
 class Phase:
     def __init__(
-        self, first: AddTasks, job: Job, history: History, policy: type[Policy], now: float
+        self, first: AddTasks, job: ManagedJob, history: Costs, policy: type[Policy], now: float
     ) -> None:
-        self.number, self.label, self.job = first.phase, first.label, job
+        self.number = first.phase
+        self.label = first.label
+        self.job = job
         self.board = Board(job, history, policy.adapts)
         self.policy = policy(self.board)
         self.received = self.accepted = 0
@@ -52,7 +54,7 @@ class Phase:
         new = list(enumerate(message.tasks, message.offset))[self.received - message.offset :]
         tasks = [self._queued(number, task) for number, task in new]
         self.board.add(tasks)
-        self._suspects += [task for task in tasks if task.name in self.job.strikes]
+        self._suspects += [task for task in tasks if task.name in self.job.crashes.strikes]
         self.received += len(tasks)
         if message.offset + len(message.tasks) == self.received and message.then != "hold":
             self.stage = message.then
@@ -60,11 +62,13 @@ class Phase:
 
     def _queued(self, number: int, task: Task) -> Queued:
         """The task in little memory: a million of them share a few kinds and implementations."""
+        if task.kind not in self._kinds:
+            self.board.history.inherit(task.kind)
         kind = self._kinds.setdefault(task.kind, task.kind)
         if len(self._kinds) > MAX_KINDS:
             raise InputError(f"A phase may have {MAX_KINDS} kinds of task. Put more in each.")
         shapes = task.implementations
-        if boost := self.job.memory_boost.get(task.name):
+        if boost := self.job.crashes.memory_boost.get(task.name):
             shapes = tuple(_boosted(shape, boost) for shape in shapes)
         if shapes not in self._shapes or task.parallel_fraction == 0:
             self._refuse_if_too_large(task, shapes)
@@ -76,7 +80,8 @@ class Phase:
         board, job = self.board, self.job
 
         def room(node: str) -> int:
-            return job.nodes[node].capacity_bytes - job.promise(node).base_bytes
+            promise = job.promise(node)
+            return job.nodes[node].capacity_bytes(promise.limits) - promise.base_bytes
 
         def fits(ranks: Ranks) -> bool:
             need = min(shape.bytes_per_rank(len(ranks)) for shape in shapes)
@@ -91,7 +96,7 @@ class Phase:
             if any(fits(firsts[:count]) for count in range(2, len(firsts) + 1)):
                 return
         need = min(shape.bytes_per_rank(min(map(len, board.units))) for shape in shapes)
-        why = " after the kernel ran out of memory" if task.name in job.memory_boost else ""
+        why = " after the kernel ran out of memory" if task.name in job.crashes.memory_boost else ""
         raise InputError(
             f"Task '{task.name}' needs {show_bytes(need * min(map(len, board.units)))} of "
             f"memory{why}, but even idle, no node has more than "
@@ -108,7 +113,8 @@ class Phase:
         self.unplaced, self._moved_at = True, now
         board.surprise_s += abs(finished.seconds - run.expected_s)
         for task in run.tasks:
-            job.changed |= job.strikes.pop(task.name, None) is not None
+            if job.crashes.strikes.pop(task.name, None) is not None:
+                job.changed = True
             if not run.abandoned:
                 self.accepted += 1
             elif task.number in board.waiting:  # It woke up before anyone took its task.
@@ -117,12 +123,23 @@ class Phase:
                 self.accepted += 1
             if len(run.ranks) == 1 and len(job.homes) < _MAX_HOMES:
                 job.homes[task.name] = rank
-        grown = finished.resident_bytes - job.resident_bytes.get(rank, 0)
-        job.resident_bytes[rank] = finished.resident_bytes
+        grown = finished.resident_bytes - job.processes.resident_bytes.get(rank, 0)
+        job.processes.resident_bytes[rank] = finished.resident_bytes
         job.promise(board.node_of[rank]).resident_bytes += grown
         if not run.abandoned:
             self._learn(run, finished)
         self._report(now)
+
+    def give_back(self, request: GiveBack) -> None:
+        run = self.leading.get(request.rank)
+        if run is None or run.id != request.assignment or run.abandoned:
+            return
+        returned = run.tasks[request.keep :]
+        if returned:
+            run.expected_s *= request.keep / len(run.tasks)
+            run.tasks = run.tasks[: request.keep]
+            self.board.add(returned)
+            self.board.history.doubt(returned[0].kind)
 
     def _learn(self, run: Running, finished: Finished) -> None:
         board, first, width = self.board, run.tasks[0], len(run.ranks)
@@ -139,7 +156,7 @@ class Phase:
 
     def _report(self, now: float) -> None:
         done = self._done_before + self.accepted
-        self.job.advance(self.label, done, self._done_before + self.received, now)
+        self.job.reports.advance(self.label, done, self._done_before + self.received, now)
 
     def place(self, now: float) -> list[Running]:
         """Start what can start. Ends the phase when every task is accepted."""
@@ -166,14 +183,16 @@ class Phase:
         started, board.started = board.started, []
         for run in started:
             self.leading[run.ranks[0]] = run
-            self.job.adapted(run.reason)
+            self.job.reports.adapted(run.reason)
         return started
 
     def _run_policy(self) -> None:
         board = self.board
         self._suspects = [task for task in self._suspects if task.number in board.waiting]
         if not self._suspects:
-            if not any(run.tasks[0].name in self.job.strikes for run in self._live_if_struck()):
+            if not any(
+                run.tasks[0].name in self.job.crashes.strikes for run in self._live_if_struck()
+            ):
                 self.policy.place()
             return
         # Tasks that were running at a crash run alone, so that the next crash names the culprit.
@@ -190,7 +209,7 @@ class Phase:
             board.start([task], roomiest, implementation, f"{task.name} runs alone after a crash")
 
     def _live_if_struck(self) -> list[Running]:
-        runs = self.board.running.values() if self.job.strikes else ()
+        runs = self.board.running.values() if self.job.crashes.strikes else ()
         return [run for run in runs if not run.abandoned]
 
     def review(self, now: float) -> None:
@@ -206,7 +225,9 @@ class Phase:
                 run.abandoned = True
                 board.add(run.tasks)
                 where = job.describe_ranks(lost.intersection(run.ranks))
-                job.adapted(f"{run.tasks[0].name} runs again elsewhere: {where} fell silent")
+                job.reports.adapted(
+                    f"{run.tasks[0].name} runs again elsewhere: {where} fell silent"
+                )
         resting = set(lost)
         some_undrained = not all(node.drained for node in job.nodes.values())
         for name, ranks in job.ranks_on.items():
@@ -223,7 +244,7 @@ class Phase:
         surplus = ranks[math.ceil(len(ranks) * due / most) :] if most else []
         if due < promise.cores and self.board.busy.isdisjoint((rank,) for rank in surplus):
             promise.cores, job.changed = due, True
-            job.adapted(f"gave cores of {node} to another job, and kept {due}")
+            job.reports.adapted(f"gave cores of {node} to another job, and kept {due}")
         return surplus
 
     def close(self) -> None:

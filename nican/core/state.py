@@ -6,11 +6,13 @@ from itertools import islice
 from nican.base.config import suggest
 from nican.core import admission, recovery, sharing
 from nican.core.dispatch import Dispatch, Send
-from nican.core.history import History
-from nican.core.job import Job
+from nican.core.history import Costs, History
+from nican.core.jobs.health import Processes
+from nican.core.jobs.job import ManagedJob
+from nican.core.jobs.records import DrainRecord, JobRecord, Record
 from nican.core.node import Node
-from nican.core.records import DrainRecord, JobRecord, Record
 from nican.core.status import job_status, memory_series, node_status
+from nican.core.tenant import Tenant
 from nican.core.tuning import Tuning
 from nican.errors import InputError
 from nican.protocol import replies, requests
@@ -29,13 +31,15 @@ class Core:
     def __init__(
         self, policy: PolicyFile, history: History, now: float, records: Iterable[Record] = ()
     ) -> None:
-        self.policy, self.history = policy, history
+        self.policy = policy
+        self.history = history
         self.nodes: dict[str, Node] = {}
-        self.jobs: dict[str, Job] = {}
-        """Those that have not ended."""
-        self.ended: dict[str, Job] = {}
+        self.tenants: dict[str, Tenant] = {}
+        """The jobs that have not ended."""
+        self.ended: dict[str, Tenant] = {}
         self.idle_since = now
         self._now = now
+        self._sample_s = policy.timeouts.sample_s
         self._outbox: list[Send] = []
         self._records: list[Record] = []
         for record in records:
@@ -43,7 +47,13 @@ class Core:
                 self._node(record.key).drained = True
             else:
                 nodes = {name: self._node(name) for name in record.cores}
-                self.jobs[record.key] = Job.recover(record, policy, nodes, now)
+                job = ManagedJob.recover(record, policy, nodes, now)
+                self.tenants[job.id] = self._tenant(job)
+
+    @property
+    def jobs(self) -> dict[str, ManagedJob]:
+        """Those that have not ended."""
+        return {job_id: tenant.job for job_id, tenant in self.tenants.items()}
 
     def handle(self, sender: Hashable, request: requests.Request, now: float) -> list[Send]:
         """What to send, to the sender and to others. Journal `take_records()` first."""
@@ -55,8 +65,8 @@ class Core:
         """Ranks whose reports arrive together are idle together, when the policy next looks."""
         self._now = now
         for _, request in received:
-            if isinstance(request, requests.Next) and request.finished and request.job in self.jobs:
-                phase = self.jobs[request.job].phase
+            if isinstance(request, requests.Next) and request.finished:
+                phase = self.tenants[request.job].phase if request.job in self.tenants else None
                 if phase and phase.number == request.phase:
                     phase.finish(request.rank, request.finished, now)
         for sender, request in received:
@@ -75,24 +85,26 @@ class Core:
         self._now = now
         silent_s = self.policy.timeouts.silent_s
         for node in list(self.nodes.values()):
-            node.alive = now - node.heard_at < silent_s
+            node.alive = not node.has_left and now - node.heard_at < silent_s
             if now - node.heard_at > _FORGET_NODE_S and not (node.promises or node.drained):
                 del self.nodes[node.name]
-        for job in self.jobs.values():
+        for tenant in self.tenants.values():
+            job = tenant.job
             if job.deserted(now):
                 job.expired = True
-                job.move("failed", "Its processes fell silent.", now)
+                tenant.stop_running("failed", "Its processes fell silent.", now)
             elif job.state == "recovering":
-                recovery.judge_crash(job, self.nodes, now)
+                recovery.judge_crash(tenant, self.nodes, now)
             elif job.state == "running":
-                job.note_memory(now)
-                recovery.watch_for_stall(job, now)
+                job.reports.note_memory(job.nodes.values(), now)
+                recovery.watch_for_stall(tenant, self.nodes, now)
         self._share()
         return self._take_outbox()
 
     def adopt(self, policy: PolicyFile) -> None:
         """Jobs that brought no policy of their own follow the new one from their next phase."""
         self.policy = policy
+        self._sample_s = min(self._sample_s, policy.timeouts.sample_s)
         for node in self.nodes.values():
             node.obey(policy)
         for job in self.jobs.values():
@@ -100,11 +112,12 @@ class Core:
 
     def take_records(self) -> list[Record]:
         """The decisions made since the last call."""
-        records, self._records = self._records, []
-        for job in self.jobs.values():
-            if job.changed:
-                job.changed = False
-                records.append(job.record())
+        records = self._records
+        self._records = []
+        for tenant in self.tenants.values():
+            if tenant.job.changed:
+                tenant.job.changed = False
+                records.append(tenant.job.record())
         return records
 
     def all_records(self) -> list[Record]:
@@ -119,9 +132,9 @@ class Core:
             case requests.Submit():
                 return self._submit(request)
             case requests.Preview(spec=spec):
-                job = Job(spec, spec.policy or self.policy, self._now, self._now)
-                admission.preview(job, self.nodes, self.history)
-                return replies.Jobs(jobs=(job_status(job, self._now, with_slots=True),))
+                tenant = self._newcomer(spec)
+                admission.preview(tenant, self.nodes)
+                return replies.Jobs(jobs=(job_status(tenant, self._now, with_slots=True),))
             case requests.AskStatus():
                 return self._status(request.nodes_from)
             case requests.Drain():
@@ -129,41 +142,54 @@ class Core:
             case requests.Cancel():
                 return self._cancel(request.job)
             case requests.AboutJob():
-                if request.job in self.jobs:
-                    return self._about_job(sender, self.jobs[request.job], request)
+                if request.job in self.tenants:
+                    return self._about_job(sender, self.tenants[request.job], request)
                 if isinstance(request, requests.End):
                     return Ok()
                 return Refusal(text=f"There is no job {request.job}.", cause="unknown_job")
         raise InputError(f"Only a daemon can '{request.type}'.")
 
-    def _about_job(self, sender: Hashable, job: Job, request: requests.AboutJob) -> Reply:
+    def _about_job(self, sender: Hashable, tenant: Tenant, request: requests.AboutJob) -> Reply:
+        job = tenant.job
         now = job.heard_at = self._now
         match request:
             case requests.End():
-                job.move(request.outcome, job.reason, now)
+                tenant.stop_running(request.outcome, job.reason, now)
                 self._share()
             case requests.Restart() if request.attempt == job.attempt and job.state == "running":
-                recovery.ranks_ended(job, request.crashed, now)
+                recovery.ranks_ended(tenant, request.crashed, now)
                 self._share()
             case requests.Restart():
                 pass
             case _ if job.state != "running":
                 return Refusal(text=f"Job {job.id} is {job.state}.", cause="unknown_job")
             case requests.Next():
-                return Dispatch(job, now, self._outbox).next(sender, request)
+                return Dispatch(tenant, now, self._outbox).next(sender, request)
             case requests.AddTasks():
-                return Dispatch(job, now, self._outbox).add_tasks(request, self.history)
+                return Dispatch(tenant, now, self._outbox).add_tasks(request)
+            case requests.GiveBack():
+                if (phase := tenant.open_phase) and phase.number == request.phase:
+                    phase.give_back(request)
+                    Dispatch(tenant, now, self._outbox).place(phase)
             case requests.Progress():
-                job.advance(request.label, request.done, request.total, now)
+                job.reports.advance(request.label, request.done, request.total, now)
             case requests.Note():
-                job.note(request.text)
-            case requests.Attach():
-                job.pids, job.gone, job.changed = request.pids, set(), True
+                job.reports.note(request.text)
+            case requests.Attach() if request.pids != job.processes.pids:
+                resident_bytes = job.processes.resident_bytes
+                job.processes = Processes(pids=request.pids, resident_bytes=resident_bytes)
+                job.changed = True
             case requests.AskMemory():
                 return memory_series(job, now)
             case requests.Tune() | requests.Timings():
-                return self._tune(job, request)
+                return self._tune(tenant, request)
         return Ok()
+
+    def _tenant(self, job: ManagedJob) -> Tenant:
+        return Tenant(job, Costs(self.history, job.spec.program or job.spec.name, self.nodes))
+
+    def _newcomer(self, spec: requests.JobSpec) -> Tenant:
+        return self._tenant(ManagedJob(spec, spec.policy or self.policy, self._now, self._now))
 
     def _node(self, name: str) -> Node:
         if name not in self.nodes:
@@ -174,69 +200,77 @@ class Core:
         return self.nodes[name]
 
     def _sample(self, sample: requests.Sample) -> Reply:
-        node, now = self._node(sample.node), self._now
-        node.sample, node.free_bytes = sample, sample.free_memory_bytes
+        now = self._now
+        node = self._node(sample.node)
+        node.sample = sample
+        node.free_bytes = sample.free_memory_bytes
+        node.heard_at = now
+        node.has_left = sample.leaving
         node.alive = not sample.leaving
-        node.heard_at = now if node.alive else now - self.policy.timeouts.silent_s
         seen = {process.pid: process for process in sample.processes}
-        watched = [p for job in node.promises for p in self.jobs[job].observe(node.name, seen, now)]
-        idle_s = 0.0 if self.jobs else now - self.idle_since
-        sample_s = self.policy.timeouts.sample_s
-        return replies.Watch(pids=tuple(watched), sample_s=sample_s, idle_s=idle_s)
+        watched = []
+        for job_id in node.promises:
+            watched += self.tenants[job_id].job.observe(node.name, seen, now)
+        idle_s = 0.0 if self.tenants else now - self.idle_since
+        return replies.Watch(pids=tuple(watched), sample_s=self._sample_s, idle_s=idle_s)
 
     def _submit(self, submit: requests.Submit) -> Reply:
         for spec in submit.jobs:
-            if spec.id in self.ended and self.ended[spec.id].expired:
+            if spec.id in self.ended and self.ended[spec.id].job.expired:
                 del self.ended[spec.id]
-        new = [s for s in submit.jobs if s.id not in self.jobs and s.id not in self.ended]
-        if len(self.jobs) + len(new) > MAX_JOBS:
+        new = [s for s in submit.jobs if s.id not in self.tenants and s.id not in self.ended]
+        if len(self.tenants) + len(new) > MAX_JOBS:
             raise InputError(f"A manager holds {MAX_JOBS} jobs at once. Wait for some to end.")
         for spec in new:
             ranks = [rank for group in spec.groups or () for rank in group]
             if len(set(ranks)) < len(ranks) or max(ranks, default=-1) >= len(spec.rank_nodes or ()):
                 raise InputError("A job's groups must hold its started ranks, each at most once.")
         for spec in new:
-            self.jobs[spec.id] = Job(spec, spec.policy or self.policy, self._now, self._now)
-        jobs = [self.jobs.get(spec.id) or self.ended[spec.id] for spec in submit.jobs]
+            self.tenants[spec.id] = self._newcomer(spec)
+        asked = [self.tenants.get(spec.id) or self.ended[spec.id] for spec in submit.jobs]
         if new:
             self._share()
-        for job in jobs:
-            job.heard_at = self._now
-        return replies.Jobs(jobs=tuple(job_status(job, self._now, True) for job in jobs))
+        for tenant in asked:
+            tenant.job.heard_at = self._now
+        return replies.Jobs(jobs=tuple(job_status(tenant, self._now, True) for tenant in asked))
 
     def _share(self) -> None:
         """Settle every job: who runs, on how many cores, and which tasks start."""
-        sharing.share(self.jobs.values(), self.nodes, self.history, self._now)
-        for job in list(self.jobs.values()):
-            if job.phase and not job.phase.over:
-                job.phase.review(self._now)
-                Dispatch(job, self._now, self._outbox).place(job.phase)
-            if job.ended:
-                self.ended[job.id] = self.jobs.pop(job.id)
-                self._records.append(job.record())
+        sharing.share(self.tenants, self.nodes, self._now)
+        for tenant in list(self.tenants.values()):
+            if phase := tenant.open_phase:
+                phase.review(self._now)
+                Dispatch(tenant, self._now, self._outbox).place(phase)
+            if tenant.job.ended:
+                self.ended[tenant.job.id] = self.tenants.pop(tenant.job.id)
+                self._records.append(tenant.job.record())
                 self.idle_since = self._now
         while len(self.ended) > _KEPT_ENDED_JOBS:
             del self.ended[next(iter(self.ended))]
+        # Monitors report as often as the most demanding job needs.
+        policies = [self.policy, *(tenant.job.policy for tenant in self.tenants.values())]
+        self._sample_s = min(policy.timeouts.sample_s for policy in policies)
 
-    def _tune(self, job: Job, request: requests.Tune | requests.Timings) -> Reply:
+    def _tune(self, tenant: Tenant, request: requests.Tune | requests.Timings) -> Reply:
+        job = tenant.job
         if isinstance(request, requests.Tune):
             if all(node.sample or not node.alive for node in job.nodes.values()):
-                job.tuning = Tuning(request, job, self.history)
-        elif job.tuning:
-            job.progress_at = self._now
-            job.tuning.report(request)
-        if job.tuning is None:
+                tenant.tuning = Tuning(request, job, tenant.costs)
+        elif tenant.tuning:
+            job.reports.progress_at = self._now
+            tenant.tuning.report(request)
+        if tenant.tuning is None:
             return Refusal(text="This manager is new, and has yet to tune.", cause="unknown_job")
-        return replies.Advised(advice=job.tuning.advice, stop=job.cancelled)
+        return replies.Advised(advice=tenant.tuning.advice, stop=job.cancelled)
 
     def _status(self, nodes_from: int) -> Reply:
         nodes = islice(self.nodes.values(), nodes_from, min(nodes_from + _NODES_PER_PAGE, 2**62))
-        jobs = [*islice(self.jobs.values(), _SHOWN_JOBS), *list(self.ended.values())[-3:]]
+        shown = [*islice(self.tenants.values(), _SHOWN_JOBS), *list(self.ended.values())[-3:]]
         return replies.Status(
             policy=self.policy.policy,
             node_count=len(self.nodes),
-            nodes=tuple(node_status(node, self.history) for node in nodes),
-            jobs=() if nodes_from else tuple(job_status(job, self._now) for job in jobs),
+            nodes=tuple(node_status(node) for node in nodes),
+            jobs=() if nodes_from else tuple(job_status(each, self._now) for each in shown),
         )
 
     def _drain(self, drain: requests.Drain) -> Reply:
@@ -264,5 +298,6 @@ class Core:
         return Ok(text=f"Job {job.id} ({job.spec.name}) stops. Run it again to resume.")
 
     def _take_outbox(self) -> list[Send]:
-        outbox, self._outbox = self._outbox, []
+        outbox = self._outbox
+        self._outbox = []
         return outbox

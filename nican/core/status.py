@@ -2,23 +2,27 @@
 
 from itertools import islice
 
-from nican.core.history import History
-from nican.core.job import Job
+from nican.core.jobs.job import ManagedJob
 from nican.core.node import Node
+from nican.core.tenant import Tenant
 from nican.protocol.replies import JobStatus, MemorySeries, NodeStatus, RunningTask
 
 _SHOWN_TASKS = 8
 
 
-def job_status(job: Job, now: float, with_slots: bool = False) -> JobStatus:
-    label, done, total = job.progress
-    since, done_then = job.progress_from
+def job_status(tenant: Tenant, now: float, with_slots: bool = False) -> JobStatus:
+    job = tenant.job
+    done = job.reports.done
+    total = job.reports.total
+    since, done_then = job.reports.first_progress
     left_s = None
     if job.state == "running" and total >= done > done_then:
-        left_s = (job.progress_at - since) * (total - done) / (done - done_then)
-    running, queued, waits_for = [], 0, ""
-    if job.phase and not job.phase.over:
-        board = job.phase.board
+        left_s = (job.reports.progress_at - since) * (total - done) / (done - done_then)
+    running = []
+    queued = 0
+    waits_for = ""
+    if phase := tenant.open_phase:
+        board = phase.board
         queued = len(board.waiting)
         waits_for = (board.waits_for if board.idle else "a free core") if queued else ""
         running = [
@@ -32,8 +36,8 @@ def job_status(job: Job, now: float, with_slots: bool = False) -> JobStatus:
             )
             for run in islice(board.running.values(), _SHOWN_TASKS)
         ]
-        if job.phase.accepted:
-            left_s = time_left_s(job, now)
+        if phase.accepted:
+            left_s = board.time_left_s(now)
     return JobStatus(
         id=job.id,
         name=job.spec.name,
@@ -45,26 +49,19 @@ def job_status(job: Job, now: float, with_slots: bool = False) -> JobStatus:
         ranks=len(job.slots),
         slots=job.slots if with_slots else (),
         order=job.order,
-        label=label,
+        label=job.reports.label,
         done=done,
         total=total,
         left_s=left_s,
         queued=queued,
         waits_for=waits_for,
         running=tuple(running),
-        notes=tuple(job.notes) if with_slots else (),
-        adaptations=tuple(job.adaptations),
+        notes=tuple(job.reports.notes) if with_slots else (),
+        adaptations=tuple(job.reports.adaptations),
     )
 
 
-def time_left_s(job: Job, now: float) -> float:
-    """Of the present phase, by the learnt times."""
-    assert job.phase
-    board = job.phase.board
-    return max(board.waiting_s() / board.power(), board.running_s(now))
-
-
-def node_status(node: Node, history: History) -> NodeStatus:
+def node_status(node: Node) -> NodeStatus:
     return NodeStatus(
         name=node.name,
         host=node.host,
@@ -75,14 +72,14 @@ def node_status(node: Node, history: History) -> NodeStatus:
         promised_cores=sum(promise.cores for promise in node.promises.values()),
         free_memory_bytes=node.free_bytes,
         promised_memory_bytes=sum(promise.bytes for promise in node.promises.values()),
-        speed=history.speed(node.name),
+        speed=node.speed or 1.0,
         gpus=len(node.gpus),
     )
 
 
-def memory_series(job: Job, now: float) -> MemorySeries:
+def memory_series(job: ManagedJob, now: float) -> MemorySeries:
     series: dict[str, list[tuple[float, int]]] = {}
-    for then, free_bytes in job.memory_series:
+    for then, free_bytes in job.reports.memory_series:
         for node, free in free_bytes.items():
             series.setdefault(node, []).append((now - then, free))
     return MemorySeries(free_bytes=series)

@@ -3,9 +3,9 @@
 from collections import defaultdict
 
 from nican.base.units import show_bytes
-from nican.core.history import History
-from nican.core.job import Job
-from nican.core.layouts import divide, threads_on
+from nican.core.history import Costs
+from nican.core.jobs.job import ManagedJob
+from nican.core.jobs.layouts import divide, threads_on
 from nican.errors import InputError
 from nican.protocol.requests import Timings, Tune
 from nican.protocol.work import Advice, Candidate, Choice, Slot
@@ -21,12 +21,16 @@ _CONFIRMATIONS = 2
 
 
 class Tuning:
-    def __init__(self, message: Tune, job: Job, history: History) -> None:
-        self.job, self.history, self.request = job, history, message
+    def __init__(self, message: Tune, job: ManagedJob, history: Costs) -> None:
+        self.job = job
+        self.history = history
+        self.request = message
         bounds = {name.lower(): ends for name, ends in job.policy.tuner.bounds.items()}
         tuned = {name.lower() for candidate in message.candidates for name in candidate.choice}
         for name in bounds.keys() - tuned:
-            job.note(f"tuner.bounds.{name} bounds nothing here: this job tunes {', '.join(tuned)}")
+            job.reports.note(
+                f"tuner.bounds.{name} bounds nothing here: this job tunes {', '.join(tuned)}"
+            )
         self.candidates = [c for c in message.candidates if _within(c.choice, bounds)]
         if not self.candidates:
             raise InputError(
@@ -54,7 +58,8 @@ class Tuning:
     def report(self, timings: Timings) -> Advice:
         if timings.round < self.round:
             return self.advice
-        self.round, self._step_s = timings.round + 1, timings.seconds_per_step
+        self.round = timings.round + 1
+        self._step_s = timings.seconds_per_step
         changes = self._follow_cores()
         if self._warm and not changes:
             times = self._times.setdefault(self._current, [])
@@ -67,7 +72,8 @@ class Tuning:
         return self.advice
 
     def _advise(self, changes: list[str]) -> Advice:
-        job, bounds = self.job, self.job.policy.tuner
+        job = self.job
+        bounds = job.policy.tuner
         room = min(self._room(node) // len(ranks) for node, ranks in job.ranks_on.items())
         fitting = [i for i, c in enumerate(self.candidates) if c.rank_bytes <= room]
         self._short = 0 if fitting else self._short + 1
@@ -80,7 +86,7 @@ class Tuning:
         leaving = self._reason_to_leave(room)
         reason = "; ".join([*changes, leaving or f"{show(chosen.choice)}: {why}"])
         if changes or not trial:
-            job.adapted(reason)
+            job.reports.adapted(reason)
         period_s = bounds.trial_s if trial else bounds.interval_s
         steps = min(10**6, round(period_s / self._step_s)) if self._step_s and self._warm else 1
         return Advice(
@@ -94,7 +100,7 @@ class Tuning:
 
     def _choose(self, fitting: list[int]) -> tuple[int, str, bool]:
         """Try each setting once, then the contenders again, and keep the quickest."""
-        remembered = self.history.tuned.get(self._key)
+        remembered = self.history.tuned(self._key)
         known = [i for i in fitting if self.candidates[i].choice == remembered]
         if known and self._times.keys() <= {known[0]}:
             return known[0], "the fastest in an earlier run of this shape here", False
@@ -105,7 +111,8 @@ class Tuning:
             i for i in close if len(close) > 1 and len(self._times[i]) < _MOST_TIMINGS
         ]
         if due and self._trials_left > 0 and len(fitting) > 1:
-            self._trials_left -= self._warm
+            if self._warm:
+                self._trials_left -= 1
             return min(due, key=lambda i: len(self._times.get(i, ()))), "on trial", True
         if len(best_s) < 2:
             return fastest, "the first choice that fits", False
@@ -122,7 +129,8 @@ class Tuning:
             self.job.promise(node).work_bytes = chosen.rank_bytes * len(ranks)
 
     def _follow_cores(self) -> list[str]:
-        job, changes = self.job, []
+        job = self.job
+        changes = []
         slots = list(job.slots)
         for node, ranks in job.ranks_on.items():
             due = job.promise(node).cores = job.due_cores[node]
@@ -136,13 +144,16 @@ class Tuning:
                     part = min(1.0, share * count / sum(threads))
                     slots[rank] = slots[rank].model_copy(update={"threads": count, "share": part})
         if changes:
-            job.slots, job.changed, self._times = tuple(slots), True, {}
+            job.slots = tuple(slots)
+            job.changed = True
+            self._times = {}
             self._busy_s.clear()
         return changes[:3]
 
     def _rebalance(self, busy_s: tuple[float, ...]) -> list[str]:
         """Give each node a share in proportion to its measured pace, as its memory allows."""
-        job, total_bytes = self.job, self.job.spec.demand.shared_bytes
+        job = self.job
+        total_bytes = job.spec.demand.shared_bytes
         if len(job.nodes) < 2 or len(busy_s) != len(job.slots) or min(busy_s) <= 0:
             return []
         names = list(job.ranks_on)

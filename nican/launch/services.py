@@ -46,7 +46,7 @@ class Services:
                 True,
             )
         elif not self._under_standing:  # Else its owner stopped it, or runs it elsewhere.
-            command += ["--private", *(["--policy", self.policy] if self.policy else [])]
+            command.append("--private")  # Others may share it, so a policy travels with its job.
             command += ["--listen", EVERY_INTERFACE] if self.listen_widely else []
             self._manager = spawn(command, self.home)
 

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from nican.base.files import replacing
 from nican.base.units import MIB
-from nican.core.records import Record
+from nican.core.jobs.records import Record
 from nican.errors import NicanError
 
 HEADER = b"nican journal 1\n"

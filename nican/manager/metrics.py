@@ -19,7 +19,7 @@ _OF_NODES = {
     "promised_cores": "Cores promised to jobs",
     "free_memory_bytes": "Memory that is free for this user",
     "promised_memory_bytes": "Memory promised to jobs",
-    "speed": "Learnt speed, relative to other nodes",
+    "speed": "Measured speed of one core",
 }
 _OF_JOBS = {
     "cores": "Cores that the job holds",
@@ -53,8 +53,8 @@ class Metrics(Collector):
     def update(self, core: Core, now: float) -> None:
         if now >= self._due_at:
             self._due_at = now + _REFRESH_S
-            self._nodes = [node_status(node, core.history) for node in core.nodes.values()]
-            self._jobs = [job_status(job, now) for job in core.jobs.values()]
+            self._nodes = [node_status(node) for node in core.nodes.values()]
+            self._jobs = [job_status(tenant, now) for tenant in core.tenants.values()]
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         for key, meaning in _OF_NODES.items():

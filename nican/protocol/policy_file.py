@@ -12,7 +12,7 @@ Duration = Annotated[float, Field(gt=0, le=1e9)]
 Count = Annotated[int, Field(ge=1, le=10**6)]
 
 
-class Groups(Settings):
+class GroupRules(Settings):
     cores: Count | None = None
     """The size of fixed groups. By default a group is a whole node."""
     regroup: bool = True
@@ -21,7 +21,7 @@ class Groups(Settings):
     """A job that can use threads gets one rank for at most this many cores."""
 
 
-class Memory(Settings):
+class MemoryRules(Settings):
     headroom_mib: Annotated[float, Field(ge=0, le=1e9)] = 128
     """Never promised, on any node."""
 
@@ -66,8 +66,8 @@ class TunerBounds(Settings):
 
 class PolicyFile(Settings):
     policy: str = "adaptive"
-    groups: Groups = Field(default_factory=Groups)
-    memory: Memory = Field(default_factory=Memory)
+    groups: GroupRules = Field(default_factory=GroupRules)
+    memory: MemoryRules = Field(default_factory=MemoryRules)
     timeouts: Timeouts = Field(default_factory=Timeouts)
     retries: Retries = Field(default_factory=Retries)
     tuner: TunerBounds = Field(default_factory=TunerBounds)

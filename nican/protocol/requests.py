@@ -50,6 +50,8 @@ class Sample(Value):
     cores: Cores
     free_memory_bytes: Bytes
     total_memory_bytes: Bytes
+    speed: Annotated[float, Field(ge=0.01, le=100)] | None = None
+    """Of one core, measured when the monitor started. A common core has about 1."""
     oom_kills: Index | None = None
     gpus: tuple[Gpu, ...] = Field(default=(), max_length=64)
     processes: tuple[Process, ...] = Field(default=(), max_length=MAX_RANKS)
@@ -61,6 +63,8 @@ class Sample(Value):
 class JobSpec(Value):
     id: Name
     name: Name
+    program: Text = ""
+    """Whose learnt costs the job uses and adds to: a solver, or a script's path. Else its name."""
     demand: Demand = Field(default_factory=Demand)
     ranks: Cores | None = None
     threads: Cores | None = None
@@ -72,6 +76,11 @@ class JobSpec(Value):
     groups: Annotated[tuple[Ranks, ...], Field(max_length=MAX_RANKS)] | None = None
     """The fixed groups of the ranks that take tasks, in place of the policy's."""
     policy: PolicyFile | None = None
+
+    @property
+    def fixed_threads(self) -> int | None:
+        """The cores of each rank, if the user or the program states them."""
+        return self.threads or (self.demand.rank_cores if self.demand.rank_cores > 1 else None)
 
 
 class Submit(Value):
@@ -157,6 +166,16 @@ class Next(AboutJob):
     """It takes no more tasks, which ends the phase for all."""
 
 
+class GiveBack(AboutJob):
+    """A batch proves slow. Its rank runs the first `keep` tasks, and the rest wait again."""
+
+    type: Literal["give_back"] = "give_back"
+    phase: Index
+    rank: Index
+    assignment: Index
+    keep: Annotated[int, Field(ge=1, lt=2**63)]
+
+
 class Progress(AboutJob):
     """Gets no answer."""
 
@@ -238,6 +257,7 @@ Request = Annotated[
     | Attach
     | AddTasks
     | Next
+    | GiveBack
     | Progress
     | Note
     | Tune

@@ -26,6 +26,8 @@ class Demand(Value):
     """More cores than this would stand idle."""
     threaded: bool = False
     """Whether a rank can use several cores. If not, each core gets its own rank."""
+    rank_cores: Cores = 1
+    """Each rank needs this many cores of one node. A node with fewer free gets no rank."""
     rank_bytes: Bytes = 0
     """Held by every rank: the interpreter, replicated tables, the smallest buffers."""
     shared_bytes: Bytes = 0

@@ -59,6 +59,7 @@ def prepare(request: Request, detailed: bool = False) -> list[Run]:
         spec = JobSpec(
             id=new_job_id(),
             name=name,
+            program=job.solver_name,
             demand=plan.demand,
             ranks=request.ranks,
             threads=request.threads,

@@ -20,7 +20,7 @@ Seconds = Annotated[float, Field(ge=0, le=1e12)]
 Factor = Annotated[float, Field(ge=0.01, le=100)]
 
 
-class Group(Settings):
+class GroupEntry(Settings):
     name: Name
     cores: int = Field(ge=1, le=MAX_RANKS)
     nodes: int = Field(default=1, ge=1)
@@ -55,7 +55,7 @@ class TaskEntry(Settings):
 
 class Cluster(Settings):
     regroup: bool = False
-    group: tuple[Group, ...] = Field(min_length=1)
+    group: tuple[GroupEntry, ...] = Field(min_length=1)
     task: tuple[TaskEntry, ...] = ()
 
     @model_validator(mode="after")
@@ -70,7 +70,7 @@ class Cluster(Settings):
         return self
 
 
-class Work(NamedTuple):
+class TimedTask(NamedTuple):
     task: Task
     """As the policy is told of it."""
     work_s: float
@@ -80,7 +80,7 @@ class Work(NamedTuple):
 @dataclass(frozen=True)
 class Stage:
     label: str
-    work: list[Work]
+    work: list[TimedTask]
     before_s: float = 0
     """Time that the program spends outside tasks, before this stage."""
 
@@ -106,7 +106,7 @@ def _read(path: Path) -> Cluster:
 
 
 def from_cluster(cluster: Cluster) -> Scenario:
-    phases: dict[int, list[Work]] = {}
+    phases: dict[int, list[TimedTask]] = {}
     for entry in cluster.task:
         shapes = [Implementation(shared_bytes=int(entry.memory_mib * MIB))]
         shapes += [
@@ -120,7 +120,7 @@ def from_cluster(cluster: Cluster) -> Scenario:
             parallel_fraction=entry.parallel_fraction,
             implementations=tuple(shapes),
         )
-        phases.setdefault(entry.phase, []).append(Work(task, entry.work_s))
+        phases.setdefault(entry.phase, []).append(TimedTask(task, entry.work_s))
     return Scenario(cluster, [Stage(f"phase {n}", phases[n]) for n in sorted(phases)])
 
 
@@ -144,15 +144,15 @@ def _replay(folder: Path) -> Scenario:
                 clock = event.at_s
         measured_s += clock
     nodes = Counter(slot.node for slot in slots) or {"none": 1}
-    groups = tuple(Group(name=name[:150], cores=cores) for name, cores in nodes.items())
+    groups = tuple(GroupEntry(name=name[:150], cores=cores) for name, cores in nodes.items())
     return Scenario(Cluster(regroup=True, group=groups), stages, measured_s)
 
 
-def _work(span: trace.Span) -> Work:
+def _work(span: trace.Span) -> TimedTask:
     task = span.task
     shape = task.implementations[span.implementation]
     work_s = (span.end_s - span.start_s) / shape.slowdown / amdahl(task, len(span.ranks))
-    return Work(task.model_copy(update={"size": work_s}), work_s)
+    return TimedTask(task.model_copy(update={"size": work_s}), work_s)
 
 
 def amdahl(task: Task, cores: int) -> float:

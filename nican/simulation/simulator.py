@@ -7,12 +7,12 @@ from typing import NamedTuple
 from nican.base.units import MIB, show_bytes
 from nican.core.dispatch import Send
 from nican.core.history import History
-from nican.core.layouts import deal
+from nican.core.jobs.layouts import deal
 from nican.core.state import Core
 from nican.protocol import requests
-from nican.protocol.policy_file import Groups, Memory, PolicyFile, Timeouts
+from nican.protocol.policy_file import GroupRules, MemoryRules, PolicyFile, Timeouts
 from nican.protocol.replies import Assignment, PhaseOver, Refusal
-from nican.simulation.scenario import Group, Scenario, Stage, amdahl
+from nican.simulation.scenario import GroupEntry, Scenario, Stage, amdahl
 
 _JOB = "simulated"
 _UNLIMITED_BYTES = 2**70
@@ -40,7 +40,7 @@ class Simulated:
 @dataclass
 class _Node:
     name: str
-    group: Group
+    group: GroupEntry
     cores: int
     free_bytes: int = _UNLIMITED_BYTES
     used_bytes: int = 0
@@ -73,7 +73,8 @@ class _Simulation:
         for group in scenario.cluster.group:
             first = len(self._node_of)
             for number, cores in enumerate(deal(group.cores, [1.0] * group.nodes), 1):
-                node = _Node(group.name + f"#{number}" * (group.nodes > 1), group, cores)
+                name = f"{group.name}#{number}" if group.nodes > 1 else group.name
+                node = _Node(name, group, cores)
                 if group.memory_mib is not None:
                     node.free_bytes = node.bytes_of(group.memory_mib)
                 changes += [(at_s, node, node.bytes_of(mib)) for at_s, mib in group.memory_changes]
@@ -84,7 +85,7 @@ class _Simulation:
         # The scenario's memory is what tasks may use, and its nodes never fall silent.
         regroup = scenario.cluster.regroup and policy.groups.regroup
         never = Timeouts.model_construct(silent_s=1e300, stalled_s=1e300, memory_wait_s=1e300)
-        update = {"groups": Groups(regroup=regroup), "memory": Memory(headroom_mib=0)}
+        update = {"groups": GroupRules(regroup=regroup), "memory": MemoryRules(headroom_mib=0)}
         policy = policy.model_copy(update={**update, "timeouts": never, "nodes": {}})
         self._core = Core(policy, history, 0.0)
         for node in nodes:
@@ -128,6 +129,7 @@ class _Simulation:
             node=node.name,
             host=node.name,
             cores=node.cores,
+            speed=node.group.speed,
             free_memory_bytes=node.free_bytes,
             total_memory_bytes=_UNLIMITED_BYTES,
         )

@@ -62,6 +62,7 @@ def new_spec(name: str | None, demand: Demand | None, policy: str | None) -> Job
     return JobSpec(
         id=new_job_id(),
         name=name or Path(sys.argv[0]).stem[:100] or "python",
+        program=str(Path(sys.argv[0]).absolute())[-4000:],
         demand=demand or Demand(),
         policy=load_policy(policy) if policy else None,
     )

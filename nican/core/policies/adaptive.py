@@ -52,7 +52,7 @@ class Adaptive:
         if self._surprise() > _STALE:
             return True
         pools = self._planned_pools.items()
-        return any(abs(board.job.nodes[n].pool_bytes - was) > 0.05 * was for n, was in pools)
+        return any(abs(board.pool_bytes(n) - was) > 0.05 * was for n, was in pools)
 
     def _left_s(self) -> float:
         return max(self._ends_at - self.board.now, self._greedy.horizon_s(), 1e-9)
@@ -86,7 +86,7 @@ class Adaptive:
             self._most_planned = len(board.waiting) // 2
         self._ends_at = board.now + max((step.end for step in self._steps), default=0)
         self._planned_changes, board.surprise_s = board.changes, 0
-        pools = {name: node.pool_bytes for name, node in board.job.nodes.items()}
+        pools = {name: board.pool_bytes(name) for name in board.job.nodes}
         self._planned_pools = pools if decoder.tight else {}
 
     def _follow(self) -> bool:

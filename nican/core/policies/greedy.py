@@ -109,7 +109,7 @@ class Greedy:
         in_use = sum(promise.work_bytes for promise in node.promises.values())
         if not kept and need <= board.spare_bytes(name) + in_use:
             kept[name] = need
-            board.job.promise(name).claim = (board.job.progress_at, need)
+            board.job.promise(name).claim = (board.job.reports.progress_at, need)
             self._claimed.append(name)
 
     def _leaves(self, task: Queued, ranks: Ranks, fit: int, kept: dict[str, int]) -> bool:
@@ -122,6 +122,9 @@ class Greedy:
         board = self.board
         batch, numbers = [first], {first.number}
         per_size_s = board.seconds(first, ranks) / first.size if first.size else 0.0
+        if first.kind not in board.history.timed_kinds:
+            # An earlier run may have been a quick trial, so it cannot make a task count as tiny.
+            per_size_s /= min(1.0, board.history.rate(first.kind))
         left_s = min(_BATCH_S, horizon_s / 3) - first.size * per_size_s
         if left_s < 0:
             return batch

@@ -116,8 +116,10 @@ class World:
         due, kept = [], []
         for message in messages:
             luck = self.rng.random()
-            due += [message] * (luck < 0.75)
-            kept += [message] * (0.65 < luck < 0.93)
+            if luck < 0.75:
+                due.append(message)
+            if 0.65 < luck < 0.93:
+                kept.append(message)
         messages[:] = kept
         return due
 
@@ -148,19 +150,19 @@ class World:
             promises = node.promises.values() if node else ()
             assert sum(promise.cores for promise in promises) <= sample.cores
             assert sum(promise.bytes for promise in promises) <= sample.free_memory_bytes
-        for job in self.core.jobs.values():
-            if job.phase:
-                board = job.phase.board
+        for tenant in self.core.tenants.values():
+            if phase := tenant.phase:
+                job, board = tenant.job, phase.board
                 live = [
                     t.number for r in board.running.values() if not r.abandoned for t in r.tasks
                 ]
                 # Each task is in one place: waiting, running, or accepted.
                 assert len({*live, *board.waiting}) == len(live) + len(board.waiting)
-                assert len(live) + len(board.waiting) + job.phase.accepted == job.phase.received
+                assert len(live) + len(board.waiting) + phase.accepted == phase.received
                 ranks = [rank for run in board.running.values() for rank in run.ranks]
                 assert len(set(ranks)) == len(ranks)
                 for node, used in Counter(board.node_of[rank] for rank in ranks).items():
-                    assert job.phase.over or used <= job.promise(node).cores
+                    assert phase.over or used <= job.promise(node).cores
 
 
 @pytest.mark.parametrize("first_seed", range(0, 2000, 500))

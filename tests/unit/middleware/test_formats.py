@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from corekit import Kit, task
-from nican.core.history import History
-from nican.core.records import DrainRecord
+from nican.core.history import Costs, History
+from nican.core.jobs.records import DrainRecord
 from nican.core.state import Core
 from nican.errors import NicanError
 from nican.manager import journal
@@ -110,7 +110,10 @@ def test_version_1_of_the_journal_opens():
 
 def test_version_1_of_the_history_opens():
     history = HistoryFile(STORED / "history-1.json").history
-    assert history.rate("k") / history.speed("a") == pytest.approx(3, rel=0.02)
+    costs = Costs(history, "any program", {})
+    costs.inherit("k")
+    assert costs.rate("k") == pytest.approx(3, rel=0.02)
+    assert costs.tuned("shape") == {"kcol": 16}
     assert history.tuned == {"shape": {"kcol": 16}}
 
 

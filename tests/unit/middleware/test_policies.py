@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from corekit import Kit, assigned, task
 from nican.base.units import MIB
-from nican.core.history import History
+from nican.core.history import Costs, History
+from nican.core.node import Node
 from nican.protocol.policy_file import PolicyFile
 from nican.protocol.replies import Refusal
 from nican.protocol.requests import Attach, Process
@@ -171,7 +172,7 @@ def test_a_task_returns_to_the_rank_that_ran_it_before(size):
 
 
 def test_speeds_rates_and_speed_up_are_learnt():
-    history = History()
+    history = Costs(History(), "program", {name: Node(name, 0) for name in ("fast", "slow")})
     for _ in range(60):
         for node, speed in (("fast", 2.0), ("slow", 0.5)):
             for cores in (1, 4):
@@ -191,13 +192,11 @@ def test_memory_beyond_the_declared_is_learnt():
     assert kit.next(0, phase=2).implementation == 1
 
 
-def test_a_second_run_knows_which_node_is_slow():
+def test_a_first_run_knows_which_node_is_slow():
     case = scenario(
         [{"cores": 1, "speed": 0.25}, {"cores": 1}], [{"work_s": w} for w in (100, 20, 5, 5, 5)]
     )
-    history = History()
-    first, second = (run(case, "adaptive", history).makespan_s for _ in range(2))
-    assert second < 0.5 * first
+    assert run(case, "adaptive").makespan_s == pytest.approx(110)
 
 
 @pytest.mark.parametrize("work_s", [1, 1000], ids=["greedy", "planned"])

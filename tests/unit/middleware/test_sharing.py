@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from corekit import Kit, assigned, task
 from nican.base.units import MIB
-from nican.core.layouts import Room, deal, divide, lay_out
+from nican.core.jobs.layouts import Room, deal, divide, lay_out
 from nican.protocol import requests
 from nican.protocol.requests import Gpu, JobSpec, Process
 from nican.protocol.work import Demand
@@ -34,8 +34,14 @@ specs = st.builds(
 @given(specs, rooms, st.integers(1, 100))
 def test_a_layout_keeps_within_each_nodes_room_and_the_users_counts(spec, rooms, cores):
     layout = lay_out(spec, rooms, cores, 16)
+    ranks = spec.ranks or 1
+    all_bytes = ranks * spec.demand.rank_bytes + spec.demand.shared_bytes
+    usable = [room for room in rooms if room.cores]
     if layout is None:
+        # With room for the whole job on every usable node, there is no excuse.
+        assert not usable or min(room.bytes for room in usable) <= all_bytes
         return
+    assert sum(room.bytes for room in usable) >= all_bytes
     assert sum(slot.share for slot in layout.slots) == pytest.approx(1)
     assert len(layout.slots) == (spec.ranks or len(layout.slots))
     assert {slot.threads for slot in layout.slots} == {spec.threads} or spec.threads is None
@@ -149,3 +155,28 @@ def test_a_silent_node_is_noticed_within_15_s_and_a_deserted_job_frees_its_cores
     assert not kit.core.nodes["a"].alive
     kit.core.tick(60)
     assert not kit.core.jobs and not kit.core.nodes["a"].promises
+
+
+def test_ranks_of_several_cores_get_whole_ones():
+    kit = Kit()
+    kit.node("a", cores=10)
+    kit.node("b", cores=3)
+    slots = kit.submit("j", demand={"rank_cores": 4}).slots
+    assert [(slot.node, slot.threads) for slot in slots] == [("a", 4), ("a", 4)]
+    assert kit.submit("k", demand={"rank_cores": 4}).state == "waiting"
+    refused = kit.submit("wide", demand={"rank_cores": 11})
+    assert refused.state == "refused" and "no node has more than 10" in refused.reason
+    kit.add([task(str(n)) for n in range(500)])
+    first, second = kit.next(0), kit.next(1)
+    kit.wait()
+    assert assigned(kit.next(0, first)) and not assigned(kit.next(1, second))
+    kit.wait(4)
+    assert (kit.job("j").cores, kit.job("k").cores) == (4, 4)
+
+
+def test_nodes_of_nearly_one_speed_get_equal_shares_and_a_slow_one_less():
+    kit = Kit()
+    for name, speed in (("a", 1.05), ("b", 0.96), ("c", 0.525)):
+        kit.node(name, speed=speed)
+    slots = kit.submit("j", demand={"threaded": True}).slots
+    assert [slot.share for slot in slots] == pytest.approx([0.4, 0.4, 0.2])

@@ -48,7 +48,7 @@ def test_it_settles_on_the_fastest_and_the_next_run_starts_there(tmp_path):
 def test_two_managers_keep_each_others_history(tmp_path):
     first, second = (HistoryFile(tmp_path / "history.json") for _ in range(2))
     for stored, key in ((first, "a"), (second, "b")):
-        stored.history.remember(key, {"kcol": 1})
+        stored.history.tuned[key] = {"kcol": 1}
         stored.save()
     assert HistoryFile(tmp_path / "history.json").history.tuned.keys() == {"a", "b"}
 

@@ -3,12 +3,15 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from nican.base.units import count_of, show_bytes
 from nican.protocol.requests import Gpu, JobSpec
 from nican.protocol.work import Slot
+
+_ALIKE = 1.15
+"""Nodes whose speeds differ by less than this factor count as equally fast."""
 
 
 @dataclass(frozen=True)
@@ -40,9 +43,10 @@ class _Part:
 def lay_out(spec: JobSpec, rooms: Sequence[Room], cores: int, max_threads: int) -> Layout | None:
     """The job on about `cores` cores of the best nodes, or None if it does not fit."""
     demand = spec.demand
-    rooms = [room for room in rooms if room.cores > 0 and room.bytes >= demand.rank_bytes]
-    rooms.sort(key=lambda room: (-round(room.speed, 1), -room.cores, -room.bytes))
-    cores = min(cores, wanted_cores(spec))
+    rooms = [replace(room, cores=whole_ranks(spec, room.cores)) for room in rooms]
+    rooms = _in_speed_bands([r for r in rooms if r.cores > 0 and r.bytes >= demand.rank_bytes])
+    rooms.sort(key=lambda room: (-room.speed, -room.cores, -room.bytes))
+    cores = max(demand.rank_cores, whole_ranks(spec, min(cores, wanted_cores(spec))))
     if demand.gpu_bytes:
         layout = _fill(spec, _on_gpus(spec, rooms), max_threads)
         if layout or demand.needs_gpu:
@@ -60,17 +64,35 @@ def lay_out(spec: JobSpec, rooms: Sequence[Room], cores: int, max_threads: int) 
         counts = [1 + more for more in extra]
     else:
         held = accumulate(room.bytes - demand.rank_bytes for room in rooms)
-        counts = [1] * (1 + sum(total < demand.shared_bytes for total in held))
+        too_few = [total for total in held if total < demand.shared_bytes]
+        counts = [1] * (len(too_few) + 1)
     each = math.ceil(cores / sum(counts))
     parts = [_Part(r, min(r.cores, each * n), n) for r, n in zip(rooms, counts, strict=False)]
     return _fill(spec, parts, max_threads)
 
 
+def whole_ranks(spec: JobSpec, cores: int) -> int:
+    """The most of `cores` that the job's ranks can use, as each needs a whole number of them."""
+    return cores - cores % spec.demand.rank_cores
+
+
+def _in_speed_bands(rooms: list[Room]) -> list[Room]:
+    """Give nodes of nearly one speed the same, so that noise cannot skew their shares."""
+    banded = []
+    band_speed = math.inf
+    for room in sorted(rooms, key=lambda room: -room.speed):
+        if room.speed * _ALIKE < band_speed:
+            band_speed = room.speed
+        banded.append(replace(room, speed=band_speed))
+    order = {room.node: position for position, room in enumerate(rooms)}
+    return sorted(banded, key=lambda room: order[room.node])
+
+
 def wanted_cores(spec: JobSpec) -> int:
     ranks = len(spec.rank_nodes) if spec.rank_nodes else spec.ranks
-    if ranks and (spec.threads or not spec.demand.threaded):
-        return ranks * (spec.threads or 1)
-    return max(spec.demand.max_cores, ranks or 1, spec.threads or 1)
+    if ranks and (spec.fixed_threads or not spec.demand.threaded):
+        return ranks * (spec.fixed_threads or 1)
+    return max(spec.demand.max_cores, ranks or 1, spec.fixed_threads or 1)
 
 
 def _on_cores(spec: JobSpec, rooms: list[Room], cores: int, max_threads: int) -> list[_Part]:
@@ -88,8 +110,8 @@ def _on_cores(spec: JobSpec, rooms: list[Room], cores: int, max_threads: int) ->
         return [_Part(r, count, 1 + more) for (r, count), more in zip(taken, extra, strict=True)]
     parts = []
     for room, count in taken:
-        if spec.threads:
-            ranks = count // spec.threads
+        if spec.fixed_threads:
+            ranks = count // spec.fixed_threads
         else:
             ranks = math.ceil(count / max_threads) if demand.threaded else count
         if demand.rank_bytes:
@@ -110,13 +132,14 @@ def _where_started(spec: JobSpec, rooms: list[Room], cores: int) -> list[_Part]:
 
 
 def _on_gpus(spec: JobSpec, rooms: list[Room]) -> list[_Part]:
-    parts, left = [], spec.ranks or spec.demand.max_cores
+    parts = []
+    left = spec.ranks or spec.demand.max_cores
     for room in rooms:
         cards = sorted(room.gpus, key=lambda gpu: -gpu.free_memory_bytes)
         fitting = [gpu.index for gpu in cards if gpu.free_memory_bytes >= spec.demand.gpu_bytes]
         fitting = fitting[: spec.rank_nodes.count(room.node) if spec.rank_nodes else left]
         if fitting:
-            cores = min(room.cores, len(fitting) * (spec.threads or 1))
+            cores = min(room.cores, len(fitting) * (spec.fixed_threads or 1))
             parts.append(_Part(room, cores, len(fitting), tuple(fitting)))
             left -= len(fitting)
     return parts
@@ -139,7 +162,8 @@ def _fill(spec: JobSpec, parts: list[_Part], max_threads: int) -> Layout | None:
         return None
     base_bytes = {}
     for part, share in zip(parts, shares, strict=True):
-        node, host = part.room.node, part.room.host
+        node = part.room.node
+        host = part.room.host
         base_bytes[node] = part.ranks * demand.rank_bytes + int(share * demand.shared_bytes)
         gpus = part.gpus or [None] * part.ranks
         slots[node] = [
@@ -159,8 +183,8 @@ def _fill(spec: JobSpec, parts: list[_Part], max_threads: int) -> Layout | None:
 
 def threads_on(spec: JobSpec, cores: int, ranks: int, max_threads: int) -> list[int]:
     """The threads of each of a node's ranks."""
-    if spec.threads or not spec.demand.threaded:
-        return [spec.threads or 1] * ranks
+    if spec.fixed_threads or not spec.demand.threaded:
+        return [spec.fixed_threads or 1] * ranks
     most = min(max_threads if not spec.ranks else spec.max_threads, spec.max_threads)
     return [max(1, min(most, count)) for count in deal(cores, [1.0] * ranks)]
 
@@ -170,10 +194,13 @@ def divide(powers: Sequence[float], room: Sequence[int], total_bytes: int) -> li
     if min(room) < 0 or sum(room) < total_bytes or (total_bytes and min(room) == 0):
         return None
     caps = [bytes_ / total_bytes if total_bytes else 1.0 for bytes_ in room]
-    shares, left, power_left = [0.0] * len(powers), 1.0, sum(powers)
+    shares = [0.0] * len(powers)
+    left = 1.0
+    power_left = sum(powers)
     for i in sorted(range(len(powers)), key=lambda i: caps[i] / powers[i]):
         shares[i] = max(0.0, min(caps[i], left, left * powers[i] / power_left))
-        left, power_left = left - shares[i], max(power_left - powers[i], 1e-300)
+        left -= shares[i]
+        power_left = max(power_left - powers[i], 1e-300)
     return shares
 
 

@@ -1,0 +1,1 @@
+"""One job as the manager sees it: its state, its slots, its ranks' health and its reports."""
