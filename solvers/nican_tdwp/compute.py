@@ -13,7 +13,7 @@ from nican_clients import Session
 from nican_clients.session.groups import wait
 from nican_tdwp.coordinates.atoms import symbols
 from nican_tdwp.model.constants import CM1, EV
-from nican_tdwp.model.job import Job
+from nican_tdwp.model.resolved import CollisionJob, LevelsJob
 from nican_tdwp.numerics import convergence
 from nican_tdwp.numerics.study import Study
 from nican_tdwp.reactant.spectrum import Level, initial_level, level_energies_cm1, level_list
@@ -23,16 +23,15 @@ from nican_tdwp.scattering.results import CrossSections, Record, as_json
 
 Value = TypeVar("Value")
 
-_BASIS_KEYS = ("L_max", "k_max", *(f"{x}.points" for x in ("theta", "beta", "gamma", "R", "R3")))
-
 
 def compute(study: Study, session: Session) -> dict[str, Any] | None:
     """Collective. Rank 0 returns the result: the first state's keys, and with several `states`."""
     jobs = _on_first_rank(session, lambda: study.resolved)
     if study.job.compute == "levels":
-        states = _on_first_rank(session, lambda: [_levels(study, job, session) for job in jobs])
+        lists = [job for job in jobs if isinstance(job, LevelsJob)]
+        states = _on_first_rank(session, lambda: [_levels(study, job, session) for job in lists])
     else:
-        states = _collisions(study, jobs, session)
+        states = _collisions(study, [job for job in jobs if isinstance(job, CollisionJob)], session)
     if session.comm.rank:
         return None
     result = {"compute": study.job.compute, "reactant": _reactant(study), **states[0]}
@@ -71,7 +70,7 @@ def _reactant(study: Study) -> dict[str, Any]:
     }
 
 
-def _levels(study: Study, job: Job, session: Session) -> dict[str, Any]:
+def _levels(study: Study, job: LevelsJob, session: Session) -> dict[str, Any]:
     state = level_list(job, study.reactant, study.modes, session.progress)
     changes = convergence.enlargements(job, study.reactant.system)
     if changes:
@@ -86,11 +85,11 @@ def _levels(study: Study, job: Job, session: Session) -> dict[str, Any]:
     return {**state, "job": job.table()}
 
 
-def _collisions(study: Study, jobs: list[Job], session: Session) -> list[dict[str, Any]]:
+def _collisions(study: Study, jobs: list[CollisionJob], session: Session) -> list[dict[str, Any]]:
     changes = [convergence.enlargements(job, study.reactant.system) for job in jobs]
     starts: dict[str, tuple[Collision, Level]] = {}
 
-    def start(name: str, job: Job) -> Level:
+    def start(name: str, job: CollisionJob) -> Level:
         solve = partial(initial_level, job, study.reactant, study.modes, session.progress)
         starts[name] = Collision(job, study.reactant), _on_first_rank(session, solve)
         return starts[name][1]
@@ -132,20 +131,9 @@ def _described(
     initial = {"level": level.index, "label": level.label, "L": collision.L, **channel}
     return {
         "initial": initial | {"energy_cm1": level.energy / CM1},
-        "collision_energy_ev": list(job.value("energies_ev")),
+        "collision_energy_ev": list(job.energies_ev),
         "covered": np.isfinite(found.flux_sum_error).tolist(),
         **as_json(found),
-        "small_basis": _small_basis(study, job),
+        "small_basis": study.small_basis(job),
         "job": job.changed({f"initial.{key}": value for key, value in channel.items()}).table(),
     }
-
-
-def _small_basis(study: Study, job: Job) -> dict[str, dict[str, int]]:
-    """The stated sizes that are below what even a draft would take."""
-    stated = [f"grid.{key}" for key in _BASIS_KEYS if study.job.value(f"grid.{key}") is not None]
-    if not stated:
-        return {}
-    unstated = job.changed(dict.fromkeys(stated)).changed({"accuracy": "draft"})
-    draft = study.resolve(unstated, job.initial[0])
-    sizes = {key: {"stated": job.value(key), "draft": draft.value(key)} for key in stated}
-    return {key: size for key, size in sizes.items() if size["stated"] < size["draft"]}

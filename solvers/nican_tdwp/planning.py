@@ -13,7 +13,8 @@ from nican.protocol.work import MAX_RANKS, Demand
 from nican.solver import Plan
 from nican_tdwp.engine.sizes import IDLE_RANK_BYTES, memory
 from nican_tdwp.model.digest import digest
-from nican_tdwp.model.job import Accuracy, Job
+from nican_tdwp.model.job import Accuracy
+from nican_tdwp.model.resolved import CollisionJob, ResolvedJob
 from nican_tdwp.numerics import convergence
 from nican_tdwp.numerics.accuracy import TARGETS
 from nican_tdwp.numerics.study import Study
@@ -53,8 +54,8 @@ def plan(study: Study, detailed: bool) -> Plan:
     return Plan(demand, digest(study.job.physics(), study.reactant.potential.key), summary)
 
 
-def _sizes(study: Study, job: Job) -> dict[str, Any]:
-    if job.compute == "levels":
+def _sizes(study: Study, job: ResolvedJob) -> dict[str, Any]:
+    if not isinstance(job, CollisionJob):
         return {"elements": basis_size(job, study.reactant)}
     collision = Collision(job, study.reactant)
     channel = _channels(study, collision)[-1][0]
@@ -75,7 +76,7 @@ def _cost_at(study: Study, accuracy: Accuracy) -> dict[str, Any] | None:
     return _cost(study, jobs, *_demand(study, jobs))
 
 
-def _cost(study: Study, jobs: list[Job], demand: Demand, tasks: int) -> dict[str, Any]:
+def _cost(study: Study, jobs: list[ResolvedJob], demand: Demand, tasks: int) -> dict[str, Any]:
     return {
         "elements": _sizes(study, jobs[0])["elements"],
         "tasks": tasks,
@@ -86,7 +87,8 @@ def _cost(study: Study, jobs: list[Job], demand: Demand, tasks: int) -> dict[str
 
 def _channels(study: Study, collision: Collision) -> list[tuple[Channel, float]]:
     """Typical channels, the largest last, with the number of propagations that each stands for."""
-    job, state = collision.job, collision.job.initial[0]
+    job = collision.job
+    state = collision.job.initial[0]
     if job.sums_over_J:
         top = study.likely_J(job)
         Js = sorted({round(top * n / _SAMPLED_J) for n in range(_SAMPLED_J + 1)})
@@ -99,7 +101,7 @@ def _channels(study: Study, collision: Collision) -> list[tuple[Channel, float]]
     return [(Channel(J, state.parity or (-1) ** J, state.K or 0), 1)]
 
 
-def _demand(study: Study, resolved: list[Job]) -> tuple[Demand, int]:
+def _demand(study: Study, resolved: list[ResolvedJob]) -> tuple[Demand, int]:
     """The job's demand, and how many propagations it is likely to take."""
     reactant = study.reactant
     families = [
@@ -115,7 +117,9 @@ def _demand(study: Study, resolved: list[Job]) -> tuple[Demand, int]:
     if study.job.compute == "levels":
         shrink = "Ask for fewer levels, or use fewer points in [tdwp.grid]."
         return Demand(max_cores=1, rank_bytes=level_bytes, work_s=1.5 * level_s, shrink=shrink), 0
-    costs = [cost for family in families for cost in _propagations(study, family)]
+    costs: list[_Cost] = []
+    for family in families:
+        costs += _propagations(study, [job for job in family if isinstance(job, CollisionJob)])
     largest = max((cost.largest for cost in costs), key=lambda demand: demand.shared_bytes)
     tasks = round(sum(cost.tasks for cost in costs))
     # The levels are solved first, on one rank, and freed before the wave function is made.
@@ -129,7 +133,7 @@ def _demand(study: Study, resolved: list[Job]) -> tuple[Demand, int]:
     return largest.model_copy(update=changes), tasks
 
 
-def _propagations(study: Study, family: list[Job]) -> Iterator[_Cost]:
+def _propagations(study: Study, family: list[CollisionJob]) -> Iterator[_Cost]:
     """For a resolved job and each of its enlarged copies, whose work scales as their largest's."""
     base = Collision(family[0], study.reactant)
     channels = _channels(study, base)

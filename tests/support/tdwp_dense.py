@@ -15,8 +15,9 @@ from scipy.special import eval_jacobi
 from nican_clients import Session
 from nican_tdwp.coordinates import kinetic
 from nican_tdwp.coordinates.dvr import Cut, SineGrid
-from nican_tdwp.coordinates.system import System, distance, mesh
+from nican_tdwp.coordinates.vectors import distance, mesh
 from nican_tdwp.engine.problem import Absorber, Problem
+from tdwp_jobs import hydrogens
 
 
 class Springs:
@@ -43,7 +44,7 @@ def toy_problem(
     R3=(4, 2), spectators=(2, 1), symmetric=False, splitting="unitary", step=2.0, steps=20,
 ):  # fmt: skip
     masses = (1800.0, 1900.0, 1900.0 if symmetric else 9000.0, 1700.0, 2500.0)[:atoms]
-    system = System(("H",) * atoms, masses)
+    system = hydrogens(masses)
     k_max = k_max if atoms > 3 else 0
 
     def cut(bounds, mass, centre, stiffness, **more):
@@ -154,7 +155,7 @@ class Dense:
         found["R"] = np.zeros((count, self.inner) * 2)
         for i, (K, k, L) in enumerate(self.labels):
             top = min(L, p.k_max)
-            for name, terms in kinetic.squared_momenta(self.angles, L, p.k_max).items():
+            for name, terms in kinetic.squared_momenta(p.system, self.angles, L, p.k_max).items():
                 matrix = kinetic.dense(terms, [2 * top + 1, *sizes])
                 matrix = matrix.reshape((2 * top + 1, self.inner) * 2)
                 for j, (K2, k2, L2) in enumerate(self.labels):

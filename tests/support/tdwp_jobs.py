@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 from nican.base.config import validate
+from nican_tdwp.coordinates.arrangements import arrangement_of
+from nican_tdwp.coordinates.system import System
 from nican_tdwp.model.job import Job
 from nican_tdwp.numerics.study import Study
 
@@ -21,6 +23,11 @@ ROLES = {3: "X Y N", 4: "X Y N Z", 5: "X Y N Z1 Z2"}
 def atoms(*elements):
     roles = ROLES[len(elements)].split()
     return {r: e if isinstance(e, dict) else {"element": e} for r, e in zip(roles, elements)}  # noqa: B905
+
+
+def hydrogens(masses):
+    roles = ROLES[len(masses)].split()
+    return System(("H",) * len(masses), tuple(masses), arrangement_of(roles))
 
 
 def h3(**keys):

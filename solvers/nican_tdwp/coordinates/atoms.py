@@ -1,14 +1,11 @@
 """Elements, isotopes and their sizes."""
 
 import math
-import runpy
-from functools import cache
-from importlib.util import find_spec
-from pathlib import Path
 
 import gemmi
 
 from nican.errors import InputError
+from nican_tdwp.coordinates.arrangements import arrangement_of
 from nican_tdwp.coordinates.system import System
 from nican_tdwp.model.constants import ANGSTROM, DALTON
 from nican_tdwp.model.job import Atom, Atoms
@@ -20,7 +17,8 @@ _HYDROGENS_U = {"H": 1.00782503, "D": 2.01410178, "T": 3.01604928, "Mu": 0.11397
 
 def system_of(atoms: Atoms) -> System:
     elements, masses_u = zip(*map(_identify, atoms.listed()), strict=True)
-    return System(elements, tuple(mass * DALTON for mass in masses_u))
+    masses = tuple(mass * DALTON for mass in masses_u)
+    return System(elements, masses, arrangement_of([role for role, atom in atoms if atom]))
 
 
 def symbols(system: System) -> dict[str, str]:
@@ -61,13 +59,10 @@ def _identify(atom: Atom) -> tuple[str, float]:
             f"'{atom.element}' in [tdwp.atoms] is not an element. Give a symbol such as H, D or "
             "Cl, and any other isotope as mass_u."
         )
-    return symbol, atom.mass_u or _commonest_isotopes_u()[element.atomic_number]
+    return symbol, atom.mass_u or _commonest_isotope_u(element.atomic_number)
 
 
-@cache
-def _commonest_isotopes_u() -> list[float]:
-    """PySCF's table, read without importing the rest of PySCF, which takes 0.4 s."""
-    package = find_spec("pyscf")
-    assert package and package.origin
-    module = runpy.run_path(str(Path(package.origin).parent / "data" / "elements.py"))
-    return module["COMMON_ISOTOPE_MASSES"]
+def _commonest_isotope_u(atomic_number: int) -> float:
+    from pyscf.data.elements import COMMON_ISOTOPE_MASSES  # Slow to import.
+
+    return float(COMMON_ISOTOPE_MASSES[atomic_number])

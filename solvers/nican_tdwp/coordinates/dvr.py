@@ -161,7 +161,8 @@ def with_fixed_signs(vectors: Array) -> Array:
 def _eigh_mirrored(hamiltonian: Array) -> tuple[Array, Array]:
     """Even and odd states in turn, kept apart even where tunnelling cannot split them."""
     half = len(hamiltonian) // 2
-    energies, states = np.empty(2 * half), np.empty((2 * half, 2 * half))
+    energies = np.empty(2 * half)
+    states = np.empty((2 * half, 2 * half))
     for start, sign in enumerate((1, -1)):
         folded = hamiltonian[:half, :half] + sign * hamiltonian[:half, ::-1][:, :half]
         energies[start::2], vectors = np.linalg.eigh(folded)

@@ -12,38 +12,14 @@ from itertools import product
 
 import numpy as np
 
+from nican_tdwp.coordinates.coordinate import Kind
 from nican_tdwp.coordinates.dvr import Axis
+from nican_tdwp.coordinates.system import System
 from nican_tdwp.model.constants import Array
 
 Term = tuple[Array | None, ...]
 """One matrix for k and one for each internal angle. None is the identity."""
 
-# A component of an angular momentum is a sum of signed products, each with one factor for k and
-# one for each angle. "p" is the angle's momentum, and "" is 1.
-_Product = tuple[int, tuple[str, ...]]
-_COMPONENTS: dict[tuple[str, ...], dict[str, list[list[_Product]]]] = {
-    (): {"R3": [[(1, ("x",))], [(1, ("y",))]]},
-    ("beta",): {
-        "R3": [[(1, ("x", "")), (1, ("z", "cot"))], [(1, ("y", "")), (-1, ("", "p"))]],
-        "R2": [[(-1, ("z", "csc"))], [(1, ("", "p"))]],
-    },
-    ("theta", "beta", "gamma"): {
-        "R3": [
-            [(1, ("x", "", "", "")), (1, ("z", "", "cot", "")), (-1, ("", "", "csc", "p"))],
-            [(1, ("y", "", "", "")), (-1, ("", "", "p", ""))],
-        ],
-        "R1": [[(1, ("", "p", "", ""))], [(1, ("", "csc", "", "p"))]],
-        "R2": [
-            [
-                (-1, ("z", "", "csc", "")),
-                (1, ("", "", "cot", "p")),
-                (1, ("", "cot", "", "cos p")),
-                (1, ("", "p", "", "sin")),
-            ],
-            [(1, ("", "", "p", "")), (-1, ("", "p", "", "cos")), (1, ("", "cot", "", "sin p"))],
-        ],
-    },
-}
 _FUNCTIONS: dict[str, Callable[[Array], Array]] = {
     "": np.ones_like,
     "sin": np.sin,
@@ -53,27 +29,29 @@ _FUNCTIONS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-def squared_momenta(angles: Mapping[str, Axis], L: int, k_max: int) -> dict[str, list[Term]]:
+def squared_momenta(
+    system: System, axes: Mapping[str, Axis], L: int, k_max: int
+) -> dict[str, list[Term]]:
     """l² of each of the reactant's vectors, by its radius: the energy is Σ l² / (2 m r²)."""
     squares = {}
-    for radius, components in _COMPONENTS[tuple(angles)].items():
+    for radius, components in system.arrangement.angular_momenta.items():
         terms: list[Term] = []
         for component in components:
             for (sign, left), (other_sign, right) in product(component, repeat=2):
-                matrices = [_rotor_matrix(left[0], right[0], L, k_max)]
-                matrices += [
-                    _angle_matrix(name, axis, a, b)
-                    for (name, axis), a, b in zip(angles.items(), left[1:], right[1:], strict=True)
-                ]
+                matrices = [_rotor_matrix(left.get("L", ""), right.get("L", ""), L, k_max)]
+                for name in system.angles:
+                    kind = system.coordinates[name].kind
+                    factors = left.get(name, ""), right.get(name, "")
+                    matrices.append(_angle_matrix(kind, axes[name], *factors))
                 if all(matrix is None or matrix.any() for matrix in matrices):
                     terms.append(_scaled(matrices, sign * other_sign))
         squares[radius] = merged(terms)
     return squares
 
 
-def momentum(name: str, axis: Axis) -> Array:
-    """An angle's momentum, -i d/d(angle), on its DVR."""
-    return _acted(name, axis, "").T @ _acted(name, axis, "p")
+def azimuth_momentum(axis: Axis) -> Array:
+    """An azimuth's momentum, -i d/d(angle), on its DVR."""
+    return _acted(Kind.AZIMUTH, axis, "").T @ _acted(Kind.AZIMUTH, axis, "p")
 
 
 def rotor(L: int) -> dict[str, Array]:
@@ -98,19 +76,19 @@ def _rotor_matrix(left: str, right: str, L: int, k_max: int) -> Array | None:
 
 
 @lru_cache(maxsize=256)
-def _angle_matrix(name: str, axis: Axis, left: str, right: str) -> Array | None:
+def _angle_matrix(kind: Kind, axis: Axis, left: str, right: str) -> Array | None:
     if not left and not right:
         return None
-    return _acted(name, axis, left).conj().T @ _acted(name, axis, right)
+    return _acted(kind, axis, left).conj().T @ _acted(kind, axis, right)
 
 
-def _acted(name: str, axis: Axis, factor: str) -> Array:
+def _acted(kind: Kind, axis: Axis, factor: str) -> Array:
     """A factor applied to each basis function, at the quadrature's nodes."""
     nodes, values, slopes = axis.quadrature
     if factor.endswith("p"):
-        # The polar angles' functions have absorbed the root of their weight, sin(x).
-        weight_slope = 0 if name == "gamma" else values / (2 * np.tan(nodes))[:, None]
-        values = -1j * (slopes - weight_slope)
+        if kind is Kind.POLAR:  # Its functions have absorbed the root of their weight, sin(x).
+            slopes = slopes - values / (2 * np.tan(nodes))[:, None]
+        values = -1j * slopes
     return _FUNCTIONS[factor.removesuffix("p").strip()](nodes)[:, None] * values
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
@@ -40,6 +40,8 @@ AxisPoints = Annotated[Whole, Field(ge=1, le=1000)]
 Momentum = Annotated[Whole, Field(ge=0, le=MAX_J)]
 Products = Literal["all", "abstraction", "exchange"]
 Accuracy = Literal["draft", "normal", "high"]
+Basis = Literal["sine"]
+AnyJob = TypeVar("AnyJob", bound="Job")
 
 
 class Atom(Settings):
@@ -68,15 +70,18 @@ class Atoms(Settings):
         return [atom for atom in (self.X, self.Y, self.N, self.Z, self.Z1, self.Z2) if atom]
 
 
-class ScatteringGrid(Settings):
-    range_bohr: RadialRange | None = None
-    points: Annotated[Whole, Field(ge=4, le=4000)] | None = None
-    interaction_points: Annotated[Whole, Field(ge=1)] | None = None
-
-
 class RadiusGrid(Settings):
     range_bohr: RadialRange | None = None
     points: AxisPoints | None = None
+
+    @property
+    def bounds(self) -> tuple[float, float] | None:
+        return self.range_bohr
+
+
+class ScatteringGrid(RadiusGrid):
+    points: Annotated[Whole, Field(ge=4, le=4000)] | None = None
+    interaction_points: Annotated[Whole, Field(ge=1)] | None = None
 
 
 class BreakingBondGrid(RadiusGrid):
@@ -86,6 +91,10 @@ class BreakingBondGrid(RadiusGrid):
 class AngleGrid(Settings):
     range_rad: Annotated[tuple[Radians, Radians], AfterValidator(_ascending)] | None = None
     points: Annotated[Whole, Field(ge=1, le=100)] | None = None
+
+    @property
+    def bounds(self) -> tuple[float, float] | None:
+        return self.range_rad
 
 
 class Grid(Settings):
@@ -100,9 +109,14 @@ class Grid(Settings):
     k_max: Annotated[Whole, Field(ge=0, le=50)] | None = None
     K_max: Momentum | None = None
 
+    @property
+    def stated_coordinates(self) -> list[str]:
+        return [name for name, table in self if isinstance(table, RadiusGrid | AngleGrid)]
 
-def range_key(coordinate: str) -> str:
-    return f"grid.{coordinate}.range_{'bohr' if coordinate.startswith('R') else 'rad'}"
+    def of(self, name: str) -> RadiusGrid | AngleGrid:
+        """A coordinate's table, which is empty if the job leaves it out."""
+        table: RadiusGrid | AngleGrid | None = getattr(self, name)
+        return table or RadiusGrid()
 
 
 class Initial(Settings):
@@ -278,15 +292,12 @@ class Job(Settings):
     def sums_over_J(self) -> bool:
         return self.compute in ("cross_section", "rate")
 
-    def value(self, key: str) -> Any:
-        """The value at a dotted key such as "grid.R.points", or None."""
-        found: Any = self
-        for name in key.split("."):
-            found = getattr(found, name, None)
-        return found
+    def changed(self, values: dict[str, Any]) -> Self:
+        """A copy with new values at dotted keys such as "grid.R.points"."""
+        return self.changed_to(type(self), values)
 
-    def changed(self, values: dict[str, Any]) -> Job:
-        """A copy with new values at dotted keys."""
+    def changed_to(self, kind: type[AnyJob], values: dict[str, Any]) -> AnyJob:
+        """As `changed`, for values that make it a job of another kind."""
         table = self.table()
         for key, value in values.items():
             *parents, name = key.split(".")
@@ -294,13 +305,15 @@ class Job(Settings):
             for parent in parents:
                 inner = inner.setdefault(parent, {})
             inner[name] = value
+        table["surface"] = self.surface
         try:
-            return validate(Job, {**table, "surface": self.surface}, "", "tdwp")
+            validate(Job, table, "", "tdwp")  # The limits are those of a job file.
         except InputError as error:
             raise InputError(
                 f"The numerics chosen for these energies and masses pass a limit:\n{error}\n"
                 "Narrow the band of energies, lower the accuracy, or state that key."
             ) from None
+        return kind.model_validate(table)
 
     def table(self) -> dict[str, Any]:
         """As a job file would state it."""

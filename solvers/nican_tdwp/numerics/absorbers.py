@@ -35,7 +35,8 @@ def reflection(
     """
     # Slices half a wavelength thick would reflect like a grating.
     slices = int(np.clip(k.max() * length / 2, *_SLICES))
-    width, ratio = length / slices, np.zeros(1, complex)
+    width = length / slices
+    ratio = np.zeros(1, complex)
     for depth in (np.arange(slices, 0, -1) - 0.5) / slices:
         local = np.sqrt(k**2 + 2j * mass * strength * depth**power)
         tangent = np.tan(local * width)

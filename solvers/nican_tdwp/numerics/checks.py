@@ -9,7 +9,8 @@ import numpy as np
 from nican.errors import InputError
 from nican_tdwp.coordinates.atoms import exchange_boundary
 from nican_tdwp.model.constants import EV
-from nican_tdwp.model.job import MAX_STEPS, Job, range_key
+from nican_tdwp.model.job import MAX_STEPS, Job
+from nican_tdwp.model.resolved import CollisionJob, ResolvedJob
 from nican_tdwp.numerics.packet import PACKET_REACH, Gaussian
 from nican_tdwp.reactant.molecule import Reactant
 from nican_tdwp.reactant.spectrum import basis_size
@@ -25,9 +26,9 @@ def _require(holds: object, message: str) -> None:
 def check_stated(job: Job, reactant: Reactant) -> None:
     """What must hold before anything is built on the job's own numbers."""
     system = reactant.system
-    for name in ("R3", "R1", "R2", "theta", "beta", "gamma"):
+    for name in job.grid.stated_coordinates:
         _require(
-            name in system.internal or getattr(job.grid, name) is None,
+            name == "R" or name in system.internal,
             f"{len(system.masses)} atoms have no coordinate {name}. Remove it from [tdwp.grid]; "
             f"theirs are R, {', '.join(system.internal)}.",
         )
@@ -38,62 +39,68 @@ def check_stated(job: Job, reactant: Reactant) -> None:
         bool(system.angles) or job.flux.products == "all",
         "A diatom's two products cannot be told apart. Remove flux.products.",
     )
-    for name in system.internal:
-        key = range_key(name)
-        if job.value(key) is None:
+    for name, coordinate in system.coordinates.items():
+        bounds = job.grid.of(name).bounds
+        if bounds is None:
             continue
-        (low, high), minimum = job.value(key), reactant.minimum[name]
+        low, high = bounds
+        key = coordinate.range_key
+        minimum = reactant.minimum[name]
         _require(
             low < minimum < high,
             f"{key} = [{low:g}, {high:g}] leaves out the reactant's minimum at {minimum:.3f}. "
             "Widen it; lengths are in bohr and angles in radians.",
         )
-        _require(
-            low == -high if name == "gamma" else low >= 0,
-            f"{key} must {'be symmetric about' if name == 'gamma' else 'not start below'} 0.",
-        )
+        if coordinate.is_odd:
+            _require(low == -high, f"{key} must be symmetric about 0.")
+        else:
+            _require(low >= 0, f"{key} must not start below 0.")
 
 
-def check_resolved(job: Job, reactant: Reactant) -> None:
-    system, state, grid = reactant.system, job.initial[0], job.value
+def check_level_basis(job: ResolvedJob, reactant: Reactant) -> None:
     size = basis_size(job, reactant)
     _require(
         size <= _MAX_LEVEL_BASIS,
         f"The reactant's basis has {size:,} functions, over the limit of {_MAX_LEVEL_BASIS:,}. "
         "Use fewer points in [tdwp.grid], a lower L or a lower accuracy.",
     )
-    if job.compute == "levels":
-        return
-    _check_energies(job, system.mass("R"))
-    for small, large in (
-        ("grid.R.interaction_points", "grid.R.points"),
-        ("grid.R3.asymptotic_points", "grid.R3.points"),
-        ("flux.R3_bohr", "absorber.R3.start_bohr"),
+
+
+def check_collision(job: CollisionJob, reactant: Reactant) -> None:
+    grid = job.grid
+    state = job.state
+    check_level_basis(job, reactant)
+    _check_energies(job, reactant.system.mass("R"))
+    for first, small, second, large in (
+        ("grid.R.interaction_points", grid.R.interaction_points, "grid.R.points", grid.R.points),
+        ("grid.R3.asymptotic_points", grid.R3.asymptotic_points, "grid.R3.points", grid.R3.points),
+        ("flux.R3_bohr", job.flux.R3_bohr, "absorber.R3.start_bohr", job.absorber.R3.start_bohr),
     ):
         _require(
-            grid(small) <= grid(large),
-            f"{small} = {grid(small):g} exceeds {large} = {grid(large):g}. Lower the first.",
+            small <= large, f"{first} = {small:g} exceeds {second} = {large:g}. Lower the first."
         )
     _require(
-        job.value("grid.L_max") >= state.L,
-        f"grid.L_max = {job.grid.L_max} is below the initial L = {state.L}. Raise it.",
+        grid.L_max >= state.L,
+        f"grid.L_max = {grid.L_max} is below the initial L = {state.L}. Raise it.",
     )
     _require(
-        job.grid.K_max is None or job.grid.K_max >= min(state.L, state.J or state.L),
-        f"grid.K_max = {job.grid.K_max} cuts off part of the initial L = {state.L}. Raise it.",
+        grid.K_max is None or grid.K_max >= min(state.L, state.J or state.L),
+        f"grid.K_max = {grid.K_max} cuts off part of the initial L = {state.L}. Raise it.",
     )
     _check_places(job, reactant)
-    time, step = job.propagation.time_au, grid("propagation.step_au")
+    time = job.propagation.time_au
+    step = job.propagation.step_au
     _require(
         time is None or 0.5 < time / step <= MAX_STEPS,
         f"propagation.time_au must be 1 to {MAX_STEPS:,} steps of {step:g} a.u.",
     )
 
 
-def _check_energies(job: Job, mass: float) -> None:
-    highest_ev = max(job.value("energies_ev"))
-    (inner, outer), points = job.value("grid.R.range_bohr"), job.value("grid.R.points")
-    for energy_ev, name in ((highest_ev, "collision"), (job.value("packet.energy_ev"), "packet's")):
+def _check_energies(job: CollisionJob, mass: float) -> None:
+    highest_ev = max(job.energies_ev)
+    inner, outer = job.grid.R.range_bohr
+    points = job.grid.R.points
+    for energy_ev, name in ((highest_ev, "collision"), (job.packet.energy_ev, "packet's")):
         half_waves = math.sqrt(2 * mass * energy_ev * EV) * (outer - inner) / math.pi
         _require(
             half_waves <= points + 1,
@@ -102,54 +109,56 @@ def _check_energies(job: Job, mass: float) -> None:
             f"{math.ceil(1.5 * half_waves)} for a good result. Raise grid.R.points, or leave "
             "it out.",
         )
-    k0, *k = (
-        math.sqrt(2 * mass * EV * energy_ev)
-        for energy_ev in (job.value("packet.energy_ev"), *job.value("energies_ev"))
-    )
+    k0 = math.sqrt(2 * mass * EV * job.packet.energy_ev)
+    k = np.sqrt(2 * mass * EV * np.array(job.energies_ev))
     _require(
-        Gaussian(0, job.value("packet.width_bohr"), k0).covers(np.array(k)).any(),
+        Gaussian(0, job.packet.width_bohr, k0).covers(k).any(),
         f"The packet, at {job.packet.energy_ev:g} eV, covers none of the energies. Move "
         "packet.energy_ev among them, or leave it out.",
     )
     _require(
-        highest_ev < job.value("potential_cap_ev"),
+        highest_ev < job.potential_cap_ev,
         f"At {highest_ev:g} eV the atoms would pass through the potential's cap of "
         f"{job.potential_cap_ev:g} eV. Raise potential_cap_ev, or leave it out.",
     )
     longest = math.pi / (highest_ev * EV)
     _require(
-        job.value("propagation.step_au") < longest,
+        job.propagation.step_au < longest,
         f"A step over {longest:.3g} a.u. cannot resolve {highest_ev:g} eV. Lower "
         "propagation.step_au well below that, or leave it out.",
     )
 
 
-def _check_places(job: Job, reactant: Reactant) -> None:
-    for name in ("R", "R3"):
-        low, high = job.value(f"grid.{name}.range_bohr")
+def _check_places(job: CollisionJob, reactant: Reactant) -> None:
+    for name, (low, high), absorber in (
+        ("R", job.grid.R.range_bohr, job.absorber.R),
+        ("R3", job.grid.R3.range_bohr, job.absorber.R3),
+    ):
         _require(
-            low < job.value(f"absorber.{name}.start_bohr") < high,
+            low < absorber.start_bohr < high,
             f"absorber.{name}.start_bohr must lie inside the range of {name}, {low:g} to {high:g}.",
         )
     bond = reactant.minimum["R3"]
+    flux_R3 = job.flux.R3_bohr
     _require(
-        job.value("flux.R3_bohr") > bond + 0.3,
-        f"The flux surface at R3 = {job.flux.R3_bohr:g} bohr cuts the reactant, whose R3 is "
+        flux_R3 > bond + 0.3,
+        f"The flux surface at R3 = {flux_R3:g} bohr cuts the reactant, whose R3 is "
         f"{bond:.2f}. Move flux.R3_bohr, and the range of R3, out among the products.",
     )
     _require(
-        job.flux.products == "all" or exchange_boundary(reactant.system, job.value("flux.R3_bohr")),
-        f"At R3 = {job.flux.R3_bohr:g} bohr, abstraction and exchange are too near to be told "
+        job.flux.products == "all" or exchange_boundary(reactant.system, flux_R3),
+        f"At R3 = {flux_R3:g} bohr, abstraction and exchange are too near to be told "
         "apart. Move flux.R3_bohr, and the range of R3, further out, or leave them out.",
     )
-    low, high = job.value("grid.R.range_bohr")
-    centre, width = job.value("packet.centre_bohr"), job.value("packet.width_bohr")
+    low, high = job.grid.R.range_bohr
+    centre = job.packet.centre_bohr
+    width = job.packet.width_bohr
     _require(
         low < centre - PACKET_REACH * width and centre + width < high,
         f"A packet at {centre:g} bohr with a width of {width:g} does not fit in the range of R, "
         f"{low:g} to {high:g}. Move it, narrow it, or widen the range.",
     )
-    spacing = (high - low) / (job.value("grid.R.points") + 1)
+    spacing = job.grid.R.spacing
     _require(
         width > 0.4 * spacing,
         f"A packet with a width of {width:g} bohr falls between the points of R, which are "

@@ -10,7 +10,7 @@ import numpy as np
 
 from nican_tdwp.coordinates.system import System
 from nican_tdwp.model.constants import Array
-from nican_tdwp.model.job import Job
+from nican_tdwp.model.resolved import CollisionJob, ResolvedJob
 from nican_tdwp.reactant.spectrum import wider_ranges
 
 _GROWTH = 1.25
@@ -24,50 +24,62 @@ MAIN_KEYS = {
 """For each kind of job, the keys of its result and of that result's error."""
 
 
-def enlargements(job: Job, system: System) -> dict[str, dict[str, Any]]:
-    """For each dimension of a resolved job, the keys that change with it and their new values."""
+Changes = dict[str, Any]
+"""New values of a job's keys."""
+
+
+def enlargements(job: ResolvedJob, system: System) -> dict[str, Changes]:
+    """For each dimension of a job, the keys that change with it and their new values."""
     if not job.convergence:
         return {}
-    value = job.value
-
-    def more(key: str, least: int = 1) -> dict[str, Any]:
-        return {key: value(key) + least * math.ceil(max(1, (_GROWTH - 1) * value(key) / least))}
-
-    found = {
-        f"{name} points": more(f"grid.{name}.points", 2 if name == "gamma" else 1)
-        for name in system.internal
-        if value(f"grid.{name}.points")
-    }
-    if value("grid.R3.asymptotic_points"):
-        low = more("grid.R3.asymptotic_points")
-        found["R3 asymptotic points"] = low
-        if job.compute == "levels":
-            found.pop("R3 points", None)
-        elif low["grid.R3.asymptotic_points"] > value("grid.R3.points"):
-            low["grid.R3.points"] = low["grid.R3.asymptotic_points"]
-    if job.compute == "levels":
+    found = _of_reactant(job, system)
+    if not isinstance(job, CollisionJob):
         return found | {"ranges": wider_ranges(job, system)}
-    found |= _of_ranges(job) | {"L_max": more("grid.L_max", 2)}
+    grid = job.grid
+    found |= _of_ranges(job)
+    found["L_max"] = {"grid.L_max": _more(grid.L_max, 2)}
     if system.angles:
-        found["k_max"] = more("grid.k_max")
-    has_more_K = job.sums_over_J or (job.initial[0].J or 0) > (job.grid.K_max or 0)
+        found["k_max"] = {"grid.k_max": _more(grid.k_max)}
+    K_max = grid.K_max or 0
+    has_more_K = job.sums_over_J or (job.state.J or 0) > K_max
     if has_more_K and job.propagation.coupling == "coriolis":
-        found["K_max"] = more("grid.K_max", 2)
-    found["step"] = {"propagation.step_au": value("propagation.step_au") / 2}
+        found["K_max"] = {"grid.K_max": _more(K_max, 2)}
+    found["step"] = {"propagation.step_au": job.propagation.step_au / 2}
     if job.propagation.time_au:
         found["time"] = {"propagation.time_au": 1.5 * job.propagation.time_au}
-    found["potential cap"] = {"potential_cap_ev": _GROWTH * value("potential_cap_ev")}
+    found["potential cap"] = {"potential_cap_ev": _GROWTH * job.potential_cap_ev}
     return found
 
 
-def _of_ranges(job: Job) -> dict[str, dict[str, Any]]:
-    value = job.value
-    points, near = value("grid.R.points"), value("grid.R.interaction_points")
-    inner, outer = value("grid.R.range_bohr")
-    spacing = (outer - inner) / (points + 1)
-    added, inwards = math.ceil(2 / spacing), min(math.ceil(0.5 / spacing), int(inner / spacing))
-    low, high = value("grid.R3.range_bohr")
-    found = {
+def _more(size: int, at_a_time: int = 1) -> int:
+    return size + at_a_time * math.ceil(max(1, (_GROWTH - 1) * size / at_a_time))
+
+
+def _of_reactant(job: ResolvedJob, system: System) -> dict[str, Changes]:
+    found = {}
+    for name, coordinate in system.coordinates.items():
+        more = _more(job.axis(name).points, coordinate.points_at_a_time)
+        found[f"{name} points"] = {f"grid.{name}.points": more}
+    R3 = job.axis("R3")
+    if R3.level_points_key != "grid.R3.points":
+        more = _more(R3.level_points)
+        found["R3 asymptotic points"] = {R3.level_points_key: more}
+        if not isinstance(job, CollisionJob):
+            del found["R3 points"]
+        elif more > R3.points:
+            found["R3 asymptotic points"]["grid.R3.points"] = more
+    return found
+
+
+def _of_ranges(job: CollisionJob) -> dict[str, Changes]:
+    points = job.grid.R.points
+    near = job.grid.R.interaction_points
+    spacing = job.grid.R.spacing
+    inner, outer = job.grid.R.range_bohr
+    added = math.ceil(2 / spacing)
+    inwards = min(math.ceil(0.5 / spacing), int(inner / spacing))
+    low, high = job.grid.R3.range_bohr
+    found: dict[str, Changes] = {
         "R points": {
             "grid.R.points": math.ceil(_GROWTH * points),
             "grid.R.interaction_points": math.ceil(_GROWTH * near),
@@ -77,18 +89,20 @@ def _of_ranges(job: Job) -> dict[str, dict[str, Any]]:
             "grid.R.range_bohr": (max(0, inner - inwards * spacing), outer + 2 * added * spacing),
             "grid.R.points": points + inwards + 2 * added,
             "grid.R.interaction_points": near + inwards,
-            "packet.centre_bohr": value("packet.centre_bohr") + added * spacing,
-            "absorber.R.start_bohr": value("absorber.R.start_bohr") + added * spacing,
+            "packet.centre_bohr": job.packet.centre_bohr + added * spacing,
+            "absorber.R.start_bohr": job.absorber.R.start_bohr + added * spacing,
         },
         "R3 range": {
             "grid.R3.range_bohr": (low, high + 1),
-            "grid.R3.points": math.ceil(value("grid.R3.points") * (1 + 1 / (high - low))),
+            "grid.R3.points": math.ceil(job.grid.R3.points * (1 + 1 / (high - low))),
             "grid.R.interaction_points": min(points, near + math.ceil(0.5 / spacing)),
-            "flux.R3_bohr": value("flux.R3_bohr") + 0.5,
-            "absorber.R3.start_bohr": value("absorber.R3.start_bohr") + 0.5,
+            "flux.R3_bohr": job.flux.R3_bohr + 0.5,
+            "absorber.R3.start_bohr": job.absorber.R3.start_bohr + 0.5,
         },
     }
-    return {name: new for name, new in found.items() if any(value(k) != v for k, v in new.items())}
+    if near == points:
+        del found["R interaction points"]
+    return found
 
 
 def compared(

@@ -5,14 +5,17 @@ from __future__ import annotations
 import math
 from functools import cached_property
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
 from nican_tdwp.coordinates.atoms import exchange_boundary
 from nican_tdwp.model.constants import DALTON, EV, KELVIN
-from nican_tdwp.model.job import Initial, Job
+from nican_tdwp.model.job import AbsorberSettings, BreakingBondGrid, Initial, Job, ScatteringGrid
+from nican_tdwp.model.resolved import Bounds, CollisionJob
 from nican_tdwp.numerics import absorbers
-from nican_tdwp.numerics.for_levels import Bounds, Choice
+from nican_tdwp.numerics.accuracy import Targets
+from nican_tdwp.numerics.for_levels import ReactantChooser, by_coordinate
 from nican_tdwp.numerics.packet import PACKET_REACH
 from nican_tdwp.numerics.survey import Survey
 from nican_tdwp.reactant.modes import Modes
@@ -24,32 +27,63 @@ _PACKET_TO_ABSORBER = 0.7 * PACKET_REACH
 """In widths of the packet."""
 
 
-def resolve_collision(job: Job, state: Initial, survey: Survey, modes: Modes) -> Job:
+def resolve_collision(
+    job: Job, state: Initial, survey: Survey, modes: Modes, targets: Targets
+) -> CollisionJob:
     """The job for one initial state, with every number stated that the run needs."""
-    choice = _CollisionChoice(job, state, survey, modes)
-    choice.spectators()
-    choice.breaking_bond()
-    choice.scattering_coordinate()
-    choice.angular_momenta()
-    choice.step()
-    return choice.resolved()
+    return job.changed_to(
+        CollisionJob, _CollisionChooser(job, state, survey, modes, targets).keys()
+    )
 
 
 def _tidy(value: float) -> float:
     return float(f"{value:.3g}")
 
 
-class _CollisionChoice(Choice):
-    def __init__(self, job: Job, state: Initial, survey: Survey, modes: Modes) -> None:
-        super().__init__(job, state, survey.reactant, modes)
+class _CollisionChooser(ReactantChooser):
+    """Each number is a property: the one that the job states, or else one built on the others."""
+
+    def __init__(
+        self, job: Job, state: Initial, survey: Survey, modes: Modes, targets: Targets
+    ) -> None:
+        super().__init__(job, state, survey.reactant, modes, targets)
         self.survey = survey
-        energies = EV * np.array(self.pick("energies_ev", self._rate_energies))
-        self.slowest, self.fastest = float(energies.min()), float(energies.max())
-        # The spectators keep their zero-point energy, so it counts for nothing here.
+        self.stated_R = job.grid.R or ScatteringGrid()
+        self.stated_R3 = job.grid.R3 or BreakingBondGrid()
+        self.energies_ev = job.energies_ev or self._rate_energies_ev()
+        self.slowest = EV * min(self.energies_ev)
+        self.fastest = EV * max(self.energies_ev)
         self.total = self.fastest + self.vibration + self.rotation + self.quantum / 2
-        self.ceiling = self.total + self._lightness * self.targets.headroom
+        """The highest total energy, less the zero-point energy that the spectators keep."""
+        self.ceiling = self.total + self._lightness * targets.headroom
         """The most energy that the bases describe."""
-        self.take("potential_cap_ev", max(5.0, _tidy(self.ceiling / EV + 3)))
+
+    def keys(self) -> dict[str, Any]:
+        job = self.job
+        return {
+            **self.state_and_masses(),
+            "energies_ev": self.energies_ev,
+            "potential_cap_ev": job.potential_cap_ev or max(5.0, _tidy(self.ceiling / EV + 3)),
+            **self._spectator_keys(),
+            "flux.R3_bohr": self.flux_R3,
+            "grid.R3.range_bohr": self.R3_bounds,
+            "grid.R3.asymptotic_points": self.asymptotic_points,
+            "grid.R3.points": self.R3_points,
+            "absorber.R3": self._absorber("R3", job.absorber.R3, self.R3_absorber_start),
+            "packet.energy_ev": self.packet_energy_ev,
+            "packet.width_bohr": self.packet_width,
+            "packet.centre_bohr": self.packet_centre,
+            "grid.R.range_bohr": self.R_bounds,
+            "grid.R.points": self.R_points,
+            "grid.R.interaction_points": self.interaction_points,
+            "absorber.R": self._absorber("R", job.absorber.R, self.R_absorber_start),
+            "grid.L_max": self.L_max,
+            "grid.k_max": self.k_max,
+            "grid.K_max": self.K_max,
+            "propagation.step_au": self.step,
+        }
+
+    # Energies
 
     @cached_property
     def _lightness(self) -> float:
@@ -57,25 +91,28 @@ class _CollisionChoice(Choice):
         pairs = combinations(self.system.masses[:3], 2)
         return math.sqrt(max(1, *(DALTON / 2 * (1 / a + 1 / b) for a, b in pairs)))
 
-    def _rate_energies(self) -> list[float]:
+    def _rate_energies_ev(self) -> tuple[float, ...]:
         """Evenly spaced in momentum, over the band that the temperatures weigh."""
         thermal = KELVIN * np.array(self.job.temperatures_k)
         barrier = max(0.0, self.survey.barrier() - self.vibration)
-        low, high = 0.3 * thermal.min() + 0.1 * barrier, barrier + 11 * thermal.max()
+        low = 0.3 * thermal.min() + 0.1 * barrier
+        high = barrier + 11 * thermal.max()
         roots = np.linspace(low**0.5, high**0.5, self.targets.rate_energies)
-        return [float(f"{energy_ev:.4g}") for energy_ev in roots**2 / EV]
+        return tuple(float(f"{energy_ev:.4g}") for energy_ev in roots**2 / EV)
 
     @cached_property
-    def _span(self) -> float:
-        """The most kinetic energy that the collision has anywhere."""
-        depth = -self.survey.lowest(self.chosen["grid.R3.range_bohr"][1])
+    def _most_kinetic_energy(self) -> float:
+        """The most that the collision has anywhere."""
+        depth = -self.survey.lowest(self.R3_bounds[1])
         return max(self.total + depth, 2 * self.quantum)
 
     def _wavenumber(self, name: str, energy: float) -> float:
         return math.sqrt(2 * self.system.mass(name) * energy)
 
+    # Absorbers
+
     def _bands(self, name: str) -> absorbers.Bands:
-        """What an absorber must take."""
+        """The waves that the absorber in R or in R3 must take."""
 
         def band(slow: float, fast: float, allowed: float) -> absorbers.Band:
             wavenumbers = self._wavenumber(name, slow), self._wavenumber(name, fast)
@@ -96,46 +133,40 @@ class _CollisionChoice(Choice):
 
     def _latest_absorber_start(self, name: str, most_of_range: float) -> float:
         """What a stated range leaves room for."""
-        stated = self.job.value(f"grid.{name}.range_bohr")
+        stated = self.job.grid.of(name).bounds
         if stated is None:
             return math.inf
         low, high = stated
         return high - min(self._absorber_length(name), most_of_range * (high - low))
 
-    def _absorber_shape(self, name: str) -> None:
-        start = self.chosen[f"absorber.{name}.start_bohr"]
-        length = max(self.chosen[f"grid.{name}.range_bohr"][1] - start, 0.1)
-        power, mass = self.take(f"absorber.{name}.power", absorbers.POWER), self.system.mass(name)
-        self.pick(
-            f"absorber.{name}.strength",
-            lambda: _tidy(absorbers.best_strength(length, self._bands(name), mass, power)),
+    def _absorber(self, name: str, stated: AbsorberSettings, start: float) -> dict[str, float]:
+        end = self.R_bounds[1] if name == "R" else self.R3_bounds[1]
+        length = max(end - start, 0.1)
+        power = stated.power or absorbers.POWER
+        strength = stated.strength or _tidy(
+            absorbers.best_strength(length, self._bands(name), self.system.mass(name), power)
         )
+        return stated.model_dump() | {"start_bohr": start, "strength": strength, "power": power}
 
-    def spectators(self) -> None:
-        extra = self.targets.extra_points
+    # The spectators
+
+    def _spectator_keys(self) -> dict[str, Any]:
+        keys: dict[str, Any] = {}
         for name in (*self.system.spectators, *self.system.angles):
-            # With one spectator, beta alone describes the product's free rotation.
-            times = 2 if self.system.angles == (name,) else 1
-            self.axis(name, self.vibration, times * extra.get(name, extra["radius"]))
+            coordinate = self.system.coordinates[name]
+            extra = by_coordinate(self.targets.extra_points, coordinate)
+            if self.system.angles == (name,):
+                extra *= 2  # With one spectator, this angle alone describes the product's rotation.
+            keys |= self.axis_keys(coordinate, self.vibration, extra)
+        return keys
 
-    def breaking_bond(self) -> None:
-        def wanted_bounds() -> Bounds:
-            wall = self.range("R3", self.fastest + self.vibration)[0]
-            return wall, round(start + self._absorber_length("R3"), 2)
+    # The bond that breaks
 
-        def asymptotic_points() -> int:
-            opened = self.states_below("R3", bounds, self.ceiling)
-            return min(opened + 1, self.job.value("grid.R3.points") or opened + 1)
-
-        start = self.pick("absorber.R3.start_bohr", self._products_absorber_start)
-        self.take("flux.R3_bohr", round(start - _FLUX_TO_ABSORBER, 2))
-        bounds = self.pick("grid.R3.range_bohr", wanted_bounds)
-        self._absorber_shape("R3")
-        low = self.pick("grid.R3.asymptotic_points", asymptotic_points)
-        self.pick("grid.R3.points", lambda: max(low, self._R3_points(bounds)))
-
-    def _products_absorber_start(self) -> float:
+    @cached_property
+    def R3_absorber_start(self) -> float:
         """Beyond the reactant's vibration, and where the products have parted."""
+        if self.job.absorber.R3.start_bohr is not None:
+            return self.job.absorber.R3.start_bohr
         if self.job.flux.R3_bohr is not None:
             return self.job.flux.R3_bohr + _FLUX_TO_ABSORBER
         flux = self.survey.exit(self.targets.exit_slope, self.total)
@@ -147,67 +178,139 @@ class _CollisionChoice(Choice):
             flux = float(next((at for at in further if exchange_boundary(self.system, at)), flux))
         return round(min(flux + _FLUX_TO_ABSORBER, self._latest_absorber_start("R3", 0.3)), 2)
 
-    def _R3_points(self, bounds: Bounds) -> int:
+    @cached_property
+    def flux_R3(self) -> float:
+        if self.job.flux.R3_bohr is not None:
+            return self.job.flux.R3_bohr
+        return round(self.R3_absorber_start - _FLUX_TO_ABSORBER, 2)
+
+    @cached_property
+    def R3_bounds(self) -> Bounds:
+        if self.stated_R3.range_bohr:
+            return self.stated_R3.range_bohr
+        wall = self.range("R3", self.fastest + self.vibration)[0]
+        return wall, round(self.R3_absorber_start + self._absorber_length("R3"), 2)
+
+    @cached_property
+    def asymptotic_points(self) -> int:
+        if self.stated_R3.asymptotic_points:
+            return self.stated_R3.asymptotic_points
+        wanted = self.states_below("R3", self.R3_bounds, self.ceiling) + 1
+        return min(wanted, self.stated_R3.points or wanted)
+
+    @cached_property
+    def R3_points(self) -> int:
         """Enough states of the cut to hold the products' momentum above its plateau."""
-        R3 = self.survey.R3[bounds[1] >= self.survey.R3]
+        if self.stated_R3.points:
+            return self.stated_R3.points
+        R3 = self.survey.R3[self.R3_bounds[1] >= self.survey.R3]
         kinetic = self.ceiling - self.survey.floor.min(axis=0)[: len(R3)]
         reached = (kinetic > 0) & (self.survey.bond < R3)
-        needed = (self.reactant.explored("R3", R3) + kinetic)[reached]
-        return self.states_below("R3", bounds, needed.max(initial=self.ceiling))
+        needed = (self.reactant.explored("R3", R3) + kinetic)[reached].max(initial=self.ceiling)
+        return max(self.asymptotic_points, self.states_below("R3", self.R3_bounds, needed))
 
-    def scattering_coordinate(self) -> None:
-        headroom = self._lightness * self.targets.R_headroom
-        k0, width = self._packet_shape()
-        centre = self.pick("packet.centre_bohr", lambda: self._packet_centre(width))
-        start = self.take("absorber.R.start_bohr", round(centre + _PACKET_TO_ABSORBER * width, 2))
+    # The packet
 
-        def bounds() -> Bounds:
-            R3_end = self.chosen["grid.R3.range_bohr"][1]
-            wall = self.survey.closest(self.total + headroom, R3_end) - 0.5
-            return round(max(0.0, wall), 2), round(start + self._absorber_length("R"), 2)
-
-        def points() -> int:
-            highest = max(self._wavenumber("R", self._span + headroom), k0 + 3 / width)
-            return math.ceil((outer - inner) * highest / math.pi)
-
-        def interaction_points() -> int:
-            wanted = math.ceil((self._interaction_end - inner) * (count + 1) / (outer - inner))
-            return min(max(wanted, 1), count)
-
-        inner, outer = self.pick("grid.R.range_bohr", bounds)
-        self._absorber_shape("R")
-        count = self.pick("grid.R.points", points)
-        self.pick("grid.R.interaction_points", interaction_points)
-
-    def _packet_shape(self) -> tuple[float, float]:
-        """Its wavenumber and width: broad enough for the band, with little too slow to leave."""
-        low, high = self._wavenumber("R", self.slowest), self._wavenumber("R", self.fastest)
+    @cached_property
+    def packet_energy_ev(self) -> float:
+        """Halfway through the band, in momentum."""
+        low = self._wavenumber("R", self.slowest)
+        high = self._wavenumber("R", self.fastest)
         middle = (low + high) ** 2 / (8 * self.system.mass("R"))
-        k0 = self._wavenumber("R", EV * self.take("packet.energy_ev", _tidy(middle / EV)))
-        width = min(1.9 / max(high - k0, k0 - low, 1e-3), PACKET_REACH / k0)
-        return k0, self.take("packet.width_bohr", _tidy(width))
+        return self.job.packet.energy_ev or _tidy(middle / EV)
 
-    def _packet_centre(self, width: float) -> float:
+    @cached_property
+    def _packet_wavenumber(self) -> float:
+        return self._wavenumber("R", EV * self.packet_energy_ev)
+
+    @cached_property
+    def packet_width(self) -> float:
+        """Narrow enough to cover the band, yet with little in it that is too slow to leave."""
+        k0 = self._packet_wavenumber
+        above = self._wavenumber("R", self.fastest) - k0
+        below = k0 - self._wavenumber("R", self.slowest)
+        width = min(1.9 / max(above, below, 1e-3), PACKET_REACH / k0)
+        return self.job.packet.width_bohr or _tidy(width)
+
+    @cached_property
+    def packet_centre(self) -> float:
+        if self.job.packet.centre_bohr is not None:
+            return self.job.packet.centre_bohr
+        width = self.packet_width
         felt = self.survey.entrance(self.targets.tail * self.slowest)
         free = max(felt + width, self._interaction_end + PACKET_REACH * width)
         absorber = self.job.absorber.R.start_bohr or self._latest_absorber_start("R", 0.25)
         return round(min(free, absorber - _PACKET_TO_ABSORBER * width), 2)
 
+    # The distance between the reactants
+
+    @cached_property
+    def R_absorber_start(self) -> float:
+        if self.job.absorber.R.start_bohr is not None:
+            return self.job.absorber.R.start_bohr
+        return round(self.packet_centre + _PACKET_TO_ABSORBER * self.packet_width, 2)
+
+    @cached_property
+    def _R_headroom(self) -> float:
+        return self._lightness * self.targets.R_headroom
+
+    @cached_property
+    def R_bounds(self) -> Bounds:
+        if self.stated_R.range_bohr:
+            return self.stated_R.range_bohr
+        wall = self.survey.closest(self.total + self._R_headroom, self.R3_bounds[1]) - 0.5
+        end = self.R_absorber_start + self._absorber_length("R")
+        return round(max(0.0, wall), 2), round(end, 2)
+
+    @cached_property
+    def R_points(self) -> int:
+        """One for each half wave of the highest momentum."""
+        if self.stated_R.points:
+            return self.stated_R.points
+        anywhere = self._wavenumber("R", self._most_kinetic_energy + self._R_headroom)
+        in_packet = self._packet_wavenumber + 3 / self.packet_width
+        inner, outer = self.R_bounds
+        return math.ceil((outer - inner) * max(anywhere, in_packet) / math.pi)
+
     @cached_property
     def _interaction_end(self) -> float:
-        turning = min(self.range("R3", self.total)[1], self.chosen["flux.R3_bohr"])
-        stretched = (turning, self.chosen["grid.R3.range_bohr"][1])
-        return self.survey.interaction_end(self.ceiling, stretched) + 0.3
+        turning = min(self.range("R3", self.total)[1], self.flux_R3)
+        return self.survey.interaction_end(self.ceiling, (turning, self.R3_bounds[1])) + 0.3
 
-    def angular_momenta(self) -> None:
-        L, reach = self.state.L, self.chosen["absorber.R3.start_bohr"] + 1
-        self.pick(
-            "grid.L_max", lambda: max(L + 4, math.ceil(self.survey.highest_L(self.ceiling, reach)))
-        )
-        atoms = len(self.system.masses)
-        self.take("grid.k_max", 0 if atoms == 3 else L + self.targets.extra_k[atoms])
+    @cached_property
+    def interaction_points(self) -> int:
+        if self.stated_R.interaction_points:
+            return self.stated_R.interaction_points
+        inner, outer = self.R_bounds
+        wanted = math.ceil((self._interaction_end - inner) * (self.R_points + 1) / (outer - inner))
+        return min(max(wanted, 1), self.R_points)
+
+    # Angular momenta and the time step
+
+    @property
+    def L_max(self) -> int:
+        if self.job.grid.L_max is not None:
+            return self.job.grid.L_max
+        reached = self.survey.highest_L(self.ceiling, self.R3_absorber_start + 1)
+        return max(self.state.L + 4, math.ceil(reached))
+
+    @property
+    def k_max(self) -> int:
+        if self.job.grid.k_max is not None:
+            return self.job.grid.k_max
+        if not self.system.angles:
+            return 0
+        return self.state.L + self.targets.extra_k[len(self.system.masses)]
+
+    @property
+    def K_max(self) -> int | None:
+        if self.job.grid.K_max is not None:
+            return self.job.grid.K_max
         if self.job.sums_over_J or self.state.J:
-            self.take("grid.K_max", L + self.targets.extra_K)
+            return self.state.L + self.targets.extra_K
+        return None
 
-    def step(self) -> None:
-        self.pick("propagation.step_au", lambda: _tidy(self.targets.phase_per_step / self._span))
+    @property
+    def step(self) -> float:
+        stated = self.job.propagation.step_au
+        return stated or _tidy(self.targets.phase_per_step / self._most_kinetic_energy)

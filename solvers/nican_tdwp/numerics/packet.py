@@ -79,13 +79,16 @@ def incoming(
     asked for. So all parts but the first are reshaped, as little as can be, to have the first's.
     """
     k = np.sqrt(2 * mass * energies)
-    shape, envelope = gaussian.on(grid), np.abs(gaussian.on(grid, widened=1.15))
+    shape = gaussian.on(grid)
+    envelope = np.abs(gaussian.on(grid, widened=1.15))
     # Waves that diverge towards small R must not meet the Gaussian's tail there.
     near = np.abs(grid.points - gaussian.centre) < 6 * gaussian.width
-    shape, envelope = shape * near, envelope * near
+    shape = shape * near
+    envelope = envelope * near
     waves = [outgoing_wave(l, np.outer(k, grid.points)) for l in ls]
     overlap = waves[0] @ shape
-    shapes, mismatch = [shape], np.zeros(len(k))
+    shapes = [shape]
+    mismatch = np.zeros(len(k))
     for wave in waves[1:]:
         scale = np.abs(wave @ shape) + _COVERED * np.abs(shape).sum()
         basis = wave * envelope / scale[:, None]

@@ -7,8 +7,10 @@ from functools import cached_property
 from pathlib import Path
 
 from nican_tdwp.model.constants import EV
-from nican_tdwp.model.job import MAX_J, Accuracy, Initial, Job
-from nican_tdwp.numerics.checks import check_resolved, check_stated
+from nican_tdwp.model.job import MAX_J, Accuracy, AngleGrid, Initial, Job
+from nican_tdwp.model.resolved import CollisionJob, ResolvedJob
+from nican_tdwp.numerics.accuracy import TARGETS
+from nican_tdwp.numerics.checks import check_collision, check_level_basis, check_stated
 from nican_tdwp.numerics.for_collisions import resolve_collision
 from nican_tdwp.numerics.for_levels import resolve_levels
 from nican_tdwp.numerics.survey import Survey
@@ -34,26 +36,49 @@ class Study:
         return Study(job, reactant, normal_modes(reactant), Survey(reactant))
 
     @cached_property
-    def resolved(self) -> list[Job]:
+    def resolved(self) -> list[ResolvedJob]:
         """A job for each initial state, with every number stated."""
         return self.resolved_at(self.job.accuracy)
 
-    def resolved_at(self, accuracy: Accuracy) -> list[Job]:
+    def resolved_at(self, accuracy: Accuracy) -> list[ResolvedJob]:
         job = self.job.changed({"accuracy": accuracy})
-        jobs = [self.resolve(job, state) for state in job.initial]
-        for each in jobs:
-            check_resolved(each, self.reactant)
-        return jobs
+        return [self._checked(job, state) for state in job.initial]
 
-    def resolve(self, job: Job, state: Initial) -> Job:
+    def _checked(self, job: Job, state: Initial) -> ResolvedJob:
         if job.compute == "levels":
-            return resolve_levels(job, state, self.reactant, self.modes)
-        return resolve_collision(job, state, self.survey, self.modes)
+            levels = resolve_levels(job, state, self.reactant, self.modes, TARGETS[job.accuracy])
+            check_level_basis(levels, self.reactant)
+            return levels
+        collision = self.resolve_collision(job, state)
+        check_collision(collision, self.reactant)
+        return collision
 
-    def likely_J(self, job: Job) -> int:
+    def resolve_collision(self, job: Job, state: Initial) -> CollisionJob:
+        return resolve_collision(job, state, self.survey, self.modes, TARGETS[job.accuracy])
+
+    def small_basis(self, job: CollisionJob) -> dict[str, dict[str, int]]:
+        """The stated sizes that are below what even a draft would take."""
+        stated = _basis_sizes(self.job)
+        if not stated:
+            return {}
+        unstated = job.changed_to(Job, dict.fromkeys(stated) | {"accuracy": "draft"})
+        draft = _basis_sizes(self.resolve_collision(unstated, job.state))
+        small = [key for key, size in stated.items() if size < draft[key]]
+        return {key: {"stated": stated[key], "draft": draft[key]} for key in small}
+
+    def likely_J(self, job: CollisionJob) -> int:
         """About where a resolved job's sum over J will end."""
-        state = job.initial[0]
+        state = job.state
         internal = harmonic_place(self.reactant, self.modes, state.level, state.L)[0]
-        total = max(job.value("energies_ev")) * EV + internal + self.modes.frequencies.max() / 2
+        total = max(job.energies_ev) * EV + internal + self.modes.frequencies.max() / 2
         guess = state.L + 4 + round(self.survey.highest_J(total))
         return min(guess, MAX_J if job.J_max is None else job.J_max)
+
+
+def _basis_sizes(job: Job) -> dict[str, int]:
+    """The sizes that a job states of its rotational basis, its angles, R and R3, by their keys."""
+    grid = job.grid
+    sizes = {"grid.L_max": grid.L_max, "grid.k_max": grid.k_max}
+    angles = [name for name in grid.stated_coordinates if isinstance(grid.of(name), AngleGrid)]
+    sizes |= {f"grid.{name}.points": grid.of(name).points for name in (*angles, "R", "R3")}
+    return {key: size for key, size in sizes.items() if size is not None}

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from nican_tdwp.coordinates.system import Coordinates, mesh
+from nican_tdwp.coordinates.vectors import CoordinateValues, mesh
 from nican_tdwp.model.constants import Array
 from nican_tdwp.reactant.molecule import Reactant
 
@@ -26,7 +26,7 @@ class Survey:
             "alpha": np.linspace(0, np.pi, 3 if reactant.system.angles else 1),
         }
 
-    def _energy(self, q: Coordinates) -> Array:
+    def _energy(self, q: CoordinateValues) -> Array:
         return self.reactant.potential.walled({**self.reactant.minimum, **q})
 
     @cached_property
@@ -95,7 +95,8 @@ class Survey:
     def highest_L(self, energy: float, R3_end: float) -> float:
         """The most angular momentum that this energy can give the reactant."""
         system = self.reactant.system
-        R, R3 = self.R[:, None], self.R3[R3_end >= self.R3]
+        R = self.R[:, None]
+        R3 = self.R3[R3_end >= self.R3]
         per_square = 0.5 / (system.mass("R") * R**2) + 0.5 / (system.mass("R3") * R3**2)
         return float(np.sqrt(((energy - self.floor[:, : len(R3)]) / per_square).max(initial=0)))
 

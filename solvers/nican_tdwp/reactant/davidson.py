@@ -48,8 +48,10 @@ class _Sector:
         return vectors
 
     def extend(self, vectors: Array, products: Array) -> None:
-        old, self.used = self.used, self.used + len(vectors)
-        self.basis[old : self.used], self.products[old : self.used] = vectors, products
+        old = self.used
+        self.used = self.used + len(vectors)
+        self.basis[old : self.used] = vectors
+        self.products[old : self.used] = products
         self.projected[old : self.used, : self.used] = products @ self.basis[: self.used].T
 
     def solve(self) -> tuple[Array, Array]:
@@ -78,8 +80,11 @@ def lowest(
         _extend(operator, sectors, fresh)
         solutions = [sector.solve() for sector in sectors]
         ordered = np.sort(np.concatenate([values for values, _ in solutions]))
-        wanted, top = ordered[count - 1], ordered[min(tracked, len(ordered)) - 1]
-        fresh, found, converged = [], [], 0
+        wanted = ordered[count - 1]
+        top = ordered[min(tracked, len(ordered)) - 1]
+        fresh = []
+        found = []
+        converged = 0
         for sign, sector, (values, mixing) in zip(SIGNS, sectors, solutions, strict=True):
             energies = values[values <= top]
             vectors, residuals = sector.ritz(mixing[:, : len(energies)])

@@ -10,7 +10,7 @@ import numpy as np
 
 from nican_tdwp.coordinates import kinetic
 from nican_tdwp.coordinates.dvr import Axis
-from nican_tdwp.coordinates.system import mesh
+from nican_tdwp.coordinates.vectors import mesh
 from nican_tdwp.model.constants import Array
 from nican_tdwp.model.digest import digest
 from nican_tdwp.surfaces.potential import Potential
@@ -37,12 +37,13 @@ class Hamiltonian:
         system = potential.system
         k_max = min(L, k_max) if system.angles else 0
         self.axes = axes
+        self.system = system
         self.shape = (2 * k_max + 1, *(axis.size for axis in axes.values()))
         self.angles = len(system.angles)
         q = mesh({name: axis.points for name, axis in axes.items()})
         cuts = mesh({name: axis.cut for name, axis in axes.items()})
         self.diagonal = potential.isolated(q) - sum(cuts[name] for name in system.radii)
-        squares = kinetic.squared_momenta({name: axes[name] for name in system.angles}, L, k_max)
+        squares = kinetic.squared_momenta(system, axes, L, k_max)
         basis = real_rotor_basis(k_max)
         self.terms: list[kinetic.Term] = []
         for name in system.radii:
@@ -69,8 +70,9 @@ class Hamiltonian:
 
     def mirror(self, vectors: Array) -> Array:
         waves = vectors.reshape(-1, *self.shape)
-        if "gamma" in self.axes:
-            waves = np.flip(waves, 2 + list(self.axes).index("gamma"))
+        for place, name in enumerate(self.axes):
+            if self.system.coordinates[name].is_odd:
+                waves = np.flip(waves, 2 + place)
         signs = np.where(np.arange(self.shape[0]) < self.shape[0] // 2, -1.0, 1.0)
         return (waves * signs.reshape(-1, *[1] * len(self.axes))).reshape(vectors.shape)
 

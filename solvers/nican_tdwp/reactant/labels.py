@@ -12,7 +12,7 @@ import numpy as np
 
 from nican.errors import InputError
 from nican_tdwp.coordinates import kinetic
-from nican_tdwp.coordinates.system import mesh
+from nican_tdwp.coordinates.vectors import mesh
 from nican_tdwp.model.constants import Array
 from nican_tdwp.model.job import MAX_LEVELS
 from nican_tdwp.reactant.hamiltonian import real_rotor_basis
@@ -36,7 +36,7 @@ def label_levels(reactant: Reactant, modes: Modes, levels: Levels) -> list[Label
         return [Label(f"v={v} j={levels.L}", 1.0) for v in range(len(levels.energies))]
     labels = []
     for index, (quanta, weight) in enumerate(_vibrations(reactant, modes, levels)):
-        rotation, kc = _rotation(modes, levels, index)
+        rotation, kc = _rotation(reactant, modes, levels, index)
         # Inverting the molecule is the umbrella's flip with half a turn about its axis, c.
         upper = levels.reflections[index] * (-1) ** (levels.L + kc) < 0
         sign = ("-" if upper else "+") if reactant.has_two_wells else ""
@@ -51,7 +51,7 @@ def matches(wanted: str, label: str) -> bool:
 
 def harmonic_place(reactant: Reactant, modes: Modes, level: int | str, L: int) -> tuple[float, int]:
     """A level's vibrational energy above the ground state, and how many levels reach up to it."""
-    each = (2 * L + 1 if reactant.system.angles else 1) * (1 + reactant.has_two_wells)
+    each = (2 * L + 1 if reactant.system.angles else 1) * reactant.wells
     if isinstance(level, int):
         return next(islice(modes.ladder(), level // each, None))[0], level + 1
     found = re.match(r"\s*(?:\(([\d,\s]*)\)|v\s*=\s*(\d+))", level, re.I)
@@ -75,13 +75,15 @@ def _vibrations(
 ) -> list[tuple[tuple[int, ...], float]]:
     """Give each level the quanta that describe most of it, for as long as those have room."""
     count = len(levels.energies)
-    each = levels.states.shape[1] * (1 + reactant.has_two_wells)
+    each = levels.states.shape[1] * reactant.wells
     q = mesh({name: axis.points for name, axis in levels.axes.items()})
     states = levels.states
-    if reactant.has_two_wells:  # Each well is matched on its own, as if it were another k.
-        at, side = _first_well(levels)
+    azimuth = reactant.system.azimuth
+    if azimuth and reactant.has_two_wells:  # Each well is matched on its own, like another k.
+        at, side = _first_well(levels, azimuth)
         wells = [np.take(s, side, 2 + at) for s in (states, np.flip(states, 2 + at))]
-        states, q["gamma"] = np.concatenate(wells, axis=1), np.take(q["gamma"], side, at)
+        states = np.concatenate(wells, axis=1)
+        q[azimuth] = np.take(q[azimuth], side, at)
     ground = np.sqrt((states[0] ** 2).sum(axis=0))
     shifts = [q[name] - np.sum(ground**2 * q[name]) for name in reactant.system.internal]
     normal = [
@@ -103,9 +105,9 @@ def _vibrations(
     return [chosen[level] for level in range(count)]
 
 
-def _first_well(levels: Levels) -> tuple[int, Array]:
-    """Gamma's place among the axes, and its points that are not negative."""
-    return list(levels.axes).index("gamma"), np.flatnonzero(levels.axes["gamma"].points > -1e-6)
+def _first_well(levels: Levels, azimuth: str) -> tuple[int, Array]:
+    """The azimuth's place among the axes, and its points that are not negative."""
+    return list(levels.axes).index(azimuth), np.flatnonzero(levels.axes[azimuth].points > -1e-6)
 
 
 def _climb(states: Array, ground: Array, normal: list[Any], rungs: list[tuple[int, ...]]) -> Array:
@@ -115,7 +117,8 @@ def _climb(states: Array, ground: Array, normal: list[Any], rungs: list[tuple[in
     replaced by its part in the true levels, so that anharmonicity does not add up on the way.
     """
     waves = states.reshape(*states.shape[:2], -1)
-    found, shares = np.zeros((len(rungs), ground.size)), np.zeros((len(waves), len(rungs)))
+    found = np.zeros((len(rungs), ground.size))
+    shares = np.zeros((len(waves), len(rungs)))
     for n, quanta in enumerate(rungs):
         trial = ground.ravel()
         if n:
@@ -139,13 +142,14 @@ def _new_direction(vector: Array, known: Array) -> Array:
     return rest / size if size > 1e-6 * np.linalg.norm(vector) else np.zeros_like(rest)
 
 
-def _rotation(modes: Modes, levels: Levels, index: int) -> tuple[str, int]:
+def _rotation(reactant: Reactant, modes: Modes, levels: Levels, index: int) -> tuple[str, int]:
     """The rigid rotor's level with the nearest <La²> and <Lc²>: its name, and its Kc."""
-    L, state = levels.L, levels.states[index]
+    L = levels.L
+    state = levels.states[index]
     if L == 0:
         return "", 0
-    if "gamma" in levels.axes:  # The principal axes are those of the well at positive gamma.
-        at, side = _first_well(levels)
+    if azimuth := reactant.system.azimuth:  # The principal axes are those of the first well.
+        at, side = _first_well(levels, azimuth)
         state = np.take(state, side, 1 + at)
     k_max = len(state) // 2
     spread = np.zeros((2 * L + 1, state[0].size), complex)
@@ -162,5 +166,6 @@ def _rotation(modes: Modes, levels: Levels, index: int) -> tuple[str, int]:
     rigid = np.linalg.eigh(np.tensordot([a, b, c], squares, 1))[1]
     expected = np.einsum("in,aij,jn->na", rigid.conj(), squares, rigid).real
     place = int(np.abs(expected - found).sum(axis=1).argmin())
-    ka, kc = (place + 1) // 2, L - place // 2
+    ka = (place + 1) // 2
+    kc = L - place // 2
     return f"L={L} Ka={ka} Kc={kc}", kc

@@ -11,6 +11,7 @@ import numpy as np
 
 from nican.errors import InputError
 from nican_tdwp.coordinates.atoms import bond_length, system_of
+from nican_tdwp.coordinates.coordinate import Kind
 from nican_tdwp.coordinates.system import System
 from nican_tdwp.model.constants import Array
 from nican_tdwp.model.job import Job
@@ -37,7 +38,7 @@ def find_reactant(job: Job, folder: Path) -> Reactant:
 
     point, is_minimum = _minimise(energy, _best_size(energy, as_point(start), len(system.radii)))
     found = dict(zip(system.internal, point.tolist(), strict=True))
-    minimum = system.coordinates(positions_at(system, found))  # With its angles in their ranges.
+    minimum = system.measure(positions_at(system, found))  # With its angles in their ranges.
     if not is_minimum:
         raise InputError(
             f"The reactant has no smooth minimum on the surface {potential.surface.name}: the "
@@ -45,7 +46,7 @@ def find_reactant(job: Job, folder: Path) -> Reactant:
             "NaN there, and check the surface's units and atom order. position_bohr in "
             "[tdwp.atoms] sets where the search starts."
         )
-    if _is_linear(minimum):
+    if _is_linear(system, minimum):
         raise InputError(
             "The reactant has three atoms in a line. Its angles' bases vanish there, so only "
             "diatomic and bent reactants can be computed."
@@ -60,12 +61,12 @@ def find_reactant(job: Job, folder: Path) -> Reactant:
     return reactant
 
 
-def _is_linear(q: dict[str, float]) -> bool:
-    return any(np.sin(q[name]) < _NEARLY_LINEAR for name in ("theta", "beta") if name in q)
+def _is_linear(system: System, q: dict[str, float]) -> bool:
+    return any(np.sin(q[name]) < _NEARLY_LINEAR for name in system.names_of(Kind.POLAR))
 
 
 def _in_first_well(q: dict[str, float]) -> dict[str, float]:
-    """Of a geometry and its mirror image, the one with a positive gamma."""
+    """Of a geometry and its mirror image, the one with a positive azimuth."""
     return {name: abs(value) for name, value in q.items()}
 
 
@@ -74,8 +75,8 @@ def _stated_geometry(job: Job, system: System) -> dict[str, float] | None:
         return None
     positions = np.array([atom.position_bohr for atom in job.atoms.listed()[1:]])
     if all(0.2 < np.linalg.norm(a - b) < 30 for a, b in combinations(positions, 2)):
-        q = system.coordinates(positions)
-        if not _is_linear(q):
+        q = system.measure(positions)
+        if not _is_linear(system, q):
             return _in_first_well(q)
     raise InputError(
         "The reactant's position_bohr in [tdwp.atoms] must keep its atoms 0.2 to 30 bohr apart "
@@ -87,7 +88,7 @@ def _guess(system: System) -> dict[str, float]:
     """Tetrahedral angles at N, with bonds of their usual lengths."""
     corners = np.array([[1, 1, 1], [0, 0, 0], [1, -1, -1], [-1, 1, -1]]) / np.sqrt(3)
     lengths = np.array([bond_length(system.elements[2], e) for e in system.elements[1:]])
-    return system.coordinates(corners[: len(lengths)] * lengths[:, None])
+    return system.measure(corners[: len(lengths)] * lengths[:, None])
 
 
 def _best_size(energy: Callable[[Array], Array], start: Array, radii: int) -> Array:
@@ -104,31 +105,44 @@ def _derivatives(energy: Callable[[Array], Array], point: Array) -> tuple[Array,
     """The gradient and the Hessian, with a step that single precision can bear."""
     step = 5e-3
     shifts = step * np.eye(len(point))
-    plus, minus = shifts[:, None] + shifts, shifts[:, None] - shifts
+    plus = shifts[:, None] + shifts
+    minus = shifts[:, None] - shifts
     stencil = point + np.stack([plus, -plus, minus, -minus]).reshape(-1, len(point))
     up_up, down_down, up_down, down_up = energy(stencil).reshape(4, *shifts.shape)
-    near, far = energy(point + shifts) - energy(point - shifts), np.diag(up_up - down_down)
+    near = energy(point + shifts) - energy(point - shifts)
+    far = np.diag(up_up - down_down)
     return (8 * near - far) / (12 * step), (up_up + down_down - up_down - down_up) / (4 * step**2)
 
 
-def _minimise(energy: Callable[[Array], Array], point: Array) -> tuple[Array, bool]:
+def _minimise(energy: Callable[[Array], Array], start: Array) -> tuple[Array, bool]:
     """Where the search ends, and whether that is a minimum.
 
-    It is Newton's method with a line search; importing SciPy's would take longer than running it.
+    A trust region steps off a saddle, where the gradient alone may be zero. Near the minimum the
+    energy is too flat to compare, so the search ends on the root of the gradient.
     """
-    for _ in range(100):
-        gradient, hessian = _derivatives(energy, point)
-        if not np.isfinite(hessian).all() or not hessian.any():
-            break
-        curvatures, modes = np.linalg.eigh(hessian)
-        stiffness = np.maximum(np.abs(curvatures), 1e-4 * np.abs(curvatures).max())
-        step = -modes @ (gradient @ modes / stiffness)
-        if curvatures[0] < 0:  # Step off a saddle, where the gradient alone may be zero.
-            step += 0.1 * modes[:, 0] * (1 if gradient @ modes[:, 0] <= 0 else -1)
-        size = float(np.abs(step).max())
-        trials = point + np.outer(0.5 ** np.arange(8), step * min(1, 0.3 / max(size, 1e-30)))
-        energies = np.nan_to_num(energy(np.vstack([point, trials])), nan=np.inf)
-        if size < 1e-7 or energies.argmin() == 0:
-            return point, bool(size < 2e-3 and curvatures[0] > 0)
-        point = trials[energies.argmin() - 1]
-    return point, False
+    from scipy import optimize  # Slow to import.
+
+    def value(point: Array) -> float:
+        return float(np.nan_to_num(energy(point[None])[0], nan=np.inf))
+
+    def gradient(point: Array) -> Array:
+        return np.nan_to_num(_derivatives(energy, point)[0], posinf=0, neginf=0)
+
+    def hessian(point: Array) -> Array:
+        return np.nan_to_num(_derivatives(energy, point)[1], posinf=0, neginf=0)
+
+    def is_minimum(point: Array) -> bool:
+        slope, curvature = _derivatives(energy, point)
+        if not np.isfinite(curvature).all() or np.linalg.eigvalsh(curvature)[0] <= 0:
+            return False
+        return bool(np.abs(np.linalg.solve(curvature, slope)).max() < 2e-3)
+
+    options = {"initial_trust_radius": 0.1, "max_trust_radius": 0.3, "gtol": 1e-9, "maxiter": 100}
+    if not hessian(start).any():
+        return start, False
+    point = optimize.minimize(
+        value, start, method="trust-exact", jac=gradient, hess=hessian, options=options
+    ).x
+    if not is_minimum(point):
+        return point, False
+    return optimize.root(gradient, point, jac=hessian).x, True

@@ -33,7 +33,8 @@ class Modes:
     def ladder(self) -> Iterator[tuple[float, tuple[int, ...]]]:
         """The energy above the ground state and the quanta of each harmonic level, upwards."""
         ground = (0,) * len(self.frequencies)
-        waiting, seen = [(0.0, ground)], {ground}
+        waiting = [(0.0, ground)]
+        seen = {ground}
         while True:
             energy, quanta = heapq.heappop(waiting)
             yield energy, quanta
@@ -51,12 +52,14 @@ def normal_modes(reactant: Reactant) -> Modes:
     metric = inverse_metric(reactant.system, reactant.minimum)
     root = np.linalg.cholesky(metric)
     squares, vectors = np.linalg.eigh(root.T @ reactant.hessian @ root)
-    frequencies, motions = np.sqrt(squares), root @ vectors
+    frequencies = np.sqrt(squares)
+    motions = root @ vectors
     lower = [not _is_totally_symmetric(reactant, motion) for motion in motions.T]
     order = np.lexsort((-frequencies, lower))
     if len(order) == 3 and not any(lower):
         order = _triatomic_order(reactant, motions)
-    frequencies, motions = frequencies[order], motions[:, order]
+    frequencies = frequencies[order]
+    motions = motions[:, order]
     distinct = np.abs(np.diff(frequencies)) > _ALIKE * frequencies[1:]
     distinct |= ~np.array(lower)[order][:-1]
     return Modes(

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from nican_tdwp.coordinates.dvr import PRIMITIVE_FUNCTIONS, Cut
-from nican_tdwp.coordinates.system import System, mesh, stacked
+from nican_tdwp.coordinates.system import System
+from nican_tdwp.coordinates.vectors import mesh, stacked
 from nican_tdwp.model.constants import EV, Array
 from nican_tdwp.surfaces.potential import Potential, with_X_far
 
@@ -33,7 +34,12 @@ class Reactant:
     @property
     def has_two_wells(self) -> bool:
         """Whether it is a pyramid, which can turn inside out."""
-        return bool(abs(np.sin(self.minimum.get("gamma", 0.0))) > 0.05)
+        azimuth = self.system.azimuth
+        return azimuth is not None and bool(abs(np.sin(self.minimum[azimuth])) > 0.05)
+
+    @property
+    def wells(self) -> int:
+        return 2 if self.has_two_wells else 1
 
     @cached_property
     def is_homonuclear(self) -> bool:
@@ -42,7 +48,8 @@ class Reactant:
             return False
         radii = {"R": np.linspace(1.1, 6, 5), "R3": np.linspace(1.5, 4.5, 3)}
         q = mesh(radii | {"beta_Y": np.linspace(0.1, 1.4, 3)})
-        one, other = self.potential.raw(q), self.potential.raw(q | {"beta_Y": np.pi - q["beta_Y"]})
+        one = self.potential.raw(q)
+        other = self.potential.raw(q | {"beta_Y": np.pi - q["beta_Y"]})
         return bool(np.allclose(one, other, rtol=1e-6, atol=1e-7))
 
     def mean_interaction(self, R: float) -> float:
@@ -83,9 +90,9 @@ class Reactant:
         functions = PRIMITIVE_FUNCTIONS * math.ceil(2 * points / PRIMITIVE_FUNCTIONS)
         key = (name, bounds, functions)
         if key not in self._cuts:
-            self._cuts[key] = Cut(
-                bounds, self.mass(name), lambda x: self.along(name, x), functions, name == "gamma"
-            )
+            mirrored = self.system.coordinates[name].is_odd
+            potential = partial(self.along, name)
+            self._cuts[key] = Cut(bounds, self.mass(name), potential, functions, mirrored)
         return self._cuts[key]
 
 
@@ -95,11 +102,12 @@ def positions_at(system: System, q: dict[str, float]) -> Array:
 
 def inverse_metric(system: System, q: dict[str, float]) -> Array:
     """Wilson's G matrix of the internal coordinates."""
-    positions, step = positions_at(system, q), 1e-5
+    positions = positions_at(system, q)
+    step = 1e-5
     slopes = []
     for shift in step * np.eye(positions.size).reshape(-1, *positions.shape):
-        ahead, behind = (system.coordinates(positions + sign * shift) for sign in (1, -1))
+        ahead, behind = (system.measure(positions + sign * shift) for sign in (1, -1))
         change = np.array([ahead[name] - behind[name] for name in system.internal])
-        slopes.append(np.arcsin(np.sin(change)) / (2 * step))  # gamma may wrap round.
+        slopes.append(np.arcsin(np.sin(change)) / (2 * step))  # An azimuth may wrap round.
     jacobian = np.transpose(slopes)
     return (jacobian / np.repeat(system.masses[1:], 3)) @ jacobian.T

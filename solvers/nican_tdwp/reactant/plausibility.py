@@ -28,15 +28,18 @@ def check_repeatable(potential: Potential, q: dict[str, float]) -> None:
 
 
 def check_units(reactant: Reactant) -> None:
-    system, potential = reactant.system, reactant.potential
+    system = reactant.system
+    potential = reactant.potential
     Y, N = positions_at(system, reactant.minimum)[:2]
     length = float(np.linalg.norm(Y - N))
     force_constant = reactant.hessian[0, 0]
     stretch = length / bond_length(*system.elements[1:3])
     if not _PLAUSIBLE_LENGTH[0] < stretch < _PLAUSIBLE_LENGTH[1]:
-        fault, key = f"a length of {length / ANGSTROM:.3g} Å", "length_unit"
+        fault = f"a length of {length / ANGSTROM:.3g} Å"
+        key = "length_unit"
     elif not _PLAUSIBLE_STIFFNESS[0] < force_constant * length**3 < _PLAUSIBLE_STIFFNESS[1]:
-        fault, key = f"a force constant of {force_constant:.3g} hartree/bohr²", "energy_unit"
+        fault = f"a force constant of {force_constant:.3g} hartree/bohr²"
+        key = "energy_unit"
     else:
         return
     raise InputError(
@@ -49,15 +52,16 @@ def check_units(reactant: Reactant) -> None:
 
 def check_for_lower_points(reactant: Reactant) -> None:
     """Sample the region that low levels fill, with planar geometries, where cusps tend to lie."""
-    system, potential = reactant.system, reactant.potential
+    system = reactant.system
+    potential = reactant.potential
     count = 40 * len(system.internal) ** 2
     scatter = np.random.default_rng(0).uniform(-1, 1, (len(system.internal), count))
     q = {
         name: reactant.minimum[name] + spread * (0.15 if name in system.radii else 0.4)
         for name, spread in zip(system.internal, scatter, strict=True)
     }
-    if "gamma" in q:
-        q["gamma"] = np.maximum(0, np.linspace(-1.5, 1.5, count)) * reactant.minimum["gamma"]
+    if azimuth := system.azimuth:
+        q[azimuth] = np.maximum(0, np.linspace(-1.5, 1.5, count)) * reactant.minimum[azimuth]
     energy = potential.isolated(q)
     if energy.min() < -_HOLE_DEPTH:
         raise InputError(

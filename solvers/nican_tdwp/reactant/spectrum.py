@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from nican.errors import InputError
+from nican_tdwp.coordinates.coordinate import Kind
 from nican_tdwp.coordinates.dvr import Axis
 from nican_tdwp.coordinates.system import System
 from nican_tdwp.model.constants import CM1, EV, Array
-from nican_tdwp.model.job import MAX_LEVELS, Job, range_key
+from nican_tdwp.model.job import MAX_LEVELS
+from nican_tdwp.model.resolved import LevelsJob, ResolvedJob
 from nican_tdwp.reactant.labels import harmonic_place, label_levels, matches
 from nican_tdwp.reactant.levels import Levels, bound_levels
 from nican_tdwp.reactant.modes import Modes
@@ -33,44 +35,40 @@ class Level:
     """What picks it on another basis too: its label, unless a lower level shares that."""
 
 
-def _points_key(job: Job, name: str, asymptotic: bool = True) -> str:
-    low = f"grid.{name}.asymptotic_points"
-    return low if asymptotic and job.value(low) else f"grid.{name}.points"
+def axis_of(job: ResolvedJob, reactant: Reactant, name: str, asymptotic: bool = False) -> Axis:
+    grid = job.axis(name)
+    cut = reactant.cut(name, grid.bounds, max(grid.points, grid.level_points))
+    return cut.axis(grid.level_points if asymptotic else grid.points)
 
 
-def axis_of(job: Job, reactant: Reactant, name: str, asymptotic: bool = False) -> Axis:
-    size = job.value(_points_key(job, name, asymptotic))
-    most = max(size, job.value(f"grid.{name}.points") or 0)
-    return reactant.cut(name, job.value(range_key(name)), most).axis(size)
-
-
-def basis_size(job: Job, reactant: Reactant) -> int:
+def basis_size(job: ResolvedJob, reactant: Reactant) -> int:
     rotors = 2 * _k_max(job) + 1 if reactant.system.angles else 1
-    return rotors * prod(job.value(_points_key(job, name)) for name in reactant.system.internal)
+    return rotors * prod(job.axis(name).level_points for name in reactant.system.internal)
 
 
-def levels_needed(job: Job, reactant: Reactant, modes: Modes) -> int:
+def levels_needed(job: ResolvedJob, reactant: Reactant, modes: Modes) -> int:
     """For a label, more than the harmonic count: overtones come down past it."""
-    state = job.initial[0]
-    if job.compute == "levels":
-        return job.value("levels")
+    state = job.state
+    if isinstance(job, LevelsJob):
+        return job.levels
     count = harmonic_place(reactant, modes, state.level, state.L)[1]
     if isinstance(state.level, int):
         return count
     return min(count + count // 3 + 2, basis_size(job, reactant), MAX_LEVELS)
 
 
-def _k_max(job: Job) -> int:
-    L = job.initial[0].L
+def _k_max(job: ResolvedJob) -> int:
+    L = job.state.L
     return L if job.grid.k_max is None else min(L, job.grid.k_max)
 
 
-def _solve(job: Job, reactant: Reactant, count: int, progress: Progress) -> Levels:
-    system, potential = reactant.system, reactant.potential
+def _solve(job: ResolvedJob, reactant: Reactant, count: int, progress: Progress) -> Levels:
+    system = reactant.system
+    potential = reactant.potential
     axes = {name: axis_of(job, reactant, name, True) for name in (*system.angles, *system.radii)}
     if job.potential_cap_ev:
         potential = replace(potential, cap=job.potential_cap_ev * EV)
-    L = job.initial[0].L
+    L = job.state.L
     return bound_levels(
         potential, axes, L, _k_max(job), count, lambda n: progress("levels", n, count)
     )
@@ -88,8 +86,8 @@ def _check_bound(reactant: Reactant, levels: Levels, index: int) -> None:
         )
 
 
-def initial_level(job: Job, reactant: Reactant, modes: Modes, progress: Progress) -> Level:
-    wanted = job.initial[0].level
+def initial_level(job: ResolvedJob, reactant: Reactant, modes: Modes, progress: Progress) -> Level:
+    wanted = job.state.level
     levels = _solve(job, reactant, levels_needed(job, reactant, modes), progress)
     labels = [label.text for label in label_levels(reactant, modes, levels)]
     if isinstance(wanted, str):
@@ -101,44 +99,51 @@ def initial_level(job: Job, reactant: Reactant, modes: Modes, progress: Progress
             )
         wanted = found[0]
     _check_bound(reactant, levels, wanted)
-    energy, reflection = float(levels.energies[wanted]), int(levels.reflections[wanted])
+    energy = float(levels.energies[wanted])
+    reflection = int(levels.reflections[wanted])
     name = labels[wanted] if 0 < wanted == labels.index(labels[wanted]) else wanted
     return Level(wanted, labels[wanted], energy, reflection, levels.state(wanted), name)
 
 
-def level_energies_cm1(job: Job, reactant: Reactant, progress: Progress) -> Array:
-    return _solve(job, reactant, job.value("levels"), progress).energies / CM1
+def level_energies_cm1(job: LevelsJob, reactant: Reactant, progress: Progress) -> Array:
+    return _solve(job, reactant, job.levels, progress).energies / CM1
 
 
-def wider_ranges(job: Job, system: System) -> dict[str, Any]:
+def wider_ranges(job: ResolvedJob, system: System) -> dict[str, Any]:
     """The keys of the reactant's ranges, each a little further into its walls."""
     wider = {}
-    for name in system.internal:
-        key, most = range_key(name), 3.14 if name in system.angles else 1000
-        low, high = job.value(key)
+    for name, coordinate in system.coordinates.items():
+        most = 1000 if coordinate.kind is Kind.RADIUS else 3.14
+        low, high = job.axis(name).bounds
         high = max(high, min(1.1 * high, most))
-        wider[key] = (-high if name == "gamma" else 0.9 * low, high)
+        low = -high if coordinate.is_odd else 0.9 * low
+        wider[coordinate.range_key] = (low, high)
     return wider
 
 
-def _nearby_basis(job: Job, reactant: Reactant) -> Job:
+def _nearby_basis(job: LevelsJob, reactant: Reactant) -> LevelsJob:
     """One with a point less in every coordinate, or with more where there are none to spare."""
     smaller = {}
-    for name in reactant.system.internal:
-        key, fewer = _points_key(job, name), 2 if name == "gamma" else 1
-        points = job.value(key)
-        smaller[key] = points - fewer if points > fewer else points + fewer
+    larger = {}
+    for name, coordinate in reactant.system.coordinates.items():
+        grid = job.axis(name)
+        points = grid.level_points
+        change = coordinate.points_at_a_time
+        smaller[grid.level_points_key] = points - change if points > change else points + change
+        larger[grid.level_points_key] = points + 2
     other = job.changed(smaller)
-    if basis_size(other, reactant) < job.value("levels"):
-        other = job.changed({key: job.value(key) + 2 for key in smaller})
+    if basis_size(other, reactant) < job.levels:
+        other = job.changed(larger)
     if not reactant.system.angles:  # A diatom has points to spare, so its range is what limits.
         other = other.changed(wider_ranges(job, reactant.system))
     return other
 
 
-def level_list(job: Job, reactant: Reactant, modes: Modes, progress: Progress) -> dict[str, Any]:
+def level_list(
+    job: LevelsJob, reactant: Reactant, modes: Modes, progress: Progress
+) -> dict[str, Any]:
     """The levels, each with its shift on a nearby basis as its error."""
-    count = job.value("levels")
+    count = job.levels
     levels = _solve(job, reactant, count, progress)
     _check_bound(reactant, levels, count - 1)
     labels = label_levels(reactant, modes, levels)

@@ -18,7 +18,8 @@ from nican_tdwp.engine.settings import EngineSettings
 from nican_tdwp.engine.sizes import Shape, demand
 from nican_tdwp.model.constants import EV, Array
 from nican_tdwp.model.digest import digest
-from nican_tdwp.model.job import MAX_STEPS, Job
+from nican_tdwp.model.job import MAX_STEPS
+from nican_tdwp.model.resolved import CollisionJob, ResolvedAbsorber
 from nican_tdwp.numerics.accuracy import TARGETS
 from nican_tdwp.numerics.packet import PACKET_REACH, Gaussian, incoming, orbital_waves
 from nican_tdwp.reactant.molecule import Reactant
@@ -48,15 +49,18 @@ class Channel:
         return f"J={self.J} {which} parity {self.parity:+d}"
 
 
+def _absorber(stated: ResolvedAbsorber, end: float) -> Absorber:
+    return Absorber(stated.start_bohr, end, stated.strength, stated.power, stated.from_time_au)
+
+
 @dataclass(frozen=True, eq=False)
 class Collision:
-    job: Job
-    """Resolved, with one initial state."""
+    job: CollisionJob
     reactant: Reactant
 
     @property
     def L(self) -> int:
-        return self.job.initial[0].L
+        return self.job.state.L
 
     @property
     def is_sudden(self) -> bool:
@@ -68,7 +72,7 @@ class Collision:
 
     @cached_property
     def potential(self) -> Potential:
-        return replace(self.reactant.potential, cap=self.job.value("potential_cap_ev") * EV)
+        return replace(self.reactant.potential, cap=self.job.potential_cap_ev * EV)
 
     @cached_property
     def energies(self) -> Array:
@@ -80,21 +84,22 @@ class Collision:
 
     @cached_property
     def gaussian(self) -> Gaussian:
-        value, mass = self.job.value, self.reactant.system.mass("R")
-        momentum = math.sqrt(2 * mass * value("packet.energy_ev") * EV)
-        return Gaussian(value("packet.centre_bohr"), value("packet.width_bohr"), momentum)
+        packet = self.job.packet
+        momentum = math.sqrt(2 * self.reactant.system.mass("R") * packet.energy_ev * EV)
+        return Gaussian(packet.centre_bohr, packet.width_bohr, momentum)
 
     def channels(self, J: int, reflection: int) -> list[Channel]:
         """All that a level with this reflection has at one J."""
         own = reflection * (-1) ** J
         if self.is_sudden:
-            return [Channel(J, own, K, copies=1 + (K > 0)) for K in range(min(J, self.L) + 1)]
+            return [Channel(J, own, K, copies=2 if K else 1) for K in range(min(J, self.L) + 1)]
         waves = {own: min(J, self.L) + 1, -own: min(J, self.L)}
         return [Channel(J, p, wave=n) for p, count in waves.items() for n in range(count)]
 
     def stated_channel(self, reflection: int) -> Channel:
-        state = self.job.initial[0]
-        J, K = state.J or 0, state.K or 0
+        state = self.job.state
+        J = state.J or 0
+        K = state.K or 0
         own = reflection * (-1) ** J
         if K == 0 and state.parity not in (None, own):
             raise InputError(
@@ -104,20 +109,22 @@ class Collision:
         return Channel(J, state.parity or own, K)
 
     def shape(self, channel: Channel) -> Shape:
-        value, system = self.job.value, self.reactant.system
+        grid = self.job.grid
+        system = self.reactant.system
         reflection = channel.parity * (-1) ** channel.J
-        can_be_odd = value("grid.k_max") > 0 or (value("grid.gamma.points") or 0) > 1
-        highest = min(channel.J, value("grid.L_max"), value("grid.K_max") or 0)
+        azimuth_points = self.job.axis(system.azimuth).points if system.azimuth else 1
+        can_be_odd = grid.k_max > 0 or azimuth_points > 1
+        highest = min(channel.J, grid.L_max, grid.K_max or 0)
         K_values = range(0 if reflection == 1 or can_be_odd else 1, highest + 1)
         return Shape(
-            R=value("grid.R.points"),
-            interaction=value("grid.R.interaction_points"),
-            R3=value("grid.R3.points"),
-            asymptotic=value("grid.R3.asymptotic_points"),
-            spectators=tuple(value(f"grid.{name}.points") for name in system.spectators),
-            angles=tuple(value(f"grid.{name}.points") for name in system.angles),
-            L_max=value("grid.L_max"),
-            k_max=value("grid.k_max"),
+            R=grid.R.points,
+            interaction=grid.R.interaction_points,
+            R3=grid.R3.points,
+            asymptotic=grid.R3.asymptotic_points,
+            spectators=tuple(self.job.axis(name).points for name in system.spectators),
+            angles=tuple(self.job.axis(name).points for name in system.angles),
+            L_max=grid.L_max,
+            k_max=grid.k_max,
             K_values=(channel.K or 0,) if self.is_sudden else tuple(K_values),
             reflection=reflection,
             energies=len(self.energies),
@@ -128,13 +135,15 @@ class Collision:
     @property
     def round_trip(self) -> float:
         """The time that the slowest covered energy takes to come in and go out again."""
-        mass, gaussian, k = self.reactant.system.mass("R"), self.gaussian, self._wavenumbers
+        mass = self.reactant.system.mass("R")
+        gaussian = self.gaussian
+        k = self._wavenumbers
         return 2 * gaussian.centre * mass / float(k[gaussian.covers(k)].min())
 
     @property
     def expected_steps(self) -> int:
         time = self.job.propagation.time_au or 1.3 * self.round_trip
-        return max(1, round(time / self.job.value("propagation.step_au")))
+        return max(1, round(time / self.job.propagation.step_au))
 
     def demand(self, channel: Channel) -> Demand:
         shape = self.shape(channel)
@@ -148,10 +157,13 @@ class Collision:
             name: axis_of(self.job, self.reactant, name) for name in self.reactant.system.internal
         }
 
-    def _absorber(self, name: str) -> Absorber:
-        stated = getattr(self.job.absorber, name)
-        end = self.job.value(f"grid.{name}.range_bohr")[1]
-        return Absorber(stated.start_bohr, end, stated.strength, stated.power, stated.from_time_au)
+    @property
+    def _R_absorber(self) -> Absorber:
+        return _absorber(self.job.absorber.R, self.job.grid.R.range_bohr[1])
+
+    @property
+    def _R3_absorber(self) -> Absorber:
+        return _absorber(self.job.absorber.R3, self.job.grid.R3.range_bohr[1])
 
     def _orbital_parts(self, channel: Channel, level: Level) -> tuple[Array, Array]:
         """The channel's orbital angular momenta, and its part in each on (K, l)."""
@@ -160,7 +172,8 @@ class Collision:
         own = [K for K in K_values if self.L >= K and (K or has_K0)]
         ls, mixtures = orbital_waves(channel.J, self.L, own)
         if channel.wave is not None:
-            ls, mixtures = ls[[channel.wave]], mixtures[:, [channel.wave]]
+            ls = ls[[channel.wave]]
+            mixtures = mixtures[:, [channel.wave]]
         else:
             mixtures = mixtures * mixtures[own.index(channel.K or 0)]
         parts = np.zeros((len(K_values), len(ls)))
@@ -172,10 +185,11 @@ class Collision:
         return digest(self.job.physics(), self.potential.key, which)
 
     def flux_analysis(self, channel: Channel, level: Level) -> FluxAnalysis:
-        gaussian, system = self.gaussian, self.reactant.system
-        inner, outer = self.job.value("grid.R.range_bohr")
-        R = SineGrid(inner, outer, self.job.value("grid.R.points"))
-        mass, absorber = system.mass("R"), self._absorber("R")
+        gaussian = self.gaussian
+        system = self.reactant.system
+        R = SineGrid(*self.job.grid.R.range_bohr, self.job.grid.R.points)
+        mass = system.mass("R")
+        absorber = self._R_absorber
         parts = self._orbital_parts(channel, level)
         R3_end = float(self._axes["R3"].points.max())
         return FluxAnalysis(
@@ -191,14 +205,17 @@ class Collision:
             settled=TARGETS[self.job.accuracy].settled,
             # A polyatomic has a threshold near any energy, and what barely passes it is slow.
             leeway=10 if system.angles else 1,
-            absorbs_products=R3_end > self._absorber("R3").start,
+            absorbs_products=R3_end > self._R3_absorber.start,
             products=self.job.flux.products,
         )
 
     def problem(self, channel: Channel, level: Level, analysis: FluxAnalysis) -> Problem:
-        value, system, gaussian = self.job.value, self.reactant.system, self.gaussian
-        shape, top_k = self.shape(channel), gaussian.momentum + PACKET_REACH / gaussian.width
-        step, steps = value("propagation.step_au"), self.expected_steps
+        system = self.reactant.system
+        gaussian = self.gaussian
+        shape = self.shape(channel)
+        top_k = gaussian.momentum + PACKET_REACH / gaussian.width
+        step = self.job.propagation.step_au
+        steps = self.expected_steps
         finished: Callable[..., bool] | None = None
         if self.job.propagation.time_au is None:
             steps = min(math.ceil(_PATIENCE * self.round_trip / step), MAX_STEPS)
@@ -223,13 +240,13 @@ class Collision:
             energies=self.energies,
             energy_top=top_k**2 / (2 * analysis.mass),
             R_absorber=analysis.absorber,
-            R3_absorber=self._absorber("R3"),
-            flux_R3=value("flux.R3_bohr"),
+            R3_absorber=self._R3_absorber,
+            flux_R3=self.job.flux.R3_bohr,
             flux_R=analysis.flux_R,
             step=step,
             splitting=self.job.propagation.splitting,
             steps=steps,
             finished=finished,
             likely_steps=self.expected_steps,
-            exchange_R=exchange_boundary(system, value("flux.R3_bohr")),
+            exchange_R=exchange_boundary(system, self.job.flux.R3_bohr),
         )

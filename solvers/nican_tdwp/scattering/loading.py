@@ -9,6 +9,7 @@ from typing import Any
 from nican.base.config import read_toml, validate
 from nican_tdwp.engine.problem import Problem
 from nican_tdwp.model.job import Job
+from nican_tdwp.model.resolved import CollisionJob
 from nican_tdwp.numerics.study import Study
 from nican_tdwp.reactant.spectrum import initial_level
 from nican_tdwp.scattering.collision import Collision
@@ -18,7 +19,9 @@ def load_problem(path: Path, changes: Mapping[str, Any] | None = None) -> Proble
     """The propagation of a probability job file, with new values at some dotted keys."""
     job = validate(Job, read_toml(path).get("tdwp"), path, "tdwp").changed(dict(changes or {}))
     study = Study.of(job, path.parent)
-    collision = Collision(study.resolved[0], study.reactant)
+    resolved = study.resolved[0]
+    assert isinstance(resolved, CollisionJob)
+    collision = Collision(resolved, study.reactant)
     level = initial_level(collision.job, study.reactant, study.modes, lambda *_: None)
     channel = collision.stated_channel(level.reflection)
     return collision.problem(channel, level, collision.flux_analysis(channel, level))

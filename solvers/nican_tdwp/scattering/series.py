@@ -38,7 +38,8 @@ def probabilities(session: Session, starts: Starts) -> list[Record]:
 
 def _with_allowance(run: Run, record: Record) -> Record:
     """One run cannot see the error of its basis and its step. Only the convergence mode does."""
-    job, atoms = run.collision.job, len(run.collision.reactant.system.masses)
+    job = run.collision.job
+    atoms = len(run.collision.reactant.system.masses)
     if job.convergence:
         return record
     unseen = TARGETS[job.accuracy].allowance(record.probability, atoms)
@@ -65,7 +66,9 @@ class _Series:
     """The sum over J for one collision."""
 
     def __init__(self, name: str, collision: Collision, level: Level) -> None:
-        self.name, self.collision, self.level = name, collision, level
+        self.name = name
+        self.collision = collision
+        self.level = level
         self.limit = MAX_J if collision.job.J_max is None else collision.job.J_max
         self.by_J: list[_Term] = []
         self.density: dict[str, Any] | None = None
@@ -96,8 +99,10 @@ class _Series:
 
     def _cross_section(self, key: str) -> tuple[Array, Array]:
         """For all the equivalent bonds, with its error."""
-        collision, system = self.collision, self.collision.reactant.system
-        opacity, errors = self._summed(key), self._summed("probability_error")
+        collision = self.collision
+        system = self.collision.reactant.system
+        opacity = self._summed(key)
+        errors = self._summed("probability_error")
         sigma, error = sums.cross_section(
             opacity, errors, collision.energies, system.mass("R"), collision.L
         )

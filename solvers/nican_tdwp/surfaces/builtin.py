@@ -11,7 +11,8 @@ import numpy as np
 
 from nican.base.config import suggest
 from nican.errors import InputError
-from nican_tdwp.coordinates.system import System, Vector, distance
+from nican_tdwp.coordinates.system import System
+from nican_tdwp.coordinates.vectors import Vector, distance
 from nican_tdwp.model.constants import EV
 from nican_tdwp.surfaces.surface import Surface
 
@@ -28,7 +29,8 @@ class Bond(NamedTuple):
     def integrals(self, r: Any) -> tuple[Any, Any]:
         """The Coulomb and the exchange integral."""
         x = self.decay(r)
-        scale, s = self.depth / (4 * (1 + self.sato)), self.sato
+        scale = self.depth / (4 * (1 + self.sato))
+        s = self.sato
         coulomb = x * (scale * (3 + s) * x - scale * (2 + 6 * s))
         return coulomb, x * (scale * (1 + 3 * s) * x - scale * (6 + 2 * s))
 

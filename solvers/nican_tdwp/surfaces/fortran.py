@@ -88,7 +88,8 @@ class _Worker:
         width: int,
         advice: str,
     ) -> None:
-        self._advice, self._is_stuck = advice, False
+        self._advice = advice
+        self._is_stuck = False
         resources = ExitStack()
         weakref.finalize(self, resources.close)
         home = Path(tempfile.mkdtemp(prefix="nican-surface-"))
@@ -120,7 +121,8 @@ class _Worker:
         resources.callback(self._process.kill)
         os.close(requests)
         os.close(answers)
-        self._out, self._in = shared[:_BATCH], shared[_BATCH:].reshape(_BATCH, width)
+        self._out = shared[:_BATCH]
+        self._in = shared[_BATCH:].reshape(_BATCH, width)
         if not self._answered():
             raise InputError(f"The surface {name} could not be set up. {self._last_words()}")
 
@@ -146,7 +148,8 @@ class _Worker:
         poll.register(self._answers, select.POLLIN)
         pending = self._pending()
         while not poll.poll(1000 * _SILENCE_LIMIT_S):
-            before, pending = pending, self._pending()
+            before = pending
+            pending = self._pending()
             if pending == before:
                 self._is_stuck = True
                 self._process.kill()

@@ -13,7 +13,8 @@ import numpy as np
 
 from nican.errors import InputError
 from nican_tdwp.coordinates.atoms import bond_length
-from nican_tdwp.coordinates.system import Coordinates, System, Vector, distance, stacked
+from nican_tdwp.coordinates.system import System
+from nican_tdwp.coordinates.vectors import CoordinateValues, Vector, distance, stacked
 from nican_tdwp.model.constants import EV, Array
 from nican_tdwp.model.digest import digest
 from nican_tdwp.model.sampling import scattered_fractions
@@ -60,7 +61,8 @@ class Potential:
         """Timed, since outside code takes anything from 0.1 µs to a millisecond."""
         if self.on_device:
             return _BUILT_IN_SECONDS
-        q, start = self._probe(200), time.perf_counter()
+        q = self._probe(200)
+        start = time.perf_counter()
         self.raw(q)
         return (time.perf_counter() - start) / 200
 
@@ -89,12 +91,12 @@ class Potential:
         stated = [self.settings.table(), self.system.elements, self.system.masses, self.cap]
         return digest(self.surface.identity, stated, round(self.zero, 9) + 0.0, probe)
 
-    def raw(self, q: Coordinates) -> Any:
+    def raw(self, q: CoordinateValues) -> Any:
         """Neither capped nor checked."""
         with np.errstate(all="ignore"):
             return self.surface.energy(self.system.positions(q)) - self.zero
 
-    def __call__(self, q: Coordinates) -> Any:
+    def __call__(self, q: CoordinateValues) -> Any:
         """At R, beta_Y, alpha and the reactant's coordinates, which broadcast."""
         energy = self.raw(q)
         lowest = float(energy.min())
@@ -108,16 +110,16 @@ class Potential:
             energy = self._without_holes(q, energy)
         return np.minimum(energy, self.cap)
 
-    def isolated(self, q: Coordinates) -> Array:
+    def isolated(self, q: CoordinateValues) -> Array:
         """The reactant's own potential."""
         return self(with_X_far(q))
 
-    def walled(self, q: Coordinates) -> Array:
+    def walled(self, q: CoordinateValues) -> Array:
         """For exploring: holes and NaNs count as walls. They are reported if a grid meets them."""
         energy = self.raw(q)
         return np.where(np.isnan(energy) | self.holes(q, energy), np.inf, energy)
 
-    def holes(self, q: Coordinates, energy: Any) -> Any:
+    def holes(self, q: CoordinateValues, energy: Any) -> Any:
         """Where the energy is lower than any well or product could explain."""
         atoms = zip(self.system.elements, self.system.positions(q), strict=True)
         found = energy < self.settings.lowest_ev * EV
@@ -126,7 +128,7 @@ class Potential:
             found |= low & (distance(a, b) < _CRUSHED * bond_length(element, other))
         return found
 
-    def _without_holes(self, q: Coordinates, energy: Any) -> Any:
+    def _without_holes(self, q: CoordinateValues, energy: Any) -> Any:
         holes = self.holes(q, energy)
         if self.settings.holes == "cap" or not holes.any():
             return np.where(holes, self.cap, energy)
@@ -138,7 +140,7 @@ class Potential:
             "lowest_ev there."
         )
 
-    def geometry_at(self, q: Coordinates, score: Any = None) -> str:
+    def geometry_at(self, q: CoordinateValues, score: Any = None) -> str:
         """For a message: the one geometry, or that at which `score` is highest."""
         score = np.ones(1) if score is None else score
         at = np.unravel_index(int(score.argmax()), score.shape)
@@ -150,6 +152,6 @@ class Potential:
         return show_geometry(self.system, stacked(atoms))
 
 
-def with_X_far(q: Coordinates) -> dict[str, Any]:
+def with_X_far(q: CoordinateValues) -> dict[str, Any]:
     """Out of reach, but not so far that a fit overflows, and out of line with the bond."""
     return {**q, "R": 60.0, "beta_Y": 1.0}

@@ -49,7 +49,8 @@ def python_surface(settings: SurfaceSettings, system: System, folder: Path) -> S
 @contextmanager
 def _own_modules(folder: Path) -> Iterator[list[Path]]:
     """Lists the modules that the block imports from `folder`. The next one imports them afresh."""
-    before, files = set(sys.modules), list[Path]()
+    before = set(sys.modules)
+    files = list[Path]()
     try:
         yield files
     finally:

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from nican.errors import InputError
-from nican_tdwp.coordinates.system import System, Vector, stacked
+from nican_tdwp.coordinates.system import System
+from nican_tdwp.coordinates.vectors import Vector, stacked
 from nican_tdwp.model.constants import ANGSTROM, CM1, EV, KCAL_MOL, KJ_MOL, Array
 from nican_tdwp.model.surface_settings import SurfaceSettings
 
@@ -34,7 +35,8 @@ class FailedAt(Exception):
     """Outside code stopped at one of the geometries that it was given."""
 
     def __init__(self, index: int, reason: str) -> None:
-        self.index, self.reason = index, reason
+        self.index = index
+        self.reason = reason
 
 
 def show_geometry(system: System, positions: Array) -> str:

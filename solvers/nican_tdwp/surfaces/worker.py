@@ -38,7 +38,8 @@ def serve(spec: dict[str, Any]) -> None:
     except OSError as error:
         sys.exit(f"The library cannot be loaded: {error}")
     real: Any = ctypes.c_double if spec["precision"] == "double" else ctypes.c_float
-    size, capacity = ctypes.sizeof(real), spec["capacity"]
+    size = ctypes.sizeof(real)
+    capacity = spec["capacity"]
     memory = mmap.mmap(spec["memory"], 0)
     energies = (real * capacity).from_buffer(memory)
     stride = spec["width"] * size

@@ -7,13 +7,14 @@ from hypothesis import strategies as st
 
 from nican_tdwp.coordinates import kinetic
 from nican_tdwp.coordinates.dvr import Cut, SineGrid
-from nican_tdwp.coordinates.system import System, stacked
+from nican_tdwp.coordinates.vectors import stacked
 from nican_tdwp.model.constants import CM3_PER_S, EV, KELVIN
 from nican_tdwp.model.job import Electronic
 from nican_tdwp.numerics import absorbers
 from nican_tdwp.numerics.packet import Gaussian, incoming, orbital_waves, outgoing_wave
 from nican_tdwp.reactant.molecule import inverse_metric
 from nican_tdwp.scattering import rates, sums
+from tdwp_jobs import hydrogens
 
 quick = settings(max_examples=30, deadline=None, derandomize=True)
 
@@ -21,7 +22,7 @@ quick = settings(max_examples=30, deadline=None, derandomize=True)
 @st.composite
 def geometries(draw):
     masses = draw(st.lists(st.floats(1e3, 1e5), min_size=3, max_size=5))
-    system = System(("H",) * len(masses), tuple(masses))
+    system = hydrogens(masses)
     q = {name: draw(st.floats(1, 4)) for name in system.radii}
     q |= {name: draw(st.floats(-3 if name == "gamma" else 0.3, 2.8)) for name in system.angles}
     return system, q
@@ -34,7 +35,7 @@ def test_coordinates_come_back_from_cartesians_in_any_frame(geometry):
     positions = stacked(system.reactant(q))
     assert np.average(positions, axis=0, weights=system.masses[1:]) == pytest.approx(0, abs=1e-9)
     turn = np.array([[0, 0.6, 0.8], [0, -0.8, 0.6], [1, 0, 0]])
-    assert system.coordinates(positions @ turn + 3) == pytest.approx(q, abs=1e-9)
+    assert system.measure(positions @ turn + 3) == pytest.approx(q, abs=1e-9)
 
 
 @quick
@@ -62,7 +63,9 @@ def test_gamma_stays_symmetric_when_its_wells_cannot_tunnel():
 def test_squared_momenta_are_hermitian_and_positive(L):
     polar = Cut((0.5, 3), 50, lambda x: (x - 1.9) ** 2).axis(3)
     gamma = Cut((-2, 2), 50, lambda x: (x**2 - 1) ** 2, mirrored=True).axis(4)
-    squares = kinetic.squared_momenta({"theta": polar, "beta": polar, "gamma": gamma}, L, 2)
+    squares = kinetic.squared_momenta(
+        hydrogens([1] * 5), {"theta": polar, "beta": polar, "gamma": gamma}, L, 2
+    )
     for terms in squares.values():
         matrix = kinetic.dense(terms, (2 * min(L, 2) + 1, 3, 3, 4))
         assert matrix == pytest.approx(matrix.conj().T, abs=1e-10)

@@ -13,14 +13,22 @@ import pytest
 
 import nican_tdwp
 from nican.errors import InputError
-from nican_tdwp.coordinates.system import System
 from nican_tdwp.model import extras
 from nican_tdwp.model.constants import ANGSTROM, EV
 from nican_tdwp.model.surface_settings import SurfaceSettings
 from nican_tdwp.surfaces import fortran
 from nican_tdwp.surfaces.files import files_digest, sources_digest
 from nican_tdwp.surfaces.mending import mended
-from tdwp_jobs import atoms, h3, length, morse, needs_chempotpy, needs_gfortran, python_surface
+from tdwp_jobs import (
+    atoms,
+    h3,
+    hydrogens,
+    length,
+    morse,
+    needs_chempotpy,
+    needs_gfortran,
+    python_surface,
+)
 from tdwp_jobs import study as studied
 
 
@@ -157,7 +165,7 @@ def opened(folder, **keys):
     """A surface without the checks of its values."""
     units = {"length_unit": "bohr", "energy_unit": "hartree"}
     settings = SurfaceSettings(fortran="fit.f90", **units, **keys)
-    return fortran.fortran_surface(settings, System(("H",) * 3, (1837.0,) * 3), folder)
+    return fortran.fortran_surface(settings, hydrogens([1837.0] * 3), folder)
 
 
 def test_the_hashes_by_which_checkpoints_know_a_surface_never_change(tmp_path):

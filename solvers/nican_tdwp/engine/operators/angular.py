@@ -55,7 +55,9 @@ class _Kinetic:
         self.problem = rows.problem
         self.axes = {name: self.problem.axes[name] for name in self.problem.system.angles}
         # Above this L nothing is cut off, so the terms that do not hold L show every k.
-        self.squares = kinetic.squared_momenta(self.axes, rows.shape.k_max, rows.shape.k_max)
+        self.squares = kinetic.squared_momenta(
+            self.problem.system, self.axes, rows.shape.k_max, rows.shape.k_max
+        )
         self.kinds: dict[bool, list[Sector]] = defaultdict(list)
         """The sectors that parity halves, and the others. Those of a kind share their operators."""
         for sector in rows.sectors:
@@ -149,7 +151,9 @@ class _Kinetic:
                 alike[int(L), sector.K == 0, tuple(pair)].append(sector.index[n, pair])
         factor = self._factor("R3")
         for (L, halved, pairs), indices in alike.items():
-            square = kinetic.squared_momenta(self.axes, L, self.rows.shape.k_max)["R3"]
+            square = kinetic.squared_momenta(
+                self.problem.system, self.axes, L, self.rows.shape.k_max
+            )["R3"]
             operator = self._operator([square], "diagonal" if split else "all")
             factor.add(_folded(operator, self.kinds[halved][0].fold[:, pairs]), np.array(indices))
         return [factor, self._add_everywhere(self._factor("R3"), rest)] if split else [factor]

@@ -55,9 +55,10 @@ class Rows:
         self.k = np.arange(-shape.k_max, shape.k_max + 1)
         self.alpha = 2 * np.pi * (np.arange(len(self.k)) + 0.5) / len(self.k)
         self.nodes, self.weights = np.polynomial.legendre.leggauss(shape.L_max + 1)
-        self.angles = [name for name in problem.system.angles if name != "gamma"]
-        self.gamma = problem.axes.get("gamma")
-        momentum = kinetic.momentum("gamma", self.gamma) if self.gamma else np.zeros((1, 1))
+        azimuth = problem.system.azimuth
+        self.angles = [name for name in problem.system.angles if name != azimuth]
+        self.gamma = problem.axes[azimuth] if azimuth else None
+        momentum = kinetic.azimuth_momentum(self.gamma) if self.gamma else np.zeros((1, 1))
         self.waves = _mirrored_eigenvectors(momentum)
         """[gamma point, m]"""
         # With these signs the reflection takes |k> to |-k> itself.

@@ -13,7 +13,7 @@ import numpy as np
 from mpi4py import MPI
 
 from nican.base import cache
-from nican_tdwp.coordinates.system import mesh
+from nican_tdwp.coordinates.vectors import mesh
 from nican_tdwp.engine.kernels.arrays import assign, on_host
 from nican_tdwp.engine.layout import LANES, runs
 from nican_tdwp.engine.operators.columns import Columns

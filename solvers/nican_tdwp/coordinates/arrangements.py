@@ -1,0 +1,196 @@
+"""The ways in which a reactant's atoms are arranged, each with its coordinates and kinetic energy.
+
+The reactant is Y and a core: N with the spectators. R3 runs from the core's centre of mass to Y,
+and is the z axis of the reactant's frame. A new kind of reaction is a new `Arrangement` here.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from nican_tdwp.coordinates.coordinate import Coordinate, Kind
+from nican_tdwp.coordinates.vectors import (
+    CoordinateValues,
+    Vector,
+    angle_between,
+    centre_of_mass,
+    length,
+    turned_about_y,
+    turned_about_z,
+)
+from nican_tdwp.model.constants import Array
+
+SignedProduct = tuple[int, Mapping[str, str]]
+"""A sign, and a factor for each coordinate that it acts on.
+
+Under "L" stands a body-fixed component of the reactant's angular momentum: "x", "y" or "z". Under
+an angle stands a function of it, its momentum "p", or a function times its momentum.
+"""
+Component = Sequence[SignedProduct]
+"""One Cartesian component of a vector's angular momentum, as a sum."""
+
+
+def reduced_mass(a: float, b: float) -> float:
+    return a * b / (a + b)
+
+
+class Arrangement(ABC):
+    roles: ClassVar[tuple[str, ...]]
+    """The atoms' names in [tdwp.atoms], in the order of their masses and positions."""
+    coordinates: ClassVar[tuple[Coordinate, ...]]
+    """The reactant's own: R3, the spectators' radii, and then the angles."""
+    angular_momenta: ClassVar[Mapping[str, Sequence[Component]]]
+    """That of each of the reactant's vectors, by the name of its radius."""
+
+    @abstractmethod
+    def spectator_masses(self, core_masses: Sequence[float]) -> dict[str, float]:
+        """The mass that moves along each spectator's radius."""
+
+    @abstractmethod
+    def core_positions(self, core_masses: Sequence[float], q: CoordinateValues) -> list[Vector]:
+        """N and the spectators about their centre of mass, with R3 along z."""
+
+    @abstractmethod
+    def core_coordinates(
+        self, core_masses: Sequence[float], core: Array, r3: Array
+    ) -> dict[str, float]:
+        """The inverse of `core_positions`, in any frame, given the vector R3 in that frame."""
+
+
+class NoSpectator(Arrangement):
+    """X + YN. The bond's angular momentum is the diatom's: l3 = L."""
+
+    roles = ("X", "Y", "N")
+    coordinates = (Coordinate("R3", Kind.RADIUS),)
+    angular_momenta: ClassVar = {"R3": [[(1, {"L": "x"})], [(1, {"L": "y"})]]}
+
+    def spectator_masses(self, core_masses: Sequence[float]) -> dict[str, float]:
+        return {}
+
+    def core_positions(self, core_masses: Sequence[float], q: CoordinateValues) -> list[Vector]:
+        return [(0.0, 0.0, 0.0)]
+
+    def core_coordinates(
+        self, core_masses: Sequence[float], core: Array, r3: Array
+    ) -> dict[str, float]:
+        return {}
+
+
+class OneSpectator(Arrangement):
+    """X + YNZ in Jacobi coordinates. R2 is the bond from N to Z, at the angle β to R3.
+
+    l2 = (-Lz / sin β, pβ)
+    l3 = (Lx + cot β Lz, Ly - pβ)
+    """
+
+    roles = ("X", "Y", "N", "Z")
+    coordinates = (
+        Coordinate("R3", Kind.RADIUS),
+        Coordinate("R2", Kind.RADIUS),
+        Coordinate("beta", Kind.POLAR),
+    )
+    angular_momenta: ClassVar = {
+        "R3": [
+            [(1, {"L": "x"}), (1, {"L": "z", "beta": "cot"})],
+            [(1, {"L": "y"}), (-1, {"beta": "p"})],
+        ],
+        "R2": [[(-1, {"L": "z", "beta": "csc"})], [(1, {"beta": "p"})]],
+    }
+
+    def spectator_masses(self, core_masses: Sequence[float]) -> dict[str, float]:
+        n, z = core_masses
+        return {"R2": reduced_mass(z, n)}
+
+    def core_positions(self, core_masses: Sequence[float], q: CoordinateValues) -> list[Vector]:
+        n, z = core_masses
+        along_z = [(0.0, 0.0, q["R2"] * share / (n + z)) for share in (-z, n)]
+        return [turned_about_y(atom, q["beta"]) for atom in along_z]
+
+    def core_coordinates(
+        self, core_masses: Sequence[float], core: Array, r3: Array
+    ) -> dict[str, float]:
+        r2 = core[1] - core[0]
+        return {"R2": length(r2), "beta": angle_between(r2, r3)}
+
+
+class TwoSpectators(Arrangement):
+    """X + YNZ2. R1 and R2 are Radau vectors at the angle θ, and (β, γ) turn NZ2 against R3.
+
+    l1 = (pθ, pγ / sin θ)
+    l2 = (-Lz / sin β + (cot β + cot θ cos γ) pγ + sin γ pθ, pβ - cos γ pθ + cot θ sin γ pγ)
+    l3 = (Lx + cot β Lz - pγ / sin β, Ly - pβ)
+    """
+
+    roles = ("X", "Y", "N", "Z1", "Z2")
+    coordinates = (
+        Coordinate("R3", Kind.RADIUS),
+        Coordinate("R1", Kind.RADIUS),
+        Coordinate("R2", Kind.RADIUS),
+        Coordinate("theta", Kind.POLAR),
+        Coordinate("beta", Kind.POLAR),
+        Coordinate("gamma", Kind.AZIMUTH),
+    )
+    angular_momenta: ClassVar = {
+        "R3": [
+            [(1, {"L": "x"}), (1, {"L": "z", "beta": "cot"}), (-1, {"beta": "csc", "gamma": "p"})],
+            [(1, {"L": "y"}), (-1, {"beta": "p"})],
+        ],
+        "R1": [[(1, {"theta": "p"})], [(1, {"theta": "csc", "gamma": "p"})]],
+        "R2": [
+            [
+                (-1, {"L": "z", "beta": "csc"}),
+                (1, {"beta": "cot", "gamma": "p"}),
+                (1, {"theta": "cot", "gamma": "cos p"}),
+                (1, {"theta": "p", "gamma": "sin"}),
+            ],
+            [
+                (1, {"beta": "p"}),
+                (-1, {"theta": "p", "gamma": "cos"}),
+                (1, {"theta": "cot", "gamma": "sin p"}),
+            ],
+        ],
+    }
+
+    def spectator_masses(self, core_masses: Sequence[float]) -> dict[str, float]:
+        return {"R1": core_masses[1], "R2": core_masses[2]}
+
+    def core_positions(self, core_masses: Sequence[float], q: CoordinateValues) -> list[Vector]:
+        """From Radau's point, N lies at (1 - sqrt(m(NZ2) / m(N))) times the centre of Z1 and Z2."""
+        n, *z = core_masses
+        radau: list[Vector] = [
+            (q["R1"] * np.sin(q["theta"]), 0.0, q["R1"] * np.cos(q["theta"])),
+            (0.0, 0.0, q["R2"]),
+        ]
+        centre = centre_of_mass(radau, z)
+        factor = 1 - ((n + sum(z)) / n) ** 0.5
+        atoms: list[Vector] = [(factor * centre[0], 0.0, factor * centre[2]), *radau]
+        origin = centre_of_mass(atoms, core_masses)
+        centred = [(x - origin[0], 0.0, height - origin[2]) for x, _, height in atoms]
+        return [turned_about_y(turned_about_z(atom, q["gamma"]), q["beta"]) for atom in centred]
+
+    def core_coordinates(
+        self, core_masses: Sequence[float], core: Array, r3: Array
+    ) -> dict[str, float]:
+        n, *z = core_masses
+        centre = np.average(core[1:], axis=0, weights=z)
+        radau_point = centre + (core[0] - centre) * (n / (n + sum(z))) ** 0.5
+        r1, r2 = core[1:] - radau_point
+        normal = np.cross(r2, r1)
+        in_plane = np.cross(normal, r2) / length(r2)
+        return {
+            "R1": length(r1),
+            "R2": length(r2),
+            "theta": angle_between(r1, r2),
+            "beta": angle_between(r2, r3),
+            "gamma": float(np.arctan2(r3 @ normal, -r3 @ in_plane)),
+        }
+
+
+def arrangement_of(roles: Sequence[str]) -> Arrangement:
+    """The one for the atoms that a job names. A lone Z1 or Z2 stands for Z."""
+    spectators = [role for role in roles if role.startswith("Z")]
+    return (NoSpectator, OneSpectator, TwoSpectators)[len(spectators)]()

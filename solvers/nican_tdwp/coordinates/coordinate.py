@@ -1,0 +1,46 @@
+"""A coordinate of the reactant: its kind, its sign in a mirror, and the functions that span it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+
+from nican_tdwp.model.job import Basis
+
+
+class Kind(Enum):
+    RADIUS = "radius"
+    """The length of a vector, in bohr."""
+    POLAR = "polar angle"
+    """The angle between two vectors, from 0 to π. Its volume element is its sine."""
+    AZIMUTH = "azimuth"
+    """A turn about a vector, from -π to π. It is 0 where the molecule is planar."""
+
+
+@dataclass(frozen=True)
+class Coordinate:
+    name: str
+    """As in [tdwp.grid]."""
+    kind: Kind
+    basis: Basis = "sine"
+    """The functions from which its DVR is made, unless a job says otherwise."""
+
+    @property
+    def mirror_sign(self) -> int:
+        """The factor that it takes when the molecule is reflected."""
+        return -1 if self.kind is Kind.AZIMUTH else 1
+
+    @property
+    def is_odd(self) -> bool:
+        """Whether reflection negates it, so that its grid must be symmetric about 0."""
+        return self.mirror_sign == -1
+
+    @property
+    def points_at_a_time(self) -> int:
+        """A symmetric grid grows and shrinks by a point on each side."""
+        return 2 if self.is_odd else 1
+
+    @property
+    def range_key(self) -> str:
+        unit = "bohr" if self.kind is Kind.RADIUS else "rad"
+        return f"grid.{self.name}.range_{unit}"
