@@ -87,7 +87,7 @@ def main() -> None:
 
     def along_rows(stages: list[Stage]) -> float:
         program = kernels.prepare(stages, shape.columns)
-        return seconds(lambda: kernels.along_rows(program, state, packet.sums, phases))
+        return seconds(lambda: kernels.along_rows(program, state, packet.flux.sums, phases))
 
     def report(label: str, taken_s: float, moved: float, work: float) -> None:
         floors = moved / bandwidth, work / rate
@@ -98,12 +98,13 @@ def main() -> None:
     gather_s = along_columns([])
     report("gather and scatter", gather_s, 4 * state.nbytes, 0)
     angular = angular_programs(packet.rows, packet.columns)[0]
-    radial = packet.columns.kinetic(problem.step, True) + packet.columns.absorbers(True, True)
+    probes = packet.flux.probes(problem.step / 2)
+    radial = packet.columns.kinetic(problem.step, probes) + packet.columns.absorbers(True, True)
     for side, program, entries in (("angular", angular, rows), ("radial", radial, shape.columns)):
         for stages, _ in fused(program, entries):
             taken_s = along_rows(stages) if side == "radial" else along_columns(stages) - gather_s
-            kicks = sum(isinstance(stage, PotentialPhase) for stage in stages)
-            moved = 2 * state.nbytes + kicks * packet.potential.nbytes
+            potentials = sum(isinstance(stage, PotentialPhase) for stage in stages)
+            moved = 2 * state.nbytes + potentials * packet.potential.nbytes
             if isinstance(stages[0], Probe):
                 source = stages[0].blocks.source
                 moved = 8 * rows * (source.size + 4 * len(source) * shape.energies)

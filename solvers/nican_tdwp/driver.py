@@ -51,7 +51,7 @@ def propagate(
             announcing(partial(session.note, _COMPILING)),
             closing(choose_kernels(options.device, session.slots[comm.rank])) as kernels,
         ):
-            run = _Run(problem, session, options, kernels, store, progress)
+            run = _TimeLoop(problem, session, options, kernels, store, progress)
             setup_seconds = time.perf_counter() - began
             progress, details = run.to_the_end()
     seconds, setup_seconds = comm.bcast((progress.seconds, setup_seconds))
@@ -75,7 +75,7 @@ def _has_died_away(problem: Problem, progress: Reached) -> bool:
     return measured and problem.finished is not None and bool(problem.finished(progress.history))
 
 
-class _Run:
+class _TimeLoop:
     """A propagation that is set up on these ranks, from the start or from what was `stored`."""
 
     def __init__(
@@ -150,7 +150,14 @@ class _Run:
     def _occupy(self, layout: TileLayout) -> bool:
         """Returns whether the potential came from the cache."""
         self.packet.allocate(layout, self.sharing)
-        return self.packet.fill_potential(partial(self.session.progress, "potential"))
+        return self.packet.fill_potential(self._while_filling)
+
+    def _while_filling(self, done: int, total: int) -> None:
+        """A large potential takes minutes. All that a stop must keep is stored by then."""
+        self.session.progress("potential", done, total)
+        if done < total and self.session.stop_requested():
+            self.packet.release()
+            raise Interrupted("Stopped while computing the potential. Run it again to go on.")
 
     def _resume(self, store: Checkpoint, stored: Reached) -> None:
         store.load(self.packet.stored)

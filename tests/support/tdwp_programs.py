@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from nican_tdwp.engine.copying import on_host
 from nican_tdwp.engine.kernels import arrays
 from nican_tdwp.engine.layout import LANES
 from nican_tdwp.engine.operators.stages import (
@@ -31,7 +32,7 @@ def random_mix(random, entries, lanes, largest):
 
 
 def assert_close(found, wanted):
-    np.testing.assert_allclose(arrays.on_host(found), wanted, atol=2e-5 * np.abs(wanted).max())
+    np.testing.assert_allclose(on_host(found), wanted, atol=2e-5 * np.abs(wanted).max())
 
 
 def check_along_columns(kernels, seed, largest):

@@ -18,6 +18,8 @@ from nican_tdwp.engine.exchange import EXCHANGES, Exchange, WaveFunction
 from nican_tdwp.engine.history import PacketHistory
 from nican_tdwp.engine.kernels import Kernels, arrays
 from nican_tdwp.engine.layout import LANES, LINE_BYTES, TileLayout, runs, tiles
+from nican_tdwp.engine.observers.flux import FluxObserver
+from nican_tdwp.engine.observers.observer import Observer
 from nican_tdwp.engine.operators.columns import Columns
 from nican_tdwp.engine.operators.rows import Rows
 from nican_tdwp.engine.operators.stages import Stage
@@ -28,6 +30,8 @@ from nican_tdwp.engine.storage.operator_cache import kept_programs
 from nican_tdwp.engine.storage.tilefile import Divided
 
 _RAREST_SAMPLES = 8
+
+Arrays = dict[str, np.ndarray]
 
 
 def sampling_stride(problem: Problem) -> int:
@@ -46,6 +50,8 @@ class Propagator:
         self.shape = Shape.of(problem)
         self.rows = Rows(problem, self.shape, on_card=kernels.device != "cpu")
         self.columns = Columns(problem, self.shape)
+        self.flux = FluxObserver(self.columns)
+        self.observers: list[Observer] = [self.flux]
         self.stride = sampling_stride(problem)
         programs, self.operators_cached = kept_programs(self.rows, self.columns, comm.rank == 0)
         self._angular = [kernels.prepare(each, tiles(self.shape.rows) * LANES) for each in programs]
@@ -58,34 +64,38 @@ class Propagator:
     def allocate(self, layout: TileLayout, sharing: Sequence[int]) -> None:
         """`sharing` lists the ranks whose rows this one will reach directly."""
         shape = self.shape
-        zeros = self.kernels.zeros
         rank = self.comm.rank
         self.layout = layout
         share = len(layout.rows[rank]) / tiles(shape.rows)
         self.kernels.make_room({name: int(share * size) for name, size in memory(shape).items()})
         self.state = WaveFunction(self.comm, layout, sharing, self.kernels)
         own_columns = len(layout.columns[rank])
-        own_rows = len(layout.rows[rank])
-        self.potential = zeros("potential", (own_columns, shape.points, LANES), np.float32)
-        self.sums = zeros("flux sums", (own_rows, shape.energies, 2, shape.probes, LANES))
+        self.potential = self.kernels.zeros(
+            "potential", (own_columns, shape.points, LANES), np.float32
+        )
+        for observer in self.observers:
+            observer.allocate(layout.rows[rank], self.kernels)
 
     def release(self) -> None:
         if self._exchange is not None:
             self._exchange.close()
         self.state.close()
-        self._exchange = self.potential = self.sums = None
+        self._exchange = None
+        self.potential = None
+        for observer in self.observers:
+            observer.release()
 
     @property
     def stored(self) -> dict[str, Divided]:
         """What a checkpoint must hold."""
         rows = self.layout.rows
-        return {
-            "wave_function": Divided(self.state.own, rows),
-            "flux_sums": Divided(self.sums, rows),
-        }
+        arrays = {"wave_function": Divided(self.state.own, rows)}
+        for observer in self.observers:
+            arrays[observer.name.replace(" ", "_")] = Divided(observer.sums, rows)
+        return arrays
 
     def fill_potential(self, progress: Callable[[int, int], None]) -> bool:
-        """Returns whether it came from the cache."""
+        """Returns whether it came from the cache. See `GridPotential.fill` for `progress`."""
         array = Divided(self.potential, self.layout.columns)
         kernels = self.kernels
         grid = GridPotential(self.rows, self.columns)
@@ -121,7 +131,6 @@ class Propagator:
     def step(self, number: int) -> None:
         """Go to the time `number * step` from the one before."""
         assert self._exchange is not None
-        problem = self.problem
         kernels = self.kernels
         gathered = self._exchange.gathered
         program = self._angular[(number - 1) % len(self._angular)]
@@ -132,13 +141,20 @@ class Propagator:
             kernels.along_columns(program, parts, block.start, potential, gathered, poll)
 
         self._exchange.sweep(work)
+        self._along_rows(self._radial_step(number), number, self.stride)
+
+    def _radial_step(self, number: int) -> Any:
+        """The program of this step: it may sample the flux, and either absorber may be on."""
+        problem = self.problem
         now = number * problem.step
         probed = number % self.stride == 0
-        key = probed, now > problem.R_absorber.from_time, now > problem.R3_absorber.from_time
+        absorbing = (now > problem.R_absorber.from_time, now > problem.R3_absorber.from_time)
+        key = (probed, *absorbing)
         if key not in self._radial:
-            stages = self.columns.kinetic(problem.step, probed) + self.columns.absorbers(*key[1:])
+            probes = self.flux.probes(problem.step / 2) if probed else []
+            stages = self.columns.kinetic(problem.step, probes) + self.columns.absorbers(*absorbing)
             self._radial[key] = self._radial_program(stages)
-        self._along_rows(self._radial[key], number, self.stride)
+        return self._radial[key]
 
     def _radial_program(self, stages: list[Stage]) -> Any:
         return self.kernels.prepare(stages, self.shape.columns)
@@ -148,7 +164,7 @@ class Propagator:
         problem = self.problem
         angles = number * problem.step * (problem.energies + problem.level_energy)
         phases = (weight * problem.step * np.exp(1j * angles)).astype(np.complex64)
-        self.kernels.along_rows(program, self.state.own, self.sums, phases)
+        self.kernels.along_rows(program, self.state.own, self.flux.sums, phases)
 
     def measure_last(self, number: int) -> PacketHistory:
         """As `measure`, but the sums end at this very step, as if every step had been sampled.
@@ -157,7 +173,9 @@ class Propagator:
         is taken out again, so that the run can be extended.
         """
         missing = number % self.stride + (1 - self.stride) / 2
-        program = self._radial_program(self.columns.sample(-self.problem.step / 2))
+        program = self._radial_program(
+            self.columns.sample(self.flux.probes(-self.problem.step / 2))
+        )
         self._along_rows(program, number, missing)
         entry = self.measure(number)
         self._along_rows(program, number, -missing)
@@ -165,21 +183,16 @@ class Propagator:
 
     def measure(self, number: int) -> PacketHistory:
         """The entry of the history after step `number`."""
-        problem = self.problem
-        shape = self.shape
-        mass = self.problem.system.mass
-        R = np.tile(problem.R.points[: shape.interaction], shape.spectator_points)
-        reactive, nonreactive = np.split(self.kernels.currents(self.sums), [len(R)], axis=1)
-        parts = [
-            *self.columns.profiles(self.kernels.densities(self.state.own)),
-            reactive.sum(axis=1) / mass("R3"),
-            nonreactive.sum(axis=1) / mass("R"),
-            reactive[:, problem.exchange_R > R].sum(axis=1) / mass("R3"),
-        ]
-        # Every rank must get the same bits, since each decides from them whether to stop.
-        totals = self.comm.bcast(self.comm.reduce(parts, _added))
-        return PacketHistory(np.array([number * problem.step]), *(total[None] for total in totals))
+        density_R, density_R3 = self.columns.profiles(self.kernels.densities(self.state.own))
+        shares = {"density_R": density_R, "density_R3": density_R3}
+        totals = self._summed(shares | self.flux.reduce(self.kernels))
+        entry = {"times": np.array(number * self.problem.step), **totals}
+        return PacketHistory(**{name: values[None] for name, values in entry.items()})
+
+    def _summed(self, shares: Arrays) -> Arrays:
+        """Every rank must get the same bits, since each decides from them whether to stop."""
+        return self.comm.bcast(self.comm.reduce(shares, _added))
 
 
-def _added(first: list[np.ndarray], second: list[np.ndarray]) -> list[np.ndarray]:
-    return [one + other for one, other in zip(first, second, strict=True)]
+def _added(first: Arrays, second: Arrays) -> Arrays:
+    return {name: first[name] + second[name] for name in first}

@@ -11,5 +11,5 @@ class EngineSettings:
     kcol: int | None = None
     """Columns in a block, or None to tune it."""
     exchange: str | None = None
-    """"shared", "two-sided" or "one-sided", or None to tune it."""
+    """A name from `exchange_kinds`, or None to tune it."""
     checkpoint_every_s: float = 600.0

@@ -5,17 +5,15 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
 
 from nican.base.units import MIB, show_bytes
 from nican.errors import InputError
 from nican.protocol.work import MAX_RANKS, Demand
+from nican_tdwp.engine.exchange_kinds import KINDS, SHARED, ExchangeKind
 from nican_tdwp.engine.layout import LANES, tiles
+from nican_tdwp.engine.problem import Problem
 from nican_tdwp.engine.settings import EngineSettings
 from nican_tdwp.model.extras import install_command
-
-if TYPE_CHECKING:
-    from nican_tdwp.engine.problem import Problem
 
 IDLE_RANK_BYTES = 210 * MIB
 """Python with NumPy, Numba, MPI and HDF5 loaded, and the compiled kernels."""
@@ -85,7 +83,8 @@ class Shape:
 
     @property
     def rows(self) -> int:
-        halved = (self.pairs + (self.reflection == 1)) // 2
+        # Of an odd number of pairs, the one that is its own mirror image is even.
+        halved = (self.pairs + 1) // 2 if self.reflection == 1 else self.pairs // 2
         counts = (len(self.excitations(K)) * (self.pairs if K else halved) for K in self.K_values)
         return sum(counts) * self.other_angles
 
@@ -147,20 +146,17 @@ def operator_bytes(shape: Shape) -> int:
     return 600 * shape.rows + 16 * blocks * shape.spectator_points + 64 * shape.R**2
 
 
-def block_bytes(shape: Shape, kcol: int, exchange: str, threads: int) -> int:
+def block_bytes(shape: Shape, kcol: int, exchange: ExchangeKind, threads: int) -> int:
     """The buffers that a rank needs for blocks of `kcol` columns."""
-    column = 8 * tiles(shape.rows) * LANES
+    column_bytes = 8 * tiles(shape.rows) * LANES
     kcol = min(tiles(kcol) * LANES, shape.columns)
-    if exchange == "shared":
-        return threads * kcol * column
-    # Blocks arrive, are worked on and leave. Two-sided, a rank also lends and gets back its rows.
-    blocks = 5 if exchange == "two-sided" else 3
-    return (threads * LANES + blocks * kcol) * column
+    return exchange.buffered_columns(kcol, threads, LANES) * column_bytes
 
 
 def least_block_bytes(shape: Shape, options: EngineSettings) -> int:
     """The buffers that are planned for. The tuner asks the manager for any more."""
-    return block_bytes(shape, options.kcol or LANES, options.exchange or "shared", 1)
+    exchange = KINDS[options.exchange] if options.exchange else SHARED
+    return block_bytes(shape, options.kcol or LANES, exchange, 1)
 
 
 def seconds_per_step(shape: Shape) -> float:

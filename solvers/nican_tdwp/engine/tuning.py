@@ -9,6 +9,7 @@ from dataclasses import astuple, replace
 from nican.errors import InputError
 from nican.protocol.work import Candidate, Slot
 from nican_tdwp.engine import sizes
+from nican_tdwp.engine.exchange_kinds import KINDS, SHARED, ExchangeKind
 from nican_tdwp.engine.layout import LANES
 from nican_tdwp.engine.settings import EngineSettings
 from nican_tdwp.engine.sizes import Shape
@@ -17,18 +18,20 @@ from nican_tdwp.model.digest import digest
 _CACHED_BLOCK_BYTES = 2**18
 
 
-def exchanges(wanted: str | None, ranks: int, all_share: bool, on_cards: bool) -> list[str]:
+def exchanges(
+    wanted: str | None, ranks: int, all_share: bool, on_cards: bool
+) -> list[ExchangeKind]:
     """Those worth trying. `all_share` says that every rank can reach every other's memory."""
-    if ranks == 1 or (all_share and wanted in (None, "shared")):
-        return ["shared"]
-    possible = ["two-sided"] if on_cards else ["two-sided", "one-sided"]
-    if wanted not in (None, *possible):
-        raise InputError(
-            f'The exchange "{wanted}" cannot join these ranks: "shared" needs one node with '
-            f'room in /dev/shm, and GPUs need "two-sided". Leave it out, or choose '
-            f"{' or '.join(possible)}."
-        )
-    return [wanted] if wanted else possible
+    if ranks == 1:
+        return [SHARED]
+    possible = [kind for kind in KINDS.values() if kind.can_join(all_share, on_cards)]
+    if wanted is None:
+        return [SHARED] if SHARED in possible else possible
+    if KINDS[wanted] in possible:
+        return [KINDS[wanted]]
+    fault = "does not work between GPUs" if on_cards else "needs one node with room in /dev/shm"
+    others = " or ".join(f'"{kind.name}"' for kind in possible)
+    raise InputError(f'The exchange "{wanted}" {fault}. Leave it out, or choose {others}.')
 
 
 def situation(shape: Shape, slots: Sequence[Slot], on_cards: bool) -> str:
@@ -42,13 +45,13 @@ def situation(shape: Shape, slots: Sequence[Slot], on_cards: bool) -> str:
 def candidates(
     shape: Shape,
     options: EngineSettings,
-    exchanges: Sequence[str] = ("shared",),
+    exchanges: Sequence[ExchangeKind] = (SHARED,),
     ranks: int = 1,
     threads: int = 1,
     on_cards: bool = False,
 ) -> list[Candidate]:
     """The blocks and exchanges worth trying, likeliest first."""
-    widths = [options.kcol] if options.kcol else _widths(shape, "shared" in exchanges, on_cards)
+    widths = [options.kcol] if options.kcol else _widths(shape, SHARED in exchanges, on_cards)
     # Buffers stay within a tenth of what `nican plan` said a rank would hold.
     budget = (sizes.IDLE_RANK_BYTES + sum(sizes.memory(shape).values()) // ranks) // 10
     planned = sizes.least_block_bytes(shape, options)
@@ -57,7 +60,7 @@ def candidates(
         for exchange in exchanges:
             size = sizes.block_bytes(shape, kcol, exchange, 0 if on_cards else threads)
             if size <= budget or kcol <= min(widths) or on_cards:
-                choice: dict[str, int | str] = {"kcol": kcol, "exchange": exchange}
+                choice: dict[str, int | str] = {"kcol": kcol, "exchange": exchange.name}
                 found.append(Candidate(choice=choice, rank_bytes=max(0, size - planned)))
     return found
 
@@ -68,14 +71,14 @@ def _widths(shape: Shape, shared: bool, on_cards: bool) -> list[int]:
     Messages cost less when they are long, but the first and the last hide behind no work.
     """
 
-    def filling(block_bytes: int, least: int, most: int) -> int:
+    def columns_in(block_bytes: int, least: int, most: int) -> int:
         columns = min(max(block_bytes // (8 * shape.rows), least), most)
         return 2 ** round(math.log2(columns))
 
     if on_cards:
-        likely = filling(sizes.GPU_BLOCK_BYTES, 64, 2**16)
+        likely = columns_in(sizes.GPU_BLOCK_BYTES, 64, 2**16)
         return [likely, likely // 2, likely // 4]
     if shared:
-        likely = filling(_CACHED_BLOCK_BYTES, 2 * LANES, 512)
+        likely = columns_in(_CACHED_BLOCK_BYTES, 2 * LANES, 512)
         return [likely, likely // 2, 2 * likely, LANES]
     return [64, 32, 128, 256, 16, LANES]

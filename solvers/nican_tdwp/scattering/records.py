@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import math
+import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,7 +21,8 @@ from nican_tdwp.model.constants import Array
 from nican_tdwp.scattering.probability import FluxAnalysis
 from nican_tdwp.scattering.results import Record, as_json
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 is the same without the checksum."""
 _DENSITY_TIMES = 48
 
 
@@ -65,19 +68,31 @@ def density_of(problem: Problem, history: PacketHistory) -> dict[str, Any]:
 
 
 def write(path: Path, name: str, record: Record) -> None:
+    plain = as_json(record)
+    stored = {"format": FORMAT, "name": name, "crc32": _checksum(plain), "record": plain}
     with suppress(OSError):  # A full disk must not cost the result that is in hand.
-        write_text(path, json.dumps({"format": FORMAT, "name": name, "record": as_json(record)}))
+        write_text(path, json.dumps(stored))
 
 
-def read(path: Path) -> Record | None:
-    """None if the file is missing or damaged, and so has to be computed."""
+def read(path: Path, note: Callable[[str], None]) -> Record | None:
+    """None if the file is missing or damaged, and so has to be computed. Damage is noted."""
     try:
         stored = json.loads(path.read_bytes())
         if stored["format"] > FORMAT:
             raise InputError(f"{path} is from a later NICAN. Upgrade, or choose another --out.")
-        return Record(**{name: _from_json(value) for name, value in stored["record"].items()})
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        is_unchecked = stored["format"] == 1 and "crc32" not in stored
+        if is_unchecked or stored["crc32"] == _checksum(stored["record"]):
+            return Record(**{name: _from_json(value) for name, value in stored["record"].items()})
+    except FileNotFoundError:
         return None
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        pass
+    note(f"{path} is damaged or cannot be read, so that propagation is computed again.")
+    return None
+
+
+def _checksum(record: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(record).encode())
 
 
 def _from_json(value: Any) -> Any:

@@ -106,4 +106,6 @@ def _store(session: Session, run: Run, record: Record) -> None:
 
 def _stored(session: Session, runs: Sequence[Run]) -> list[Record | None]:
     out = session.out if session.comm.rank == 0 else None
-    return session.comm.bcast([records.read(_path(out, run)) if out else None for run in runs])
+    return session.comm.bcast(
+        [records.read(_path(out, run), session.note) if out else None for run in runs]
+    )

@@ -7,12 +7,16 @@ from dataclasses import replace
 import h5py
 import numpy as np
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
 from nican.base import cache
 from nican.errors import InputError, Interrupted, NicanError
 from nican_clients import Session
 from nican_tdwp.driver import propagate
 from nican_tdwp.engine.settings import EngineSettings
+from nican_tdwp.engine.storage import checkpoint, grid_potential
+from nican_tdwp.engine.storage.fingerprint import fingerprint
 from nican_tdwp.scattering.loading import load_problem
 from places import STORED
 from tdwp_dense import Springs, assert_same_history, stopping_after, toy_problem
@@ -23,8 +27,8 @@ def no_cache(monkeypatch):
     monkeypatch.setattr(cache, "FOLDER_BYTES", 0)
 
 
-def run(problem, checkpoint=None, session=None, **options):
-    return propagate(problem, session or Session.alone(), EngineSettings(**options), checkpoint)
+def run(problem, path=None, session=None, **options):
+    return propagate(problem, session or Session.alone(), EngineSettings(**options), path)
 
 
 @pytest.mark.parametrize("first", [20, 27])
@@ -130,11 +134,11 @@ def test_a_refusal_names_what_differs(tmp_path):
             run(replace(problem, **change), path)
 
 
-def test_last_digits_phases_and_later_entries_refuse_no_checkpoint(tmp_path):
+def test_last_digits_phases_and_later_entries_refuse_no_checkpoint(tmp_path, monkeypatch):
     problem, path = toy_problem(L=1, steps=10), tmp_path / "state.h5"
     run(replace(problem, steps=5), path)
-    with h5py.File(path, "r+") as file:
-        del file["problem/flux_surfaces"]  # As if a later release had added this entry.
+    later = {"an_entry_of_a_later_release": np.ones(1)}
+    monkeypatch.setattr(checkpoint, "fingerprint", lambda new: fingerprint(new) | later)
     elsewhere = replace(
         problem,
         potential=Springs(problem.system, False, strength=0.03 + 1e-10),
@@ -157,3 +161,58 @@ def test_a_version_1_checkpoint_resumes_to_the_uninterrupted_result(tmp_path):
     with h5py.File(paths[0]) as old, h5py.File(paths[1]) as new:
         ours, wanted = np.abs(old["wave_function"]), np.abs(new["wave_function"])
     np.testing.assert_allclose(ours, wanted, atol=1e-4 * wanted.max())
+
+
+def test_damage_to_any_array_is_named(tmp_path):
+    problem, path = toy_problem(atoms=3, steps=30), tmp_path / "state.h5"
+    run(replace(problem, steps=21), path)
+    whole, places = path.read_bytes(), {}
+
+    def find(name, item):
+        if isinstance(item, h5py.Dataset):
+            places[name] = item.id.get_offset() + item.nbytes // 2
+
+    with h5py.File(path) as file:
+        file.visititems(find)
+    assert {"wave_function", "flux_sums", "history/reactive", "problem/level"} < places.keys()
+    for name, place in places.items():
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+        with pytest.raises(InputError, match=f"damaged: its part '{name}'"):
+            run(problem, path)
+
+
+@pytest.mark.slow
+def test_no_lost_bytes_change_a_result(tmp_path):
+    problem, path = toy_problem(atoms=3, steps=24), tmp_path / "state.h5"
+    run(replace(problem, steps=21), path)
+    whole = path.read_bytes()
+    wanted = run(problem, path).history
+
+    @settings(max_examples=100)
+    @example(start=whole.index(b"GCOL") + 16, length=64, byte=b"\0")  # HDF5's heap of text.
+    @given(
+        start=st.sampled_from(range(len(whole))),
+        length=st.sampled_from([1, 64, 4096]),
+        byte=st.sampled_from([b"\0", b"\xff"]),
+    )
+    def check(start, length, byte):
+        path.write_bytes(whole[:start] + length * byte + whole[start + length :])
+        try:
+            found = run(problem, path).history
+        except InputError as error:
+            assert "damaged" in str(error)
+        else:
+            assert_same_history(found, wanted, 0)
+
+    check()
+
+
+def test_a_stop_is_heard_while_the_potential_is_computed(tmp_path, monkeypatch):
+    problem, path = toy_problem(steps=30), tmp_path / "state.h5"
+    run(replace(problem, steps=10), path)
+    before = path.read_bytes()
+    monkeypatch.setattr(grid_potential, "_POINTS_A_CALL", 1)
+    monkeypatch.setattr(grid_potential, "_REPORT_EVERY_S", 0)
+    with pytest.raises(Interrupted, match="computing the potential"):
+        run(problem, path, stopping_after(2))
+    assert path.read_bytes() == before

@@ -2,6 +2,7 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import h5py
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -161,7 +162,7 @@ def test_the_run_ends_when_the_problem_says_so():
 def test_the_memory_model_counts_the_arrays_exactly(case):
     packet = Propagator(toy_problem(**case), MPI.COMM_SELF, CpuKernels(1))
     packet.allocate(packet.layout_for([1]), [0])
-    held = [packet.state.own.nbytes, packet.potential.nbytes, packet.sums.nbytes]
+    held = [packet.state.own.nbytes, packet.potential.nbytes, packet.flux.sums.nbytes]
     assert held == list(sizes.memory(packet.shape).values())
     assert packet.rows.count == packet.shape.rows
 
@@ -180,6 +181,11 @@ def test_the_cached_potential_is_used_but_never_stale(caching_everything, tmp_pa
     same_key = replace(problem, potential=Springs(problem.system, False, strength=0.0301))
     assert not run(same_key).details["potential_cached"]
     assert not run(toy_problem(R=(8, 4))).details["potential_cached"]
+    assert not run(problem).details["potential_cached"]
+    for file in folder.iterdir():
+        with h5py.File(file, "r+") as stored:
+            stored["potential"][1, 0, 3] += 0.01  # No spot check looks there.
+    assert_same_history(run(problem).history, cold.history, 0)
     for file in folder.iterdir():
         file.write_bytes(file.read_bytes()[:2000])
     assert_same_history(run(problem).history, cold.history, 0)

@@ -12,6 +12,7 @@ from nican.base.config import read_toml
 from nican.errors import InputError
 from nican_tdwp import driver, planning
 from nican_tdwp.present.output import write_outputs
+from nican_tdwp.scattering import records
 from places import STORED
 from tdwp_jobs import study
 
@@ -82,8 +83,22 @@ def test_a_script_does_not_write_over_another_jobs_results(folder):
 def test_a_propagation_from_a_later_release_is_refused_and_kept(tmp_path):
     folder = shutil.copytree(STORED / "tdwp-probability-1", tmp_path / "run")
     (path,) = (folder / "tasks").iterdir()
-    later = json.dumps({"format": 2, "other": "keys"})
+    later = json.dumps({"format": 99, "other": "keys"})
     path.write_text(later)
     with pytest.raises(InputError, match="later NICAN"):
         nican_tdwp.run(folder / "job.toml", out=folder)
     assert path.read_text() == later
+
+
+def test_a_changed_digit_in_a_propagations_file_is_noticed(tmp_path):
+    (old,) = (STORED / "tdwp-probability-1" / "tasks").iterdir()
+    path, notes = tmp_path / "task.json", []
+    record = records.read(old, notes.append)
+    records.write(path, "a name", record)
+    assert records.read(path, notes.append).probability.tolist() == record.probability.tolist()
+    assert records.read(tmp_path / "not yet there", notes.append) is None
+    assert not notes
+    value = record.probability[-1]
+    path.write_text(path.read_text().replace(str(value), str(value + 0.01)))
+    assert records.read(path, notes.append) is None
+    assert f"{path} is damaged" in notes[0]

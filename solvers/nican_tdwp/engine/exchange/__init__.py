@@ -7,9 +7,7 @@ from nican_tdwp.engine.exchange.sweep import Exchange
 from nican_tdwp.engine.exchange.wave_function import WaveFunction
 
 EXCHANGES: dict[str, type[Exchange]] = {
-    "shared": Exchange,
-    "two-sided": TwoSided,
-    "one-sided": OneSided,
+    exchange.kind.name: exchange for exchange in (Exchange, TwoSided, OneSided)
 }
 
 __all__ = ["EXCHANGES", "Exchange", "WaveFunction"]

@@ -16,6 +16,7 @@ from mpi4py import MPI
 
 from nican_tdwp.engine.exchange.sweep import Exchange, Work, columns_of
 from nican_tdwp.engine.exchange.wave_function import WaveFunction
+from nican_tdwp.engine.exchange_kinds import ONE_SIDED, TWO_SIDED
 from nican_tdwp.engine.layout import LANES, LINE_BYTES, aligned_zeros
 
 _FORTH = 1
@@ -92,6 +93,8 @@ class Pipeline(Exchange, ABC):
 class TwoSided(Pipeline):
     """Each rank sends its rows of the others' blocks, and receives them again."""
 
+    kind = TWO_SIDED
+
     def __init__(self, state: WaveFunction, kcol: int) -> None:
         super().__init__(state, kcol)
         self._lent, self._returned = (
@@ -122,6 +125,8 @@ class TwoSided(Pipeline):
 
 class OneSided(Pipeline):
     """The wave function is a window: each rank gets its next block and puts back its last."""
+
+    kind = ONE_SIDED
 
     def __init__(self, state: WaveFunction, kcol: int) -> None:
         super().__init__(state, kcol)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 from nican_tdwp.engine.exchange.wave_function import WaveFunction
+from nican_tdwp.engine.exchange_kinds import SHARED, ExchangeKind
 from nican_tdwp.engine.layout import LANES
 
 Work = Callable[[list[Any], range, Callable[[], object] | None], None]
@@ -14,6 +15,8 @@ Work = Callable[[list[Any], range, Callable[[], object] | None], None]
 
 class Exchange:
     """With every rank's rows in reach, the work is done where they lie."""
+
+    kind: ClassVar[ExchangeKind] = SHARED
 
     def __init__(self, state: WaveFunction, kcol: int) -> None:
         self.state = state

@@ -1,4 +1,4 @@
-"""Programs in plain array operations, and copies between the host and a card."""
+"""Programs in plain array operations."""
 
 from __future__ import annotations
 
@@ -38,17 +38,3 @@ def run(
             case Probe(block, first):
                 samples = (block.matrices[0] @ work[block.source]).swapaxes(0, 1)
                 sums[:, :, first : first + len(block.source)] += np.multiply.outer(phases, samples)
-
-
-def on_host(array: Any) -> np.ndarray:
-    return array if isinstance(array, np.ndarray) else array.get()
-
-
-def assign(target: Any, source: Any) -> None:
-    """`target[...] = source`, wherever each of them lies."""
-    if isinstance(target, np.ndarray):
-        target[...] = on_host(source)
-    else:
-        import cupy
-
-        target[...] = cupy.asarray(source)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from nican_tdwp.coordinates.dvr import SineGrid
-from nican_tdwp.engine.kernels.arrays import assign
+from nican_tdwp.engine.copying import assign
 from nican_tdwp.engine.layout import LANES
-from nican_tdwp.engine.operators.stages import Blocks, Mix, Probe, Scale, Stage
+from nican_tdwp.engine.operators.stages import Blocks, Mix, Scale, Stage
 from nican_tdwp.engine.problem import Problem
 from nican_tdwp.engine.sizes import Shape
 
@@ -59,8 +60,8 @@ class Columns:
         values[self.outer] = outer
         return values
 
-    def kinetic(self, time: float, probed: bool = False) -> list[Stage]:
-        """exp(-i time Trad). If `probed`, it samples both flux surfaces as of half that time."""
+    def kinetic(self, time: float, probes: Sequence[Stage] = ()) -> list[Stage]:
+        """exp(-i time Trad). The probes run first, with the wave function in R3's functions."""
         problem = self.problem
         shape = self.shape
         grids = [
@@ -71,12 +72,12 @@ class Columns:
         moves = []
         for index, grid in grids:
             if index.size:
-                fold, move = _free_motion(index, self._propagator(grid, time))
+                fold, move = _in_halves(index, self.free_motion(grid, time))
                 folds += fold
                 moves += move
         stages = [
             self._to_points.inverse(),
-            *(self._probes(time / 2) if probed else []),
+            *probes,
             Mix(folds),
             Mix(moves),
             Mix(folds),
@@ -85,31 +86,25 @@ class Columns:
         ]
         return [stage for stage in stages if not isinstance(stage, Mix) or stage.blocks]
 
-    def sample(self, time: float) -> list[Stage]:
-        """Sample both flux surfaces as of exp(-i time Trad) psi, and leave psi as it is."""
-        return [self._to_points.inverse(), *self._probes(time), self._to_points]
+    def sample(self, probes: Sequence[Stage]) -> list[Stage]:
+        """Run probes as `kinetic` does, and leave the wave function as it is."""
+        return [self._to_points.inverse(), *probes, self._to_points]
 
     def absorbers(self, R: bool, R3: bool) -> list[Stage]:
         """One step's damping by the absorbers that are on."""
         problem = self.problem
-        rate = R * problem.R_absorber.rate(self.coordinates["R"])
-        rate += R3 * problem.R3_absorber.rate(self.coordinates["R3"])
+        rate = np.zeros(self.shape.columns)
+        if R:
+            rate += problem.R_absorber.rate(self.coordinates["R"])
+        if R3:
+            rate += problem.R3_absorber.rate(self.coordinates["R3"])
         damped = np.flatnonzero(rate)
         return [Scale(damped, np.exp(-problem.step * rate[damped]))]
 
-    def _propagator(self, grid: SineGrid, time: float) -> np.ndarray:
+    def free_motion(self, grid: SineGrid, time: float) -> np.ndarray:
+        """exp(-i time T) on the points of a grid in R, where T is the kinetic energy along R."""
         energies = grid.wavenumbers**2 / (2 * self.problem.system.mass("R"))
         return _evolved(grid.transform, energies, time)
-
-    def _probes(self, time: float) -> list[Stage]:
-        """The flux is a sum over the other coordinates, so their own motion leaves it alone."""
-        problem = self.problem
-        R3 = self.regions[0]
-        across = np.array([R3.values(problem.flux_R3), R3.slopes(problem.flux_R3)]) @ R3.states
-        along = np.array([problem.R.values(problem.flux_R), problem.R.slopes(problem.flux_R)])
-        reactive = Blocks.along(self.inner, 1, across * np.exp(-1j * time * R3.energies))
-        nonreactive = Blocks.along(self.low, 2, along @ self._propagator(problem.R, time))
-        return [Probe(reactive, 0), Probe(nonreactive, len(reactive.source))]
 
     def _vibrations(self, time: float) -> list[Stage]:
         """The spectators' Hamiltonians, and with the last of them the phase of each R3 function."""
@@ -173,7 +168,7 @@ def _evolved(vectors: np.ndarray, energies: np.ndarray, time: float) -> np.ndarr
     return (vectors * np.exp(-1j * time * energies)) @ vectors.T
 
 
-def _free_motion(index: np.ndarray, matrix: np.ndarray) -> tuple[list[Blocks], list[Blocks]]:
+def _in_halves(index: np.ndarray, matrix: np.ndarray) -> tuple[list[Blocks], list[Blocks]]:
     """A fold, which undoes itself, and a mirror-symmetric matrix's blocks between two folds."""
     index = index.reshape(-1, len(matrix))
     size = len(matrix)

@@ -3,24 +3,16 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
 NEGLIGIBLE = 1e-9
 """An element this small, in a matrix whose largest is about one, is a rounded zero."""
 
 
 def coupled_groups(matrix: np.ndarray) -> list[np.ndarray]:
-    """The sets of entries that a square matrix couples, directly or not.
-
-    SciPy's `connected_components` would cost every rank a quarter second to import.
-    """
-    coupled = np.abs(matrix) + np.abs(matrix.T) > NEGLIGIBLE
-    labels = np.arange(len(coupled))
-    while True:
-        lowest = np.minimum(labels, np.where(coupled, labels, len(labels)).min(axis=1))
-        if (lowest == labels).all():
-            leaders = np.flatnonzero(labels == np.arange(len(labels)))
-            return [np.flatnonzero(labels == leader) for leader in leaders]
-        labels = lowest
+    """The sets of entries that a square matrix couples, directly or not."""
+    count, labels = connected_components(np.abs(matrix) + np.abs(matrix.T) > NEGLIGIBLE)
+    return [np.flatnonzero(labels == label) for label in range(count)]
 
 
 def eigh_by_groups(

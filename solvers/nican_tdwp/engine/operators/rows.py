@@ -195,7 +195,8 @@ def _by_alpha_then_gamma(matrix: np.ndarray, abs_k: np.ndarray) -> tuple[np.ndar
 
 def _sums(size: int, sign: int) -> np.ndarray:
     """Orthonormal columns that are even (1) or odd (-1) when read backwards."""
-    columns = (np.eye(size) + sign * np.eye(size)[::-1])[:, : (size + (sign == 1)) // 2]
+    count = (size + 1) // 2 if sign == 1 else size // 2
+    columns = (np.eye(size) + sign * np.eye(size)[::-1])[:, :count]
     return columns / np.linalg.norm(columns, axis=0)
 
 

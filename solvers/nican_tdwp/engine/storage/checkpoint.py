@@ -17,7 +17,8 @@ from nican_tdwp.engine.storage.fingerprint import Fingerprint, fingerprint, firs
 from nican_tdwp.engine.storage.tilefile import Divided
 
 FORMAT = "nican-tdwp-checkpoint"
-VERSION = 1
+VERSION = 2
+"""Version 1 is the same without checksums."""
 _DAMAGED = "is damaged, or is no checkpoint"
 
 
@@ -63,18 +64,22 @@ class Checkpoint:
     def progress(self) -> Reached | None:
         """What is stored, if anything. A file that this job cannot go on from is refused."""
         try:
-            attributes, groups = tilefile.read_small(self.comm, self.path)
+            stored = tilefile.read_small(self.comm, self.path)
         except FileNotFoundError:
             return None
         except PermissionError:
             raise self._refusal("may not be read by this user") from None
         except OSError:
             raise self._refusal(_DAMAGED) from None
+        attributes = stored.attributes
+        groups = stored.groups
         try:
-            if attributes["format"] != FORMAT:
-                raise self._refusal(_DAMAGED)
             if attributes["version"] > VERSION:
                 raise self._refusal(f"has version {attributes['version']}: it needs a newer NICAN")
+            if stored.damaged:
+                raise self._damage(stored.damaged[0])
+            if stored.damaged is None and attributes["version"] > 1:
+                raise self._damage("checksums")
             differing = first_difference(groups["problem"], self._fingerprint)
             progress = Reached(
                 steps=int(attributes["steps"]),
@@ -96,8 +101,14 @@ class Checkpoint:
         return progress
 
     def load(self, arrays: Mapping[str, Divided]) -> None:
-        if not tilefile.read(self.comm, self.path, arrays):
-            raise self._refusal("lacks this job's arrays")
+        if damaged := tilefile.read(self.comm, self.path, arrays):
+            raise self._damage(damaged)
+
+    def _damage(self, part: str) -> InputError:
+        return InputError(
+            f"The checkpoint {self.path} is damaged: its part '{part}' is not as it was written. "
+            "Put back a good copy, or delete it to start this propagation over."
+        )
 
     def _refusal(self, fault: str) -> InputError:
         return InputError(

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from mpi4py import MPI
 
 from nican.base import cache
 from nican_tdwp.coordinates.vectors import mesh
-from nican_tdwp.engine.kernels.arrays import assign, on_host
+from nican_tdwp.engine.copying import assign, on_host
 from nican_tdwp.engine.layout import LANES, runs
 from nican_tdwp.engine.operators.columns import Columns
 from nican_tdwp.engine.operators.rows import Rows
@@ -22,13 +23,14 @@ from nican_tdwp.engine.storage import tilefile
 from nican_tdwp.engine.storage.tilefile import Divided
 from nican_tdwp.model.digest import digest
 
-_VERSION = 1
+_VERSION = 2
 _POINTS_A_CALL = 2**15
 """The surface's temporary arrays then stay in cache."""
 _POINTS_A_CALL_ON_CARD = 2**23
 _FEWEST_ORIENTATIONS = 12
 """With fewer in a call, the reactant's own part of the surface would be most of the work."""
 _SPOT_CHECKS = 16
+_REPORT_EVERY_S = 0.5
 
 
 class GridPotential:
@@ -55,16 +57,20 @@ class GridPotential:
         library: Any,
         progress: Callable[[int, int], None],
     ) -> bool:
-        """Collective. `library` is NumPy or CuPy. Returns whether the cache had it."""
+        """Collective. `library` is NumPy or CuPy. Returns whether the cache had it.
+
+        All ranks call `progress(tiles done, tiles)` together, so it may be collective, and may
+        raise an exception to stop them.
+        """
         own = array.owners[comm.rank]
         path = self._cache_path()
-        if tilefile.read(comm, path, {"potential": array}) and comm.allreduce(
-            self._agrees(array.own, own), MPI.LAND
-        ):
+        is_whole = tilefile.read(comm, path, {"potential": array}) is None
+        if is_whole and comm.allreduce(self._agrees(array.own, own), MPI.LAND):
             cache.mark_used(path)
             return True
         start = time.perf_counter()
-        self._compute(array.own, own, threads, library, progress)
+        with closing(self._compute(array.own, own, threads, library)) as pieces:
+            _report_together(comm, pieces, array.shape[0], progress)
         seconds = comm.allreduce(time.perf_counter() - start, MPI.MAX)
         size = 4 * array.size
         if comm.bcast(comm.rank == 0 and cache.make_room(path, size, seconds)):
@@ -72,13 +78,9 @@ class GridPotential:
         return False
 
     def _compute(
-        self,
-        values: Any,
-        own: range,
-        threads: int,
-        library: Any,
-        progress: Callable[[int, int], None],
-    ) -> None:
+        self, values: Any, own: range, threads: int, library: Any
+    ) -> Generator[int, None, None]:
+        """Yields how many of this rank's tiles are done."""
         on_card = library is not np and self.problem.potential.on_device
         library, points = (library, _POINTS_A_CALL_ON_CARD) if on_card else (np, _POINTS_A_CALL)
         per_node = self.shape.points // self.shape.nodes
@@ -95,8 +97,10 @@ class GridPotential:
         pieces = runs(len(own), points // (self.shape.points * LANES))
         pool = ThreadPoolExecutor(threads)
         try:
-            for done in (map if on_card or threads == 1 else pool.map)(compute, pieces):
-                progress(done, len(own))
+            if on_card or threads == 1:
+                yield from map(compute, pieces)
+            else:
+                yield from pool.map(compute, pieces)
         finally:
             pool.shutdown(cancel_futures=True)
 
@@ -147,3 +151,18 @@ class GridPotential:
             self.shape.points,
         ]
         return cache.path_of("tdwp/potentials", digest(stated, *rounded))
+
+
+def _report_together(
+    comm: MPI.Comm, pieces: Iterator[int], tiles: int, progress: Callable[[int, int], None]
+) -> None:
+    """Work through the pieces, and meet the other ranks at intervals until all have finished."""
+    done_here = 0
+    done = 0
+    while done < tiles:
+        meeting = time.monotonic() + _REPORT_EVERY_S
+        for done_here in pieces:  # noqa: B007 (the last value is wanted)
+            if time.monotonic() > meeting:
+                break
+        done = comm.allreduce(done_here)
+        progress(done, tiles)

@@ -2,16 +2,21 @@
 
 Only rank 0 opens the file, and the others' tiles pass through it in pieces. So the nodes need no
 common file system, HDF5 needs no MPI, and any number of ranks can read what any other wrote.
+
+The attribute `checksums` is a JSON table with the CRC-32 of each array's bytes, by its path, and
+that of the numbers among the attributes. In the format of its release 1.8, HDF5 checks the rest.
 """
 
 from __future__ import annotations
 
 import errno
+import json
 import math
 import os
 import shutil
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,11 +26,14 @@ from mpi4py import MPI
 
 from nican.base.files import replacing
 from nican.base.units import MIB
-from nican_tdwp.engine.kernels.arrays import assign, on_host
+from nican_tdwp.engine.copying import assign, on_host
 from nican_tdwp.engine.layout import runs
 
 _PIECE_BYTES = 4 * MIB
 _TAG = 3
+_ATTRIBUTES = "attributes"
+_HDF5_ERRORS = (OSError, KeyError, RuntimeError, TypeError, ValueError)
+"""What h5py raises on a damaged file."""
 
 Attributes = Mapping[str, str | int | float]
 Groups = Mapping[str, Mapping[str, np.ndarray]]
@@ -109,71 +117,118 @@ def _write(
         if shutil.disk_usage(path.parent).free < size + MIB:
             raise OSError(errno.ENOSPC, "")
         # HDF5 does not recover from a failed write, so Python's file object does the writing.
-        with scratch.open("w+b") as raw, h5py.File(raw, "w") as file:
+        with scratch.open("w+b") as raw, h5py.File(raw, "w", libver="v108") as file:
             file.attrs.update(attributes)
             for group, small in groups.items():
                 file.create_group(group).update(small)
             for name, array in arrays.items():
                 file.create_dataset(name, array.shape, array.own.dtype)
+            checksums = _small_checksums(attributes, groups) | dict.fromkeys(arrays, 0)
             for name, place, values in pieces:
                 file[name][place] = values
+                checksums[name] = _checksum(values, checksums[name])
+            file.attrs["checksums"] = np.bytes_(json.dumps(checksums))
 
 
-def read_small(comm: MPI.Comm, path: Path) -> tuple[dict[str, Any], Groups]:
-    """The attributes and the groups. Collective: an OSError is raised on every rank."""
+def _checksum(values: np.ndarray, before: int = 0) -> int:
+    """Pieces give the same sum however the array is cut, if each continues from the last."""
+    return zlib.crc32(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data, before)
+
+
+def _small_checksums(attributes: Attributes, groups: Groups) -> dict[str, int]:
+    numbers = {name: value for name, value in attributes.items() if not isinstance(value, str)}
+    text = ";".join(f"{name}={value}" for name, value in sorted(numbers.items()))
+    checksums = {_ATTRIBUTES: zlib.crc32(text.encode())}
+    for group, small in groups.items():
+        for name, values in small.items():
+            checksums[f"{group}/{name}"] = _checksum(values)
+    return checksums
+
+
+@dataclass(frozen=True)
+class SmallParts:
+    """All of a file but its divided arrays and its attributes of text."""
+
+    attributes: dict[str, Any]
+    groups: Groups
+    damaged: list[str] | None
+    """What is missing or fails its checksum, or None if the file has no checksums."""
+
+
+def read_small(comm: MPI.Comm, path: Path) -> SmallParts:
+    """Collective: an OSError is raised on every rank."""
     found: Any = None
     if comm.rank == 0:
         try:
             found = _read_small(path)
-        except OSError as error:
-            found = error
+        except _HDF5_ERRORS as error:
+            found = error if isinstance(error, OSError) else OSError(str(error))
     found = comm.bcast(found)
     if isinstance(found, OSError):
         raise found
     return found
 
 
-def _read_small(path: Path) -> tuple[dict[str, Any], Groups]:
+def _read_small(path: Path) -> SmallParts:
     path.stat()  # A fresh run finds no file, and is spared the import.
     import h5py
 
-    try:
-        with h5py.File(path, "r", locking=False) as file:
-            return dict(file.attrs), {
-                name: {
-                    key: item[()] for key, item in group.items() if isinstance(item, h5py.Dataset)
-                }
-                for name, group in file.items()
-                if isinstance(group, h5py.Group)
-            }
-    except (KeyError, RuntimeError, ValueError) as error:  # HDF5's words for other damage.
-        raise OSError(str(error)) from None
+    with h5py.File(path, "r", locking=False) as file:
+        # HDF5 loops for ever on damaged text of variable length, so that is left unread.
+        names = [name for name in file.attrs if not file.attrs.get_id(name).dtype.hasobject]
+        attributes = {name: file.attrs[name] for name in names}
+        groups = {
+            name: {key: item[...] for key, item in group.items() if isinstance(item, h5py.Dataset)}
+            for name, group in file.items()
+            if isinstance(group, h5py.Group)
+        }
+    if "checksums" not in attributes:
+        return SmallParts(attributes, groups, None)
+    stored = json.loads(attributes.pop("checksums"))
+    found = _small_checksums(attributes, groups)
+    small = [name for name in stored if name == _ATTRIBUTES or "/" in name]
+    return SmallParts(attributes, groups, [n for n in small if found.get(n) != stored[n]])
 
 
-def read(comm: MPI.Comm, path: Path, arrays: Mapping[str, Divided]) -> bool:
-    """Fill the arrays, if the file has them all in these shapes. Collective."""
-    file = None
-    if comm.rank == 0 and path.exists():
-        import h5py
+def read(comm: MPI.Comm, path: Path, arrays: Mapping[str, Divided]) -> str | None:
+    """Fill the arrays. Returns the name of the first that is missing or damaged. Collective."""
+    with ExitStack() as stack:
+        file = None
+        if comm.rank == 0 and path.exists():
+            import h5py
 
-        with suppress(OSError):
-            file = h5py.File(path, "r", locking=False)
-    try:
-        whole = file is not None and all(
-            name in file and file[name].shape == array.shape for name, array in arrays.items()
-        )
-        if not comm.bcast(whole):
-            return False
+            with suppress(*_HDF5_ERRORS):
+                file = stack.enter_context(h5py.File(path, "r", locking=False))
         for name, array in arrays.items():
-            for rank, piece, place in array.pieces(comm):
-                values = array.blank(piece) if file is None else file[name][place]
-                if comm.rank != 0:
-                    comm.Recv(values, 0, _TAG)
-                elif rank != 0:
-                    comm.Send(values, rank, _TAG)
-                if rank == comm.rank:
-                    assign(array.own[piece], values)
-        return True
-    finally:
-        if file is not None:
-            file.close()
+            if not _read_divided(comm, file, name, array):
+                return name
+    return None
+
+
+def _read_divided(comm: MPI.Comm, file: Any, name: str, array: Divided) -> bool:
+    """Whether the array was whole. Only rank 0 has the file."""
+    is_whole = False
+    stored_checksum = None
+    if file is not None:
+        with suppress(*_HDF5_ERRORS):
+            if "checksums" in file.attrs:
+                stored_checksum = json.loads(file.attrs["checksums"])[name]
+            is_whole = file[name].shape == array.shape and file[name].dtype == array.own.dtype
+    if not comm.bcast(is_whole):
+        return False
+    checksum = 0
+    for rank, piece, place in array.pieces(comm):
+        values = array.blank(piece)
+        if comm.rank == 0:
+            try:
+                file[name].read_direct(values, place)
+            except _HDF5_ERRORS:  # The other ranks still wait for their pieces.
+                is_whole = False
+            checksum = _checksum(values, checksum)
+        if comm.rank != 0:
+            comm.Recv(values, 0, _TAG)
+        elif rank != 0:
+            comm.Send(values, rank, _TAG)
+        if rank == comm.rank:
+            assign(array.own[piece], values)
+    return comm.bcast(is_whole and stored_checksum in (None, checksum))

@@ -58,7 +58,7 @@ def _multiply(
         upcoming = own + 4 * inputs if number + 1 < sets else own
         panel = matrix
         for index in range(panels):
-            height = low + (index < taller)
+            height = low + 1 if index < taller else low
             common = height, inputs, panel, packed, targets, result
             if index == 0 and parts == REAL:
                 products.real_first_panel(*common, tile, own, upcoming)

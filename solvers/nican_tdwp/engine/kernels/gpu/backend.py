@@ -14,7 +14,7 @@ from numba import cuda
 
 from nican.base.compiling import kept
 from nican.errors import InputError, NicanError
-from nican_tdwp.engine.kernels.arrays import assign
+from nican_tdwp.engine.copying import assign
 from nican_tdwp.engine.kernels.gpu import cuda as kernels
 from nican_tdwp.engine.kernels.gpu.cuda_stages import QUADS, SLOT, STAGED, TILES
 from nican_tdwp.engine.kernels.gpu.passes import Pass, in_passes

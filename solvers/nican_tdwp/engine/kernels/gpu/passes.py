@@ -157,6 +157,7 @@ def _encoded(stages: list[Stage], groups: np.ndarray) -> Pass:
                 every = np.ones(len(order))
                 every[scaled] = factors
                 table.append((SCALE, 0, numbers.add(every[order]), 0, 0))
+    buffered_products = mixes[:-1] if ends_in_product else mixes
     largest = int(np.diff(bounds).max())
     return Pass(
         table=np.array(table, np.int32),
@@ -167,7 +168,7 @@ def _encoded(stages: list[Stage], groups: np.ndarray) -> Pass:
         numbers=numbers.joined(),
         slots=largest,
         items=busiest,
-        buffers=2 if len(mixes) > ends_in_product else 1,
+        buffers=2 if buffered_products else 1,
     )
 
 
@@ -190,7 +191,7 @@ def _items(
         (sets, size) = block.source.shape
         variants = len(block.matrices)
         is_complex = np.iscomplexobj(block.matrices)
-        height = PANEL // (1 + is_complex)
+        height = PANEL // 2 if is_complex else PANEL
         extra = -size % height
         matrices = np.pad(block.matrices, ((0, 0), (0, extra), (0, 0))).swapaxes(1, 2)
         columns = np.ascontiguousarray(matrices, "c8" if is_complex else "f4").view("f4")

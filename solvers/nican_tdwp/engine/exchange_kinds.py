@@ -1,0 +1,38 @@
+"""What each exchange needs, and the buffers that it holds. Planning reads this without MPI."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class ExchangeKind:
+    name: str
+    """As `parallel.exchange` gives it."""
+    blocks: int
+    """How many blocks of columns a rank holds for messages."""
+    needs_shared_memory: bool
+    """Every rank must reach every other's rows where they lie."""
+    joins_cards: bool
+    """It works between ranks whose rows lie on GPUs."""
+
+    def can_join(self, all_share: bool, on_cards: bool) -> bool:
+        return (all_share or not self.needs_shared_memory) and (self.joins_cards or not on_cards)
+
+    def buffered_columns(self, kcol: int, threads: int, tile: int) -> int:
+        """The columns, with all their rows, that a rank holds beside its own rows.
+
+        Each thread gathers what it works on: a whole block from shared memory, or else one `tile`.
+        """
+        gathered = kcol if self.needs_shared_memory else tile
+        return threads * gathered + self.blocks * kcol
+
+
+SHARED = ExchangeKind("shared", blocks=0, needs_shared_memory=True, joins_cards=False)
+# One block arrives, one is worked on and one leaves. Two-sided, a rank also holds its rows of the
+# others' blocks, as it lends them and as it gets them back.
+TWO_SIDED = ExchangeKind("two-sided", blocks=5, needs_shared_memory=False, joins_cards=True)
+ONE_SIDED = ExchangeKind("one-sided", blocks=3, needs_shared_memory=False, joins_cards=False)
+
+KINDS = {kind.name: kind for kind in (SHARED, TWO_SIDED, ONE_SIDED)}
+"""The usual best comes first."""

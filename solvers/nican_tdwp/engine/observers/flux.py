@@ -1,0 +1,60 @@
+"""The flux through the reactive surface in R3, and through the non-reactive one in R.
+
+At each energy the flux along a radius r with mass m is
+
+    F(E) = Im sum conj(S) dS/dr / m,
+
+summed over the points of all other coordinates. So the sums hold a value and a slope.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nican_tdwp.engine.kernels import Kernels
+from nican_tdwp.engine.layout import LANES
+from nican_tdwp.engine.observers.observer import Observer
+from nican_tdwp.engine.operators.columns import Columns
+from nican_tdwp.engine.operators.stages import Blocks, Probe, Stage
+
+
+class FluxObserver(Observer):
+    """Its sums are [row tile, energy, value or slope, point, lane]. The reactive surface's points,
+    (spectator point, R), come first, and then the other's, (spectator point, function of R3)."""
+
+    name = "flux sums"
+
+    def __init__(self, columns: Columns) -> None:
+        self.columns = columns
+        self.problem = columns.problem
+        self.shape = columns.shape
+
+    def allocate(self, row_tiles: range, kernels: Kernels) -> None:
+        sizes = (len(row_tiles), self.shape.energies, 2, self.shape.probes, LANES)
+        self.sums = kernels.zeros(self.name, sizes)
+
+    def probes(self, time: float) -> list[Stage]:
+        """The stages that sample exp(-i time Trad) psi, while psi is in the functions of R3.
+
+        The flux is a sum over the other coordinates, so their own motion leaves it alone.
+        """
+        problem = self.problem
+        columns = self.columns
+        R = problem.R
+        R3 = problem.axes["R3"]
+        at_R3 = np.array([R3.values(problem.flux_R3), R3.slopes(problem.flux_R3)]) @ R3.states
+        at_R = np.array([R.values(problem.flux_R), R.slopes(problem.flux_R)])
+        reactive = Blocks.along(columns.inner, 1, at_R3 * np.exp(-1j * time * R3.energies))
+        nonreactive = Blocks.along(columns.low, 2, at_R @ columns.free_motion(R, time))
+        return [Probe(reactive, 0), Probe(nonreactive, len(reactive.source))]
+
+    def reduce(self, kernels: Kernels) -> dict[str, np.ndarray]:
+        problem = self.problem
+        mass = problem.system.mass
+        R = np.tile(problem.R.points[: self.shape.interaction], self.shape.spectator_points)
+        reactive, nonreactive = np.split(kernels.currents(self.sums), [len(R)], axis=1)
+        return {
+            "reactive": reactive.sum(axis=1) / mass("R3"),
+            "nonreactive": nonreactive.sum(axis=1) / mass("R"),
+            "exchange": reactive[:, problem.exchange_R > R].sum(axis=1) / mass("R3"),
+        }
