@@ -11,6 +11,7 @@ import click
 from nican.cli import options
 
 if TYPE_CHECKING:
+    from nican.cli.detach import Detached
     from nican.runs.run_folder import Outcome
     from nican.runs.submission import Run
 
@@ -18,8 +19,9 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("jobs", nargs=-1, required=True, type=options.PATH)
 @click.option("--out", type=options.PATH, help="The run's folder. Default: one in nican-runs/.")
+@click.option("--detach", is_flag=True, help="Go on in the background; see `nican jobs`.")
 @options.placement
-def run(jobs: tuple[Path, ...], as_json: bool, **asked: Any) -> None:
+def run(jobs: tuple[Path, ...], as_json: bool, detach: bool, **asked: Any) -> None:
     """Run jobs, side by side if several. Run again to resume.
 
     A job is a TOML file, or for FMO an XYZ, PDB, mmCIF or GAMESS file.
@@ -28,12 +30,25 @@ def run(jobs: tuple[Path, ...], as_json: bool, **asked: Any) -> None:
     from nican.launch.threads import limit_threads
 
     limit_threads(1)
-    ended = (_join if started_ranks() else _launch)(jobs, asked)
-    if ended is not None:
-        _conclude(ended, as_json, several=len(jobs) > 1)
+    ended: list[tuple[Run, Outcome]] | None
+    if not started_ranks():
+        ended = _launch(jobs, asked, _detach(as_json) if detach else None)
+    elif detach:
+        raise click.UsageError("--detach starts its own ranks. Drop mpiexec or srun.")
+    elif (ended := _join(jobs, asked)) is None:
+        return
+    _conclude(ended, as_json, several=len(jobs) > 1)
 
 
-def _launch(jobs: tuple[Path, ...], asked: dict[str, Any]) -> list[tuple[Run, Outcome]]:
+def _detach(as_json: bool) -> Detached:
+    from nican.cli.detach import Detached
+
+    return Detached(as_json)
+
+
+def _launch(
+    jobs: tuple[Path, ...], asked: dict[str, Any], detached: Detached | None
+) -> list[tuple[Run, Outcome]]:
     from contextlib import closing
     from dataclasses import replace
 
@@ -51,9 +66,10 @@ def _launch(jobs: tuple[Path, ...], asked: dict[str, Any]) -> list[tuple[Run, Ou
         runs = prepare(request)
         nodes = services.wait_for_monitors()
         runs = [replace(run, spec=run.spec.model_copy(update={"nodes": nodes})) for run in runs]
-        with Display() as display:
+        with detached.of(runs) if detached else Display() as display:
             program = [*PYTHON, "-m", "nican_clients.rank"]
-            outcomes = Supervisor(runs, program, services, display.show, display.say).run()
+            tell = display.show, display.say, display.ended
+            outcomes = Supervisor(runs, program, services, *tell).run()
     return list(zip(runs, outcomes, strict=True))
 
 

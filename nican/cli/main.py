@@ -12,6 +12,9 @@ from nican.errors import Interrupted, NicanError
 _OWN = {
     "plan": "plan",
     "status": "status",
+    "jobs": "jobs",
+    "logs": "jobs",
+    "wait": "jobs",
     "report": "report",
     "example": "example",
     "manager": "manager",

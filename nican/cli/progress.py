@@ -12,6 +12,9 @@ from nican.protocol.replies import JobStatus
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
 
+    from nican.runs.run_folder import Outcome
+    from nican.runs.submission import Run
+
 _FIRST_LINE_S, _LAST_LINE_S = 2.0, 300.0
 """Lines in a log come further and further apart, so that a long run leaves a short one."""
 
@@ -65,6 +68,9 @@ class Display:
             for job_id in self._bar_of.keys() - {job.id for job in jobs}:
                 self._bars.remove_task(self._bar_of.pop(job_id))
             self._bars.refresh()
+
+    def ended(self, run: "Run", outcome: "Outcome") -> None:
+        """Results are printed together, once the last job has ended."""
 
     def say(self, text: str) -> None:
         if self._bars:

@@ -39,7 +39,9 @@ class Supervisor:
         services: Services,
         show: Callable[[Sequence[JobStatus]], None],
         say: Callable[[str], None],
+        ended: Callable[[Run, Outcome], None] = lambda run, outcome: None,
     ) -> None:
+        self._ended = ended
         """Each rank runs `program`, with the run's folder as its last argument."""
         self._program = program
         self._jobs = [_Watched(run) for run in runs]
@@ -168,6 +170,7 @@ class Supervisor:
         if job.ranks:
             job.ranks.kill()
         job.ranks, job.outcome = None, outcome
+        self._ended(job.run, outcome)
         word = {"done": "done", "interrupted": "stopped"}.get(outcome.kind, "failed")
         self._unreported.append(End.model_validate({"job": job.run.spec.id, "outcome": word}))
 
