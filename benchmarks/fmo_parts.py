@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import nican_fmo
-from nican_fmo.expansion.embedding import Field
+from nican_fmo.expansion.environment.embedding import Embedding
 from nican_fmo.expansion.neighbours import within
 from nican_fmo.expansion.nmers import Structure
 from nican_fmo.expansion.tasks import Settled
@@ -35,8 +35,8 @@ def watch(owner, name):
 
 def main():
     nican_fmo.run(Path(__file__).parents[1] / "examples" / "water3.xyz")
-    watch(Field, "potential")
-    watch(Field, "_add_points")
+    watch(Embedding, "potential")
+    watch(Embedding, "_add_points")
     watch(Settled, "far")
     watch(nican_fmo, "run")
     system = nican_fmo.run(sys.argv[1]).system

@@ -19,7 +19,8 @@ class RunHistory:
 
     @classmethod
     def of(cls, starts: list[list[trace.Event]]) -> Self:
-        history, offset_s = cls(), 0.0
+        history = cls()
+        offset_s = 0.0
         for events in starts:
             offset_s += max(history._take(event, offset_s) for event in events)
         return history

@@ -22,7 +22,9 @@ def render(folder: RunFolder) -> tuple[str, dict[str, Figure]]:
     result = folder.result()
     solver = load_solver(result["solver"])
     history = RunHistory.of(trace.read(folder.trace))
-    figures, timeline, memory = solver.figures(result), history.timeline(), history.memory()
+    figures = solver.figures(result)
+    timeline = history.timeline()
+    memory = history.memory()
     # With autoescape, every name that a user chose stays text.
     pages = Environment(
         loader=PackageLoader("nican.report", "."), autoescape=True, undefined=StrictUndefined

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_COLUMNS, _ROWS = 64, 16
+_COLUMNS = 64
+_ROWS = 16
 _MARKS = ascii_uppercase + ascii_lowercase
 _DRAWN_AS_PIXELS = 3000
 """More bars than this would make an SVG too large."""
@@ -30,7 +31,8 @@ def as_text(bars: Sequence[Bar], rows: Mapping[int, str], span_s: float) -> str:
     lines = {rank: ["."] * _COLUMNS for rank in shown}
     scale = _COLUMNS / (span_s or 1)
     for number, bar in enumerate(bars):
-        first, last = round(bar.start_s * scale), min(_COLUMNS, round(bar.end_s * scale))
+        first = round(bar.start_s * scale)
+        last = min(_COLUMNS, round(bar.end_s * scale))
         for rank in lines.keys() & set(bar.ranks):
             lines[rank][first:last] = _MARKS[number % len(_MARKS)] * (last - first)
     return "\n".join(f"{rows[rank][:13]:>13} |{''.join(lines[rank])}|" for rank in shown)

@@ -10,9 +10,10 @@ import numpy as np
 from nican.protocol.work import Task
 from nican_clients import Group, Session
 from nican_fmo.expansion import hybrids, sweeps
-from nican_fmo.expansion.assembly import Far, Monomer, Terms, assemble
+from nican_fmo.expansion.assembly import assemble
 from nican_fmo.expansion.neighbours import Members
 from nican_fmo.expansion.nmers import Structure
+from nican_fmo.expansion.records import Far, Monomer, Terms
 from nican_fmo.expansion.tasks import Engine
 from nican_fmo.expansion.team import Team
 from nican_fmo.integrals.warm_up import warm_up

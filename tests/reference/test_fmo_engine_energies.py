@@ -27,6 +27,20 @@ ETHANE_AND_WATER = (
 CUT = {"fragments": ["1-4", "5-8", "9-11"], "cut_bonds": [(1, 5)]}
 
 
+def lowest_by_pyscf(mole):
+    """The least RHF energy that PySCF finds from two guesses, following each instability."""
+    energies = []
+    for guess in ("minao", "1e"):
+        field = mole.RHF().newton().run(init_guess=guess)
+        for _ in range(8):
+            orbitals, _, stable, _ = field.stability(return_status=True)
+            if stable:
+                break
+            field.kernel(orbitals, field.mo_occ)
+        energies.append(field.e_tot)
+    return min(energies)
+
+
 def waters(count):
     return WATERS.numbers[: 3 * count], WATERS.positions_angstrom[: 3 * count]
 
@@ -42,11 +56,13 @@ def waters(count):
     ],
 )
 def test_energies_of_gamess_and_openfmo(shared, case, key, energy):
+    """The last value is OpenFMO's, and the others are stated in GAMESS's sample inputs."""
     result = nican_fmo.run(shared / "cases" / f"{case}.toml")
     assert result.energies[key] == pytest.approx(energy, abs=1e-7)
 
 
 def test_decomposition_of_gamess(shared):
+    """The values are those that GAMESS prints for this water trimer."""
     pairs = nican_fmo.run(shared / "cases/fmo/water3-fmo3-mp2.toml").pairs
     parts = pairs.electrostatic[0], pairs.exchange[0], pairs.ct_mix[0], pairs.dispersion[0]
     kcal = KCAL_PER_HARTREE * np.array(parts)
@@ -105,7 +121,7 @@ def test_decomposition_of_a_cut_bond_is_that_of_gamess():
 
 @pytest.mark.parametrize(("ion", "basis"), [("K", "6-31g*"), ("Ca", "6-31g*"), ("Cs", "def2-svp")])
 def test_a_shallow_core_stays_frozen_beside_a_water(ion, basis):
-    """Freezing the dimer's lowest levels instead gave 21, 4 and 81 kcal/mol."""
+    """Freezing the dimer's lowest orbitals instead gave 21, 4 and 81 kcal/mol."""
     positions = [[0, 0, -2.7], [0, 0, 0], [0.76, 0, 0.59], [-0.76, 0, 0.59]]
     pairs = nican_fmo.run([ion, "O", "H", "H"], positions, basis=basis, method="mp2").pairs
     assert -4 < KCAL_PER_HARTREE * pairs.dispersion[0] < 0
@@ -114,7 +130,8 @@ def test_a_shallow_core_stays_frozen_beside_a_water(ion, basis):
 def test_nearly_dependent_functions_let_the_field_settle():
     atoms = "C 0 0 0; C 0 0 1.2; H 0 0 -1.06; H 0 0 2.26; He 3 0 0"
     mole = gto.M(atom=atoms, basis="d-aug-cc-pvdz", cart=True, verbose=0)
-    assert nican_fmo.run(mole).energies["fmo2_rhf"] == pytest.approx(-79.68416, abs=1e-5)
+    whole = mole.RHF().run().e_tot  # FMO2 of two fragments is the whole system's energy.
+    assert nican_fmo.run(mole).energies["fmo2_rhf"] == pytest.approx(whole, abs=1e-5)
 
 
 def test_diffuse_functions_do_not_prolong_the_sweeps():
@@ -126,6 +143,7 @@ def test_diffuse_functions_do_not_prolong_the_sweeps():
     )
     keys = {"basis": "6-31++g", "order": 1, "scf": {"max_sweeps": 15}}
     result = nican_fmo.run([6] * 6 + [1] * 6 + [8, 1, 1], positions, **keys)
+    # The value is from benchmarks/fmo_pyscf.py, which shares no integral or SCF with the product.
     assert result.energies["fmo1_rhf"] == pytest.approx(-306.620036, abs=1e-6)
 
 
@@ -155,7 +173,8 @@ def test_core_potentials(basis, frozen):
 def test_iron_finds_the_state_that_its_ligand_favours():
     atoms = "Fe 0 0 -2.1; O 0 0 0; H 0.76 0 0.59; H -0.76 0 0.59"
     mole = gto.M(atom=atoms, basis="6-31g", charge=2, verbose=0)
-    assert nican_fmo.run(mole).energies["fmo2_rhf"] < mole.RHF().run().e_tot + 1e-4
+    energy = nican_fmo.run(mole).energies["fmo2_rhf"]
+    assert energy == pytest.approx(lowest_by_pyscf(mole), abs=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -169,7 +188,8 @@ def test_iron_finds_the_state_that_its_ligand_favours():
 )
 def test_an_ion_pair_does_not_stay_in_an_excited_state(atoms, basis, charge):
     mole = gto.M(atom=atoms, basis=basis, charge=charge, verbose=0)
-    assert nican_fmo.run(mole).energies["fmo2_rhf"] < mole.RHF().run().e_tot + 1e-4
+    energy = nican_fmo.run(mole).energies["fmo2_rhf"]
+    assert energy == pytest.approx(lowest_by_pyscf(mole), abs=1e-4)
 
 
 def test_direct_minimisation_takes_over_and_changes_no_term():

@@ -1,64 +1,27 @@
-"""The many-body sums: from the tasks' results to total energies, pair energies and charges."""
+"""The many-body sums: from the tasks' results to total energies, pair energies and charges.
+
+With E'(I) a monomer's internal energy, and e(X) the excess of an n-mer over its monomers:
+
+    FMO1 = sum_I E'(I)
+    FMO2 = FMO1 + sum_IJ e(IJ)
+    FMO3 = FMO2 + sum_IJK [e(IJK) - e(IJ) - e(IK) - e(JK)]
+"""
 
 import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 
 import gemmi
 import numpy as np
 
 from nican_fmo.expansion.neighbours import Members
 from nican_fmo.expansion.nmers import Structure
+from nican_fmo.expansion.records import Far, Monomer, Terms
 from nican_fmo.model.arrays import Floats, Integers
 from nican_fmo.model.results import Pairs, Result
 
 DEBYE_PER_AU = 2.541746473
-
-
-@dataclass(frozen=True, eq=False)
-class Monomer:
-    """A fragment after one sweep."""
-
-    energy: float
-    """Without its energy in the field."""
-    orbitals: Floats
-    """The occupied ones, as columns, the lowest first."""
-    potential: Floats
-    """The field's matrix."""
-    charges: Floats
-    """Its sites' net Mulliken charges."""
-    moment: Floats
-    """The sum of its electrons' positions."""
-
-    @cached_property
-    def density(self) -> Floats:
-        return 2 * self.orbitals @ self.orbitals.T
-
-
-@dataclass(frozen=True, eq=False)
-class Terms:
-    """How an n-mer differs from the sum of its monomers, and its whole correlation energy."""
-
-    rhf: float
-    correlation: float
-    electrostatic: float
-    exchange: float
-    transfer: float
-    """The electrons that the second fragment gains. It and the two above are for dimers."""
-    atoms: Integers
-    charges: Floats
-    """The change in these atoms' net Mulliken charges."""
-    moment: Floats
-
-
-@dataclass(frozen=True, eq=False)
-class Far:
-    """A fragment's electrostatic energy with each of its `far_partners`."""
-
-    energies: Floats
 
 
 def assemble(
@@ -67,7 +30,8 @@ def assemble(
     nmers: Mapping[Members, Terms],
     far: Mapping[int, Far],
 ) -> Result:
-    system, neighbours = structure.system, structure.neighbours
+    system = structure.system
+    neighbours = structure.neighbours
     internal = np.array([monomer.energy for monomer in monomers])
     correlation = np.zeros(structure.count)
     if system.method == "mp2":
@@ -81,7 +45,8 @@ def assemble(
 
     pairs = _pairs(structure, nmers, far, mp2_excess)
     pair_rhf = pairs.electrostatic + pairs.exchange + pairs.ct_mix
-    triple_rhf, triple_mp2 = [], []
+    triple_rhf = []
+    triple_mp2 = []
     counts = Counter(neighbours.dimers + neighbours.trimers)
     for trimer in neighbours.trimers:
         sides = list(itertools.combinations(trimer, 2))
@@ -120,10 +85,13 @@ def _pairs(
     for fragment, row in far.items():
         electrostatic[_place(structure, fragment, neighbours.far_partners(fragment))] = row.energies
     for members in neighbours.dimers:
-        terms, at = nmers[members], _place(structure, *members)
-        electrostatic[at], exchange[at] = terms.electrostatic, terms.exchange
+        terms = nmers[members]
+        at = _place(structure, *members)
+        electrostatic[at] = terms.electrostatic
+        exchange[at] = terms.exchange
         ct_mix[at] = terms.rhf - terms.electrostatic - terms.exchange
-        dispersion[at], transfer[at] = mp2_excess(members), terms.transfer
+        dispersion[at] = mp2_excess(members)
+        transfer[at] = terms.transfer
     return Pairs(
         fragments=np.column_stack([first, second]),
         separation=neighbours.separation[first, second],

@@ -1,4 +1,4 @@
-"""What an n-mer's SCF needs besides the field."""
+"""What an n-mer's SCF needs besides its environment."""
 
 from nican_fmo.expansion import hybrids
 from nican_fmo.expansion.nmers import Nmer, Structure
@@ -10,19 +10,26 @@ from nican_fmo.model.arrays import Floats
 
 
 class NmerHamiltonian:
-    """Collective. Only the leader's `core` is whole, and each rank's `repulsion` is a share."""
+    """The integrals of an n-mer alone. Make it on every rank of the team alike.
+
+    `core` is the kinetic energy plus the attraction of its own nuclei, and is whole on the leader
+    only. `repulsion` gives this rank's share of J and K, and `nuclear` is the nuclei's repulsion.
+    """
 
     def __init__(
         self, structure: Structure, nmer: Nmer, products: Products, hybrid_table: Floats, team: Team
     ) -> None:
-        self.nmer, self.overlap = nmer, products.overlap
+        self.nmer = nmer
+        self.overlap = products.overlap
         nuclei = structure.positions[nmer.atoms], nmer.charges
         self.nuclear = nuclear_repulsion(*nuclei, *nuclei) / 2
 
-        attraction, chosen = products.blank(), share(products.order, team.comm)
+        attraction = products.blank()
+        chosen = share(products.order, team.comm)
         add_potential(structure.basis, attraction, chosen, Charge.nuclei(*nuclei), 1.0, 0.0)
         self.core = team.sum(products.matrix(attraction)) + products.kinetic
-        elements, numbers = structure.basis.elements, structure.system.numbers[nmer.atoms].tolist()
+        elements = structure.basis.elements
+        numbers = structure.system.numbers[nmer.atoms].tolist()
         if team.leads and any(elements[number].core_potential for number in numbers):
             from nican_fmo.integrals.libraries import core_potentials
 

@@ -10,6 +10,7 @@ from nican_fmo.expansion.hamiltonian import NmerHamiltonian
 from nican_fmo.expansion.nmers import Nmer, Structure
 from nican_fmo.expansion.team import Team
 from nican_fmo.methods import scf
+from nican_fmo.methods.mean_field import CoulombExchange, RestrictedHartreeFock
 from nican_fmo.model.arrays import Floats
 
 _D_OR_F_BLOCK = {*range(21, 31), *range(39, 49), *range(57, 81), *range(89, 113)}
@@ -27,35 +28,29 @@ def solve(
     tolerance: float,
     team: Team,
 ) -> scf.Solution | None:
-    """The leader iterates and the others serve its Fock builds, so none can fall out of step."""
-    comm, nmer, overlap = team.comm, hamiltonian.nmer, hamiltonian.overlap
-    if not team.leads:
-        while (density := comm.bcast(None)) is not None:
-            team.sum(hamiltonian.repulsion(density))
-        return None
-
-    def repulsion(density: Floats) -> Floats:
-        if comm.size > 1:
-            comm.bcast(density)
-        return team.sum(hamiltonian.repulsion(density))
-
-    core = hamiltonian.core + potential
-    problem = scf.ScfProblem(overlap, core, hamiltonian.projected, nmer.occupied, repulsion)
+    """Solve an n-mer in the environment's potential. The leader alone returns the solution."""
+    nmer = hamiltonian.nmer
+    overlap = hamiltonian.overlap
     limits = tolerance, structure.system.scf.max_cycles
-    try:
-        solution = _by_any_remedy(problem, guess, trusted, *limits)
-    except scf.NotConverged as error:
-        raise NicanError(
-            f"The SCF of {structure.describe(nmer.members)} did not converge: {error}. "
-            "Direct minimisation failed too. Check the charge and the geometry there, or raise "
-            "scf.max_cycles."
-        ) from None
-    if _may_be_excited(structure, nmer, solution.density @ overlap, guess @ overlap):
-        from nican_fmo.methods import stability
 
-        solution = stability.lowest(solution, problem, atomic_guess(structure, nmer), *limits)
-    comm.bcast(None)
-    return solution
+    def converge(provider: CoulombExchange) -> scf.Solution:
+        mean_field = RestrictedHartreeFock(hamiltonian.core + potential, provider)
+        problem = scf.ScfProblem(overlap, mean_field, hamiltonian.projected, nmer.occupied)
+        try:
+            solution = _by_any_remedy(problem, guess, trusted, *limits)
+        except scf.NotConverged as error:
+            raise NicanError(
+                f"The SCF of {structure.describe(nmer.members)} did not converge: {error}. "
+                "Direct minimisation failed too. Check the charge and the geometry there, or "
+                "raise scf.max_cycles."
+            ) from None
+        if _may_be_excited(structure, nmer, solution.density @ overlap, guess @ overlap):
+            from nican_fmo.methods import stability
+
+            return stability.lowest(solution, problem, atomic_guess(structure, nmer), *limits)
+        return solution
+
+    return team.iterate(hamiltonian.repulsion, converge)
 
 
 def atomic_guess(structure: Structure, nmer: Nmer) -> Floats:
@@ -82,7 +77,7 @@ def _by_any_remedy(
 
 
 def _may_be_excited(structure: Structure, nmer: Nmer, found: Floats, guess: Floats) -> bool:
-    """The solution and its guess are given as D S."""
+    """Whether to look for a lower state. The solution and its guess are given as D S."""
     if _D_OR_F_BLOCK.intersection(structure.system.numbers[nmer.atoms].tolist()):
         return True
     moved = 2 * nmer.occupied - float(np.vdot(found, guess.T)) / 2

@@ -6,16 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from nican.errors import NicanError
-from nican_fmo.expansion.assembly import Monomer
+from nican_fmo.expansion.records import Monomer
 from nican_fmo.methods import scf
 from nican_fmo.model.arrays import Floats
 from nican_fmo.model.system import System
 
 _MIXED_SWEEPS = 8
-_FIRST_TOLERANCE, _SECOND_TOLERANCE = 1e-3, 3e-4
+_FIRST_TOLERANCE = 1e-3
+_SECOND_TOLERANCE = 3e-4
 _TIGHTER = 3e-3
 """Later SCFs are converged to this part of the last sweep's change."""
-_BLURRED = 0.05
+_LOOSE = 0.05
+"""SCFs whose tolerance is above this part of a sweep's change are too loose to be mixed."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,10 +53,13 @@ def converge(
     The next field is extrapolated from the last few, which also tames fields that oscillate.
     `agree` returns one rank's number on all, since processors may round differently.
     """
-    target = max(system.scf.density_tolerance, scf.PROJECTOR_NOISE * bool(system.cuts))
+    target = system.scf.density_tolerance
+    if system.cuts:
+        target = max(target, scf.PROJECTOR_NOISE)
     roots = [*map(_root, overlaps)]
     monomers = run(Sweep(1, (), (), np.empty(0), _FIRST_TOLERANCE))
-    state, tolerance = _state(monomers), _SECOND_TOLERANCE
+    state = _state(monomers)
+    tolerance = _SECOND_TOLERANCE
     mix = scf.Diis(_MIXED_SWEEPS, len(state))
     for number in range(2, system.scf.max_sweeps + 2):
         sweep = Sweep.after(number, monomers, state, tolerance)
@@ -64,13 +69,14 @@ def converge(
             for root, monomer, felt in zip(roots, monomers, sweep.densities, strict=True)
         ]
         changes = [abs(each).max() for each in moved]
-        change, result = agree(max(changes)), _state(monomers)
+        change = agree(max(changes))
+        result = _state(monomers)
         if change < target and tolerance <= target:
             return number, monomers
         # A change that is mostly a loose SCF's own error would mislead the mixing for many sweeps.
-        blurred = tolerance > max(target, _BLURRED * change)
+        loose = tolerance > max(target, _LOOSE * change)
         charges = np.concatenate([monomer.charges for monomer in monomers]) - sweep.site_charges
-        state = result if blurred else mix(result, np.concatenate([*map(np.ravel, moved), charges]))
+        state = result if loose else mix(result, np.concatenate([*map(np.ravel, moved), charges]))
         tolerance = min(tolerance, max(_TIGHTER * change, target / 10))
     raise NicanError(
         f"The monomers' field did not settle in {system.scf.max_sweeps} sweeps: the density of "
@@ -80,6 +86,7 @@ def converge(
 
 
 def _root(overlap: Floats) -> Floats:
+    """Return S^(1/2)."""
     values, vectors = np.linalg.eigh(overlap)
     return vectors * np.sqrt(abs(values)) @ vectors.T
 

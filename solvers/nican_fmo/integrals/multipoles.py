@@ -36,9 +36,11 @@ def from_afar(products: Products, electrons: Charge, positions: Floats, nuclear:
     shares = np.vander(along, len(_NODES)) @ _LAGRANGE
 
     # A site holds as many derivatives as the richest Gaussian that gives it a share.
-    counts, degrees = products.basis.hermite.counts, np.zeros(len(sites), dtype=np.int64)
+    counts = products.basis.hermite.counts
+    degrees = np.zeros(len(sites), dtype=np.int64)
     np.maximum.at(degrees, site_of, electrons.layout[:, HIGHEST, None])
-    offsets, weights = starts_of(counts[degrees]), np.zeros(counts[degrees].sum())
+    offsets = starts_of(counts[degrees])
+    weights = np.zeros(counts[degrees].sum())
     weights[offsets[: len(nuclear)]] = -nuclear
     gaussian_of = np.arange(len(first)).repeat(counts[electrons.layout[:, HIGHEST]])
     derivative = np.arange(len(gaussian_of)) - electrons.layout[gaussian_of, OFFSET]

@@ -14,12 +14,14 @@ from nican_fmo.integrals.kernels.tables import (
     COUNT,
     DEGREE,
     GAUSSIAN,
+    HEIGHT,
     HIGHEST,
     INVERSE_EXPONENT,
     LANES,
     OFFSET,
     PAIR,
     ROW,
+    WIDTH,
 )
 from nican_fmo.integrals.shells import Basis, Shells
 from nican_fmo.model.arrays import Floats, Integers, starts_of
@@ -30,7 +32,12 @@ _POINT_INVERSE_EXPONENT = 1e-20
 
 @dataclass(frozen=True, eq=False)
 class Charge:
-    """A distribution of charge, counted positive for electrons."""
+    """A distribution of charge, counted positive for electrons, as Hermite Gaussians:
+
+    rho(r) = sum_P sum_tuv w_Ptuv (d/dP_x)^t (d/dP_y)^u (d/dP_z)^v (p/pi)^(3/2) exp(-p |r - P|^2)
+
+    Nuclei and multipoles are Gaussians whose exponent p is all but infinite.
+    """
 
     gaussians: Floats
     layout: Integers
@@ -41,7 +48,8 @@ class Charge:
     def points(cls, positions: Floats, layout: Integers, weights: Floats) -> "Charge":
         """Multipoles, whose weights lie in the order of `layout`."""
         gaussians = np.empty((len(layout), GAUSSIAN))
-        gaussians[:, :3], gaussians[:, INVERSE_EXPONENT] = positions, _POINT_INVERSE_EXPONENT
+        gaussians[:, :3] = positions
+        gaussians[:, INVERSE_EXPONENT] = _POINT_INVERSE_EXPONENT
         # A point has no Schwarz bound. This is about that of a core orbital with its charge.
         gaussians[:, BOUND] = 4 * np.add.reduceat(abs(weights), layout[:, OFFSET])
         return cls(gaussians, layout, weights)
@@ -69,6 +77,7 @@ class Charge:
         return np.lexsort((-self.gaussians[:, BOUND], self.layout[:, HIGHEST]))
 
     def first_moment(self) -> Floats:
+        """Return the integral of r times the charge."""
         starts = self.layout[:, OFFSET]
         slopes = starts[self.layout[:, HIGHEST] > 0, None] + np.arange(1, 4)
         return self.weights[starts] @ self.gaussians[:, :3] + self.weights[slopes].sum(axis=0)
@@ -116,7 +125,8 @@ class Products:
     """The pairs of shells that overlap, sorted so that neighbours can share a tile."""
 
     def __init__(self, basis: Basis, shells: Shells, which: Integers | None = None) -> None:
-        self.basis, self.size = basis, shells.size
+        self.basis = basis
+        self.size = shells.size
         if which is None:
             which = np.column_stack(np.tril_indices(len(shells.types)))
         kinds = basis.kinds[shells.types][which]
@@ -127,24 +137,27 @@ class Products:
         pairs[:, [ROW, COLUMN]] = shells.starts[which]
         pairs[:, CLASS] = classes = basis.class_of[kinds[:, 0], kinds[:, 1]]
         depths = rows[which[:, 0], COUNT] * rows[which[:, 1], COUNT]
-        bounds, gaussians = np.zeros(len(which)), np.empty((depths.sum(), GAUSSIAN))
+        bounds = np.zeros(len(which))
+        gaussians = np.empty((depths.sum(), GAUSSIAN))
         offsets = np.empty(len(gaussians), dtype=np.int64)
         coefficients = np.empty(depths @ basis.terms[classes])
         overlap, kinetic = np.zeros((2, self.size, self.size))
-        used, filled = products.expand(
+        used, terms = products.expand(
             *(basis.hermite, basis.classes, basis.primitives),
             *(rows, shells.centres, which, np.zeros(basis.axes_shape)),
             *(pairs, bounds, gaussians, offsets, coefficients, overlap, kinetic),
         )
-        for array, length in ((gaussians, used), (offsets, used), (coefficients, filled)):
+        for array, length in ((gaussians, used), (offsets, used), (coefficients, terms)):
             array.resize((length, *array.shape[1:]), refcheck=False)
-        self.gaussians, self.offsets, self.coefficients = gaussians, offsets, coefficients
+        self.gaussians = gaussians
+        self.offsets = offsets
+        self.coefficients = coefficients
 
         # The kernel filled one block of each two, and all of those on the diagonal.
         shell_of = np.arange(len(rows)).repeat(np.diff(shells.starts))
-        mirrored = shell_of[:, None] != shell_of
-        self.overlap: Floats = overlap + overlap.T * mirrored
-        self.kinetic: Floats = kinetic + kinetic.T * mirrored
+        same_shell = shell_of[:, None] == shell_of
+        self.overlap: Floats = np.where(same_shell, overlap, overlap + overlap.T)
+        self.kinetic: Floats = np.where(same_shell, kinetic, kinetic + kinetic.T)
         self.gaussian_atoms = shells.atoms[which].repeat(pairs[:, COUNT], axis=0)
         degrees = basis.classes.shapes[classes, DEGREE].repeat(pairs[:, COUNT])
         counts = basis.hermite.counts[degrees]
@@ -154,7 +167,8 @@ class Products:
 
         order = np.lexsort((-bounds, -depths, classes))
         order = order[pairs[order, COUNT] > 0]
-        self.pairs, self.bounds = pairs[order], bounds[order]
+        self.pairs = pairs[order]
+        self.bounds = bounds[order]
 
     @property
     def nbytes(self) -> int:
@@ -165,16 +179,51 @@ class Products:
         return Charge(self.gaussians, self.layout, np.zeros(self._derivatives))
 
     def electrons(self, density: Floats) -> Charge:
-        weights, gaussians = np.zeros(self._derivatives), self.gaussians.copy()
+        """Return the charge sum_mn D_mn m(r) n(r), as weights of the Gaussians' derivatives."""
+        weights = np.zeros(self._derivatives)
+        gaussians = self.gaussians.copy()
         self._transfer(np.ascontiguousarray(density), weights, to_gaussians=True)
-        products.weigh(self.basis.hermite, self.layout, weights, gaussians)
+        products.set_bounds(self.basis.hermite, self.layout, weights, gaussians)
         return Charge(gaussians, self.layout, weights)
 
     def matrix(self, potential: Charge) -> Floats:
+        """Return <m|V|n>, for a potential V that was collected in a `blank`."""
         half = np.zeros((self.size, self.size))
         self._transfer(half, potential.weights, to_gaussians=False)
         return half + half.T
 
+    def places(self, firsts: Integers, strides: Integers) -> Integers:
+        """Return the place of each two functions' product in a list of all that survive screening.
+
+        The products of pair k start at `firsts[k]`, and lie `strides[k]` apart. One that was
+        screened out gets the place after the list's end, where the caller keeps a zero.
+        """
+        classes = self.pairs[:, CLASS]
+        places = np.full((self.size, self.size), self.basis.products[classes].sum())
+        for kind in set(classes.tolist()):
+            chosen = classes == kind
+            shape = self.basis.classes.shapes[kind]
+            within = np.arange(shape[HEIGHT] * shape[WIDTH])[:, None]
+            rows = self.pairs[chosen, ROW] + within // shape[WIDTH]
+            columns = self.pairs[chosen, COLUMN] + within % shape[WIDTH]
+            own = firsts[chosen] + within * strides[chosen]
+            places[rows, columns] = own
+            places[columns, rows] = own
+        return places
+
+    def places_by_pair(self) -> Integers:
+        """Return `places` for products that lie pair by pair, as in a column of integrals."""
+        sizes = self.basis.products[self.pairs[:, CLASS]]
+        return self.places(starts_of(sizes), np.ones_like(sizes))
+
     def _transfer(self, matrix: Floats, values: Floats, to_gaussians: bool) -> None:
-        arrays = self.pairs, self.layout, self.offsets, self.coefficients
-        products.transfer(self.basis.classes, *arrays, matrix, values, to_gaussians)
+        products.transfer(
+            self.basis.classes,
+            self.pairs,
+            self.layout,
+            self.offsets,
+            self.coefficients,
+            matrix,
+            values,
+            to_gaussians,
+        )

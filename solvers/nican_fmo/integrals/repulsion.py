@@ -13,7 +13,8 @@ class IntegralColumns:
 
     def __init__(self, products: Products) -> None:
         self.products = products
-        basis, classes = products.basis, products.pairs[:, CLASS]
+        basis = products.basis
+        classes = products.pairs[:, CLASS]
         places = np.arange(len(classes)) - np.searchsorted(classes, classes)
         firsts = np.flatnonzero(places % LANES == 0)
         self.tiles = np.column_stack([firsts, np.append(firsts[1:], len(classes))])
@@ -42,14 +43,17 @@ class IntegralColumns:
     def digest(
         self,
         tiles: Integers,
-        filled: float,
+        threshold: float,
         cutoff: float,
         integrals: Floats,
         density: Floats,
+        factors: tuple[float, float],
         half: Floats,
     ) -> None:
         scratch = np.empty(self.scratch_size)
-        digestion.digest(*self._pairs(), tiles, filled, cutoff, integrals, density, scratch, half)
+        digestion.digest(
+            *self._pairs(), tiles, threshold, cutoff, integrals, density, *factors, scratch, half
+        )
 
     def _pairs(self) -> tuple[Integers, Integers, Floats]:
         return self.products.basis.classes.shapes, self.products.pairs, self.products.bounds
@@ -57,7 +61,8 @@ class IntegralColumns:
 
 def deal(costs: Integers, ranks: int) -> Integers:
     """Give each tile to the rank with the least so far. The first tiles are the smallest."""
-    owners, loads = np.zeros(len(costs), dtype=np.int64), np.zeros(ranks)
+    owners = np.zeros(len(costs), dtype=np.int64)
+    loads = np.zeros(ranks)
     if ranks > 1:
         for item in reversed(range(len(costs))):
             owners[item] = loads.argmin()
@@ -66,7 +71,7 @@ def deal(costs: Integers, ranks: int) -> Integers:
 
 
 class Repulsion:
-    """Maps a density to this rank's share of J - K/2.
+    """Maps a density to this rank's share of J and K.
 
     It keeps as many integrals as `room_bytes` holds, and computes the others at each call.
     """
@@ -81,7 +86,8 @@ class Repulsion:
         if 8 * sizes[mine].sum() > room_bytes:
             # The first tiles have the most primitives for each integral, so they gain the most.
             kept = 8 * (sizes[mine].cumsum() + sizes[mine].max(initial=0)) <= room_bytes
-        self._kept, self._fresh = columns.tiles[mine[kept]], columns.tiles[mine[~kept]]
+        self._kept = columns.tiles[mine[kept]]
+        self._fresh = columns.tiles[mine[~kept]]
         self._integrals = aligned(int(sizes[mine[kept]].sum()))
         self._column = aligned(int(sizes[mine[~kept]].max(initial=0)))
         columns.fill(self._kept, True, NEGLIGIBLE_INTEGRAL, self._integrals)
@@ -94,15 +100,22 @@ class Repulsion:
     def nbytes(self) -> int:
         return self._integrals.nbytes + self._column.nbytes
 
-    def __call__(self, density: Floats) -> Floats:
-        """The smaller the density, the more integrals are passed over, so pass changes in it."""
-        columns, half = self._columns, np.zeros(density.shape)
+    def __call__(self, density: Floats, coulomb: float = 1.0, exchange: float = -0.5) -> Floats:
+        """Return this rank's share of coulomb * J + exchange * K.
+
+        The smaller the density, the more integrals are passed over, so pass changes in it.
+        """
+        factors = coulomb, exchange
+        columns = self._columns
+        half = np.zeros(density.shape)
         # An integral meets up to four elements of the density in one of the Fock matrix.
         cutoff = NEGLIGIBLE_INTEGRAL / min(1.0, 4 * np.abs(density).max() + 1e-5)
-        columns.digest(self._kept, NEGLIGIBLE_INTEGRAL, cutoff, self._integrals, density, half)
+        columns.digest(
+            self._kept, NEGLIGIBLE_INTEGRAL, cutoff, self._integrals, density, factors, half
+        )
         for tile in self._fresh[:, None]:
             # Each integral sums many Gaussians, whose errors must stay below the cutoff together.
             threshold = max(NEGLIGIBLE_INTEGRAL, cutoff / 30)
             columns.fill(tile, True, threshold, self._column)
-            columns.digest(tile, threshold, cutoff, self._column, density, half)
+            columns.digest(tile, threshold, cutoff, self._column, density, factors, half)
         return half + half.T

@@ -85,7 +85,8 @@ class Basis:
         for index, (a, b) in enumerate(order):
             self.class_of[a, b] = self.class_of[b, a] = index
         self.classes = _classes([(kinds[a], kinds[b]) for a, b in order], self.axes_shape)
-        shapes, starts = self.classes.shapes, self.classes.starts
+        shapes = self.classes.shapes
+        starts = self.classes.starts
         self.products = shapes[:, HEIGHT] * shapes[:, WIDTH]
         """Each class's products of two functions."""
         self.terms = starts[shapes[:, START] + self.products] - starts[shapes[:, START]]
@@ -99,8 +100,10 @@ class Basis:
 
     def scratch_size(self, classes: Integers, depths: Integers, functions: int) -> int:
         """The doubles that the two-electron kernels need, for pairs with so many Gaussians each."""
-        shapes, counts = self.classes.shapes[classes], self.hermite.counts
-        degree, widest = shapes[:, DEGREE].max(), self.products[classes].max()
+        shapes = self.classes.shapes[classes]
+        counts = self.hermite.counts
+        degree = shapes[:, DEGREE].max()
+        widest = self.products[classes].max()
         layers = (depths * (GAUSSIAN + self.terms[classes])).max()
         to_fill = layers + widest * counts[degree] + counts[2 * degree] + 2 * degree + 4
         to_digest = 2 * (widest + functions * (shapes[:, HEIGHT] + shapes[:, WIDTH]).max())
@@ -147,12 +150,15 @@ def _classes(
                 where = [places[k][p[k]][q[k]][n] for k, n in enumerate((t, u, v))]
                 yield number[t, u, v], where, f * g
 
-    shapes, factors = [], []
+    shapes = []
+    factors = []
     recipes: list[tuple[int, ...]] = []
     starts: list[int] = []
     derivatives: list[int] = []
     for left, right in kinds:
-        first, start, base = len(recipes), len(starts), len(derivatives)
+        first = len(recipes)
+        start = len(starts)
+        base = len(derivatives)
         for (a, one), (b, other) in itertools.product(enumerate(left), enumerate(right)):
             starts.append(len(derivatives))
             parts = list(expand(one, other))

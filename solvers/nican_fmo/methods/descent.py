@@ -24,23 +24,30 @@ def solve(problem: scf.ScfProblem, guess: Floats, tolerance: float, cycles: int)
         orbitals, settled = _round(problem, orbitals, tolerance / _MARGIN, cycles)
         if settled:
             break
-    filled = orbitals[:, : problem.occupied]
-    return scf.solve(problem, 2 * filled @ filled.T, not problem.projected.size, tolerance, cycles)
+    density = scf.make_rdm1(orbitals[:, : problem.occupied])
+    return scf.solve(problem, density, not problem.projected.size, tolerance, cycles)
 
 
 def _round(
     problem: scf.ScfProblem, orbitals: Floats, tolerance: float, cycles: int
 ) -> tuple[Floats, bool]:
-    """L-BFGS over X, where filled + empty @ X spans the new density. The filled come first."""
+    """Run L-BFGS once. Return the new orbitals, the occupied first, and whether the old sufficed.
+
+    The columns of C_occupied + C_virtual X span the new density. Its change dD is exact in X, and
+
+        E(X) - E(0) = Tr(dD (F + response[dD] / 2))
+    """
     count = problem.occupied
-    filled, empty = np.hsplit(orbitals, [count])
-    fock = problem.core + problem.repulsion(2 * filled @ filled.T)
-    (low, within), (high, above) = (np.linalg.eigh(c.T @ fock @ c) for c in (filled, empty))
-    orbitals = np.hstack([filled @ within, empty @ above])
+    occupied, virtual = np.hsplit(orbitals, [count])
+    _, fock = problem.mean_field.build(scf.make_rdm1(occupied))
+    occupied_energies, among_occupied = np.linalg.eigh(occupied.T @ fock @ occupied)
+    virtual_energies, among_virtual = np.linalg.eigh(virtual.T @ fock @ virtual)
+    orbitals = np.hstack([occupied @ among_occupied, virtual @ among_virtual])
     fock = orbitals.T @ fock @ orbitals
     if 2 * abs(fock[count:, :count]).max() < tolerance:
         return orbitals, True
-    scale = 0.5 / np.sqrt(np.maximum(high[:, None] - low, _LEAST_GAP_HARTREE))
+    gaps = virtual_energies[:, None] - occupied_energies
+    scale = 0.5 / np.sqrt(np.maximum(gaps, _LEAST_GAP_HARTREE))
 
     def energy(step: Floats) -> tuple[float, Floats]:
         # The change is formed by itself, so that the total energy's size costs no digits.
@@ -48,9 +55,10 @@ def _round(
         inverse = np.linalg.inv(np.eye(count) + x.T @ x)
         mixed = x @ inverse
         change = 2 * np.block([[-x.T @ mixed, mixed.T], [mixed, mixed @ x.T]])
-        response = orbitals.T @ problem.repulsion(orbitals @ change @ orbitals.T) @ orbitals
-        pull = (fock + response) @ np.vstack([inverse, mixed])
-        gradient = 4 * (pull[count:] - mixed @ (pull[:count] + x.T @ pull[count:]))
+        response = problem.mean_field.response(orbitals @ change @ orbitals.T)
+        response = orbitals.T @ response @ orbitals
+        force = (fock + response) @ np.vstack([inverse, mixed])
+        gradient = 4 * (force[count:] - mixed @ (force[:count] + x.T @ force[count:]))
         return float(np.vdot(change, fock + response / 2)), (gradient * scale).ravel()
 
     options = {"maxiter": cycles, "ftol": 0, "gtol": tolerance / 10}

@@ -1,10 +1,10 @@
-"""Restricted Hartree-Fock on arrays."""
+"""The self-consistent field of a closed shell, on arrays."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
+from nican_fmo.methods.mean_field import MeanField
 from nican_fmo.model.arrays import Floats
 
 PROJECTOR_HARTREE = 1e6
@@ -16,18 +16,24 @@ PROJECTOR_NOISE = 5e-9
 
 
 class Diis:
-    """Pulay's extrapolation, Chem. Phys. Lett. 73, 393 (1980)."""
+    """Pulay's extrapolation, Chem. Phys. Lett. 73, 393 (1980).
+
+    Of the last `depth` values x_k with errors e_k, it returns sum_k c_k x_k, where the c_k add up
+    to one and minimise |sum_k c_k e_k|.
+    """
 
     def __init__(self, depth: int, size: int) -> None:
-        self._values, self._errors = np.empty((2, depth, size))
+        self._values = np.empty((depth, size))
+        self._errors = np.empty((depth, size))
         self._products = np.empty((depth, depth))
         self._calls = 0
 
     def __call__(self, value: Floats, error: Floats) -> Floats:
-        """The mix of the last few values that has the least error."""
-        slot, self._calls = self._calls % len(self._values), self._calls + 1
+        slot = self._calls % len(self._values)
+        self._calls = self._calls + 1
         count = min(self._calls, len(self._values))
-        self._values[slot], self._errors[slot] = value.ravel(), error.ravel()
+        self._values[slot] = value.ravel()
+        self._errors[slot] = error.ravel()
         if count == 1:
             self._products[0, 0] = np.vdot(error, error)
             return value
@@ -44,7 +50,7 @@ class Diis:
 class Remedy:
     name: str
     shift_hartree: float = 0.0
-    """Raises the empty orbitals, which shortens each step."""
+    """Raises the virtual orbitals, which shortens each step."""
     damping: float = 0.0
     """The part of the last Fock matrix that is kept, until DIIS starts."""
     diis_below: float = np.inf
@@ -62,44 +68,63 @@ REMEDIES = (
 @dataclass(frozen=True, eq=False)
 class ScfProblem:
     overlap: Floats
-    core: Floats
-    """The kinetic energy, the nuclei's attraction and the embedding field."""
+    mean_field: MeanField
     projected: Floats
-    """S c for each hybrid to keep empty, as columns."""
+    """S c for each hybrid c that must stay unoccupied, as columns."""
     occupied: int
-    repulsion: Callable[[Floats], Floats]
-    """Maps a density, or a change in it, to J - K/2."""
+    """The number of doubly occupied orbitals."""
 
     def energy(self, density: Floats) -> float:
-        """Electronic, in the field, less the projector."""
-        return float(np.vdot(density, self.core + self.repulsion(density) / 2))
+        """Return the electronic energy of a density in its environment, without the projector."""
+        return self.mean_field.build(density)[0]
 
 
 @dataclass(frozen=True, eq=False)
 class Solution:
     energy: float
-    """Electronic, in the field."""
+    """The electronic energy, with that in the environment and that of the projector."""
     guess_energy: float
-    """The same for the guess, less the projector."""
+    """What `ScfProblem.energy` gives for the density that the SCF started from."""
     density: Floats
     occupied: Floats
     """Orbitals that span the density, as columns."""
     basis: Floats
     """Orthonormal combinations of the functions, as columns."""
     fock: Floats
-    """Over `basis`."""
+    """The Fock matrix over `basis`."""
 
     def canonical(self) -> tuple[Floats, Floats]:
-        levels, vectors = np.linalg.eigh(self.fock)
-        return levels, self.basis @ vectors
+        """Return the orbital energies e in rising order and the orbitals C, of F C = S C e."""
+        orbital_energies, vectors = np.linalg.eigh(self.fock)
+        return orbital_energies, self.basis @ vectors
 
 
 class NotConverged(Exception):
     """Says how far the best remedy got."""
 
 
+def make_rdm1(occupied: Floats) -> Floats:
+    """Return the density D = 2 C C^T of doubly occupied orbitals, the columns of C.
+
+    >>> make_rdm1(np.array([[0.5], [0.5]])).tolist()
+    [[0.5, 0.5], [0.5, 0.5]]
+    """
+    return 2 * occupied @ occupied.T
+
+
+def level_shift(fock: Floats, density: Floats, shift_hartree: float) -> Floats:
+    """Return F - shift D / 2 over orthonormal functions, which widens the gap by the shift."""
+    return fock - shift_hartree / 2 * density
+
+
+def orbital_gradient(fock: Floats, density: Floats) -> Floats:
+    """Return F D - D F over orthonormal functions, which vanishes at convergence."""
+    product = fock @ density
+    return product - product.T
+
+
 def orthonormal(overlap: Floats) -> Floats:
-    """Combinations of the functions that are orthonormal, less any that are nearly dependent."""
+    """Return X with X^T S X = 1. Nearly dependent combinations of the functions are left out."""
     values, vectors = np.linalg.eigh(overlap)
     kept = values > _LINEAR_DEPENDENCE
     return vectors[:, kept] / np.sqrt(values[kept])
@@ -108,62 +133,63 @@ def orthonormal(overlap: Floats) -> Floats:
 def solve(
     problem: ScfProblem, guess: Floats, trusted: bool, tolerance: float, cycles: int
 ) -> Solution:
-    """Iterate until no element of FD - DF, in orthonormal functions, exceeds the tolerance.
+    """Iterate until no element of the orbital gradient exceeds the tolerance.
 
-    A trusted guess is the density of orbitals that avoid the hybrids, so DIIS may build on it.
+    The Fock matrix gains the projector P = 10^6 sum_h (S c_h) (S c_h)^T. A trusted guess is the
+    density of orbitals that avoid the hybrids c_h, so DIIS may build on it. Each remedy starts
+    from the guess again, and has so many cycles.
     """
     basis = orthonormal(problem.overlap)
     projected = basis.T @ problem.projected
-    core = basis.T @ problem.core @ basis + PROJECTOR_HARTREE * projected @ projected.T
+    projector = PROJECTOR_HARTREE * projected @ projected.T
     if projected.size:
         tolerance = max(tolerance, PROJECTOR_NOISE)
-    last, repulsion = guess, problem.repulsion(guess)
-    guess_energy = float(np.vdot(guess, problem.core + repulsion / 2))
-    first = core + basis.T @ repulsion @ basis
+
+    def build(density: Floats) -> tuple[float, Floats]:
+        energy, fock = problem.mean_field.build(density)
+        return energy, basis.T @ fock @ basis + projector
+
+    guess_energy, guess_fock = build(guess)
     dual = problem.overlap @ basis
-    start = dual.T @ guess @ dual
+    guess_density = dual.T @ guess @ dual
     least = np.inf
     for remedy in REMEDIES:
-        diis, fock, density = Diis(DIIS_DEPTH, first.size), first, start
+        diis = Diis(DIIS_DEPTH, guess_fock.size)
+        fock = guess_fock
+        density = guess_density
         if trusted and remedy is REMEDIES[0]:
-            diis(fock, _commutator(fock, density))
+            diis(fock, orbital_gradient(fock, density))
         for _ in range(cycles):
-            shifted = fock - remedy.shift_hartree / 2 * density if remedy.shift_hartree else fock
+            shifted = level_shift(fock, density, remedy.shift_hartree)
             vectors = np.linalg.eigh(shifted)[1][:, : problem.occupied].copy()
-            density, occupied = 2 * vectors @ vectors.T, basis @ vectors
-            in_functions = 2 * occupied @ occupied.T
-            last, repulsion = in_functions, repulsion + problem.repulsion(in_functions - last)
-            new = core + basis.T @ repulsion @ basis
-            error = _commutator(new, density)
+            density = make_rdm1(vectors)
+            occupied = basis @ vectors
+            in_functions = make_rdm1(occupied)
+            energy, new_fock = build(in_functions)
+            error = orbital_gradient(new_fock, density)
             gradient = np.abs(error).max()
             least = min(least, gradient)
             if gradient < tolerance:
-                if remedy.shift_hartree and not _lowest_are_filled(new, density):
+                if remedy.shift_hartree and not _obeys_aufbau(new_fock, density):
                     break
                 # Summed over orbitals, the projector's energy loses no digits to its size.
-                energy = 2 * PROJECTOR_HARTREE * np.square(projected.T @ vectors).sum()
-                energy += np.vdot(in_functions, problem.core + repulsion / 2)
-                return Solution(float(energy), guess_energy, in_functions, occupied, basis, new)
+                energy += float(2 * PROJECTOR_HARTREE * np.square(projected.T @ vectors).sum())
+                return Solution(energy, guess_energy, in_functions, occupied, basis, new_fock)
             if gradient < remedy.diis_below:
-                fock = diis(new, error)
+                fock = diis(new_fock, error)
             else:
-                fock = new + remedy.damping * (fock - new)
-    tried = ", ".join(remedy.name for remedy in REMEDIES)
+                fock = new_fock + remedy.damping * (fock - new_fock)
     if least < tolerance:
-        raise NotConverged("it reached only a state with an empty orbital below a filled one")
+        raise NotConverged("it reached only a state with a virtual orbital below an occupied one")
+    tried = ", ".join(remedy.name for remedy in REMEDIES)
     raise NotConverged(
         f"after {cycles} cycles with each remedy ({tried}) its least gradient was {least:.0e}, "
         f"and the target is {tolerance:.0e}"
     )
 
 
-def _commutator(fock: Floats, density: Floats) -> Floats:
-    product = fock @ density
-    return product - product.T
-
-
-def _lowest_are_filled(fock: Floats, density: Floats) -> bool:
-    """A level shift can hold the electrons in an excited state."""
+def _obeys_aufbau(fock: Floats, density: Floats) -> bool:
+    """Whether the lowest orbitals are occupied. A level shift can hold an excited state."""
     count = round(density.trace() / 2)
     lowest = np.linalg.eigh(fock)[1][:, :count]
     return bool(np.vdot(lowest, density @ lowest) > 2 * count - 1)

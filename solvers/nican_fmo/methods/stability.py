@@ -42,23 +42,30 @@ def lowest(
 
 
 def _downhill(solution: scf.Solution, problem: scf.ScfProblem) -> Floats | None:
-    """The density of least energy along the Hessian's lowest mode, if that one curves down."""
-    levels, orbitals = solution.canonical()
-    count, end = problem.occupied, np.searchsorted(levels, scf.PROJECTOR_HARTREE / 100)
-    filled, empty = orbitals[:, :count], orbitals[:, count:end]
-    gaps = (levels[count:end, None] - levels[:count]).reshape(-1, 1)
+    """Return the density of least energy along the Hessian's lowest mode, if that curves down.
+
+    For a rotation X between occupied orbitals i and virtual ones a, the Hessian acts as
+
+        (H X)_ai = (e_a - e_i) X_ai + response[dD]_ai,  dD = 2 C_virtual X C_occupied^T + transpose
+    """
+    orbital_energies, orbitals = solution.canonical()
+    count = problem.occupied
+    end = np.searchsorted(orbital_energies, scf.PROJECTOR_HARTREE / 100)
+    occupied = orbitals[:, :count]
+    virtual = orbitals[:, count:end]
+    gaps = (orbital_energies[count:end, None] - orbital_energies[:count]).reshape(-1, 1)
     if not gaps.size:
         return None
 
-    def curve(step: Floats) -> Floats:
-        change = 2 * empty @ step.reshape(-1, count) @ filled.T
-        response = empty.T @ problem.repulsion(change + change.T) @ filled
+    def hessian_times(step: Floats) -> Floats:
+        change = 2 * virtual @ step.reshape(-1, count) @ occupied.T
+        response = virtual.T @ problem.mean_field.response(change + change.T) @ occupied
         return gaps.ravel() * step + response.ravel()
 
     scale = 1 / (gaps + 0.05)
     with warnings.catch_warnings(action="ignore"):  # A mode that curves down need not be exact.
         values, modes = lobpcg(
-            lambda steps: np.column_stack([curve(step) for step in steps.T]),
+            lambda steps: np.column_stack([hessian_times(step) for step in steps.T]),
             np.random.default_rng(0).normal(size=gaps.shape) * scale**2,
             M=lambda residuals: residuals * scale,
             tol=1e-4,
@@ -71,8 +78,7 @@ def _downhill(solution: scf.Solution, problem: scf.ScfProblem) -> Floats | None:
 
     def turned(angle: float) -> Floats:
         angles = angle * sizes / sizes[0]
-        moved = filled @ right.T * (np.cos(angles) - 1) + empty @ left * np.sin(angles)
-        new = filled + moved @ right
-        return 2 * new @ new.T
+        moved = occupied @ right.T * (np.cos(angles) - 1) + virtual @ left * np.sin(angles)
+        return scf.make_rdm1(occupied + moved @ right)
 
     return min(map(turned, np.linspace(0.2, np.pi / 2, 8)), key=problem.energy)

@@ -91,7 +91,8 @@ def decomposition(result: Json, title: str, labels: list[str], entries: list[Jso
         values = np.array([entry[term] for entry in entries])
         starts = np.where(values < 0, left, right)
         axes.barh(rows, values, left=starts, color=colour, label=TERM_TITLES[term])
-        left, right = left + values.clip(max=0), right + values.clip(min=0)
+        left = left + values.clip(max=0)
+        right = right + values.clip(min=0)
     totals = [entry["total_kcal"] for entry in entries]
     axes.plot(totals, rows, "D", color="black", markeredgecolor="white", label="Total")
     axes.axvline(0, color="black", linewidth=0.8)

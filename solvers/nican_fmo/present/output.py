@@ -57,7 +57,8 @@ def _resolved_job(system: System, fragments: list[dict[str, Any]]) -> dict[str, 
 
 
 def result_json(result: Result) -> dict[str, Any]:
-    system, pairs = result.system, result.pairs
+    system = result.system
+    pairs = result.pairs
     described = system_json(system)
     net_charges = np.bincount(system.fragment_of, result.mulliken_charges).tolist()
     for fragment, energy, charge in zip(
@@ -92,7 +93,8 @@ def write_pairs_csv(result: Result, path: Path) -> None:
             chosen = np.arange(start, min(start + _CSV_ROWS_AT_ONCE, len(bonded)))
             for (i, j), joined, separation, *values in _pair_rows(result.pairs, bonded, chosen):
                 cells = [f"{value:z.6f}" for value in values]
-                total, blanks = cells[0], [""] * len(cells)
+                total = cells[0]
+                blanks = [""] * len(cells)
                 cells = [*blanks, total] if joined else [*cells, ""]
                 start_of_row = [i, names[i - 1], j, names[j - 1], str(joined).lower()]
                 writer.writerow([*start_of_row, f"{separation:.4f}", *cells])
@@ -147,7 +149,8 @@ def _atoms_json(result: Result) -> list[dict[str, Any]]:
 
 def _ligand_json(result: Result, bonded: Mask) -> dict[str, Any]:
     """Every other fragment's interaction with the ligand, the most attractive first."""
-    system, pairs = result.system, result.pairs
+    system = result.system
+    pairs = result.pairs
     inside = np.isin(pairs.fragments, system.ligand)
     crossing = inside[:, 0] != inside[:, 1]
     chosen = np.flatnonzero(crossing & ~bonded)

@@ -81,7 +81,8 @@ def _basis(basis: str | dict[str, str]) -> str:
 
 
 def _headline(summary: Json) -> str:
-    job, fragments = summary["job"], summary["fragments"]
+    job = summary["job"]
+    fragments = summary["fragments"]
     atoms = sum(len(fragment["atoms"]) for fragment in fragments)
     cuts = f", {_count(len(job['cut_bonds']), 'cut bond')}" if job["cut_bonds"] else ""
     return (

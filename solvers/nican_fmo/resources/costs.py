@@ -19,19 +19,28 @@ from nican_fmo.methods.memory import mp2_doubles, scf_doubles
 from nican_fmo.model.limits import MAX_LISTED_PAIRS
 from nican_fmo.resources.screening import ScreenedSizes, SizeEstimator
 
-IN_CORE, DIRECT = "in-core", "direct"
+IN_CORE = "in-core"
+DIRECT = "direct"
 
 _INTERPRETER_BYTES = 370 * MIB
 """Python with its libraries in a first run, which compiles. Later runs take about half."""
 _CACHE_BYTES = 64 * MIB
-_MARGIN, _SHARED_MARGIN = 1.1, 1.05
+_MARGIN = 1.1
+_SHARED_MARGIN = 1.05
 _MP2_PASSES = 8
 """Over the integrals, in the direct implementation."""
 
 # Seconds on one core of the machine in docs/performance.md. The manager learns the scale.
-_INTEGRAL_S, _DIGEST_S, _FIELD_S, _FLOP_S, _CYCLE_S = 3e-8, 1e-9, 5e-9, 4e-11, 1.5e-4
-_CYCLES, _SWEEP_CYCLES, _SWEEPS = 10, 5, 8
-_FAR_PAIR_S, _SERIAL_BELOW_S = 4e-5, 0.05
+_INTEGRAL_S = 3e-8
+_DIGEST_S = 1e-9
+_FIELD_S = 5e-9
+_FLOP_S = 4e-11
+_CYCLE_S = 1.5e-4
+_CYCLES = 10
+_SWEEP_CYCLES = 5
+_SWEEPS = 8
+_FAR_PAIR_S = 4e-5
+_SERIAL_BELOW_S = 0.05
 _RECOMPUTED = 0.7
 """The part of the integrals that a direct cycle computes, on average."""
 
@@ -102,9 +111,9 @@ class Costs:
     def _task(self, name: str, kind: str, members: Members, mp2: bool, cycles: int) -> Task:
         own = self._monomers[members[0]] if len(members) == 1 else self._estimate(members)
         monomers = [self.structure.monomers[member] for member in members]
-        filled = sum(each.occupied - each.frozen for each in monomers)
-        empty = max(0, own.size - sum(each.occupied for each in monomers))
-        orbitals = (filled, empty) if mp2 else None
+        occupied = sum(each.occupied - each.frozen for each in monomers)
+        virtual = max(0, own.size - sum(each.occupied for each in monomers))
+        orbitals = (occupied, virtual) if mp2 else None
         time = self._seconds(own, members, cycles, orbitals)
         seconds = time.serial + time.divided
         in_core, direct = _memory(own, orbitals)
@@ -176,17 +185,17 @@ def least_bytes(task: Task) -> int:
 
 
 def _memory(own: ScreenedSizes, mp2: tuple[int, int] | None) -> tuple[_Doubles, _Doubles]:
-    """In-core and direct. `mp2` gives the filled and empty orbitals, in MP2 jobs."""
+    """In-core and direct. `mp2` gives the numbers of occupied and virtual orbitals, in MP2 jobs."""
     base = own.held + own.scratch
     column = LANES * own.products * own.widest  # Of fresh integrals, which in-core never has.
     in_core = _Doubles(base + scf_doubles(own.size), own.integrals)
     direct = _Doubles(base + scf_doubles(own.size) + column, 0)
     if not mp2:
         return in_core, direct
-    filled, empty = mp2
-    working = base + mp2_doubles(own.size, filled, empty, int(own.products), own.widest)
-    per_orbital = empty * own.products
+    occupied, virtual = mp2
+    working = base + mp2_doubles(own.size, occupied, virtual, int(own.products), own.widest)
+    per_orbital = virtual * own.products
     return (
-        in_core.covering(_Doubles(working, per_orbital * filled)),
-        direct.covering(_Doubles(working, per_orbital * math.ceil(filled / _MP2_PASSES))),
+        in_core.covering(_Doubles(working, per_orbital * occupied)),
+        direct.covering(_Doubles(working, per_orbital * math.ceil(occupied / _MP2_PASSES))),
     )

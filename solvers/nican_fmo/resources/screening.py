@@ -24,7 +24,8 @@ from nican_fmo.integrals.kernels.tables import (
 from nican_fmo.integrals.shells import Basis
 from nican_fmo.model.arrays import Floats, Integers
 
-_STEP_BOHR, _STEPS = 0.25, 240
+_STEP_BOHR = 0.25
+_STEPS = 240
 _ATOMS_AT_ONCE = 64
 _BINS = 27
 """A table's first columns count products by Schwarz bound, in half decades downwards from 10."""
@@ -34,8 +35,10 @@ _MEETS = np.clip(_LAST_SUM + 0.5 - np.add.outer(np.arange(_BINS), np.arange(_BIN
 """The part of the integrals between two bins that survives."""
 
 # The numbers that `Products` holds for each Gaussian and each pair, besides the coefficients.
-_PER_GAUSSIAN, _PER_PAIR = GAUSSIAN + 6, PAIR + 1
-_PER_GAUSSIAN_UNSCREENED, _PER_PAIR_UNSCREENED = GAUSSIAN + 1, 20
+_PER_GAUSSIAN = GAUSSIAN + 6
+_PER_PAIR = PAIR + 1
+_PER_GAUSSIAN_UNSCREENED = GAUSSIAN + 1
+_PER_PAIR_UNSCREENED = 20
 
 
 @dataclass(frozen=True)
@@ -64,21 +67,25 @@ class SizeEstimator:
     def __init__(self, structure: Structure) -> None:
         self.structure = structure
         numbers, self._elements = np.unique(structure.system.numbers, return_inverse=True)
-        basis, keys = structure.basis, numbers.tolist()
+        basis = structure.basis
+        keys = numbers.tolist()
         self._table = np.array([[_tabulate(basis, a, b) for b in keys] for a in keys])
         self._classes = cache(lambda present: _classes(basis, [keys[k] for k in present]))
 
     def __call__(self, members: Members) -> ScreenedSizes:
         atoms = self.structure.atoms_of(members)
-        positions, elements = self.structure.positions[atoms], self._elements[atoms]
+        positions = self.structure.positions[atoms]
+        elements = self._elements[atoms]
         sums = np.zeros(self._table.shape[-1])
         for first in range(0, len(atoms), _ATOMS_AT_ONCE):
             some = slice(first, first + _ATOMS_AT_ONCE)
             distances = np.linalg.norm(positions[some, None] - positions, axis=2)
             steps = np.minimum(np.rint(distances / _STEP_BOHR), _STEPS - 1).astype(int)
             sums += self._table[elements[some, None], elements, steps].sum(axis=(0, 1))
-        basis, (classes, depths) = self.structure.basis, self._classes(frozenset(elements.tolist()))
-        size, bins = int(self.structure.atom_sizes[atoms].sum()), sums[:_BINS]
+        basis = self.structure.basis
+        classes, depths = self._classes(frozenset(elements.tolist()))
+        size = int(self.structure.atom_sizes[atoms].sum())
+        bins = sums[:_BINS]
         products = float(bins.sum())
         # Each class ends in a tile with idle lanes, whose integrals are held too.
         idle = float(LANES * basis.products[classes].sum())
@@ -98,7 +105,8 @@ class SizeEstimator:
 def _classes(basis: Basis, keys: list[int]) -> tuple[Integers, Integers]:
     """The classes that these elements make, and the most Gaussians that a pair of each can have."""
     types = np.concatenate([basis.types_of[key] for key in keys])
-    kinds, primitives = basis.kinds[types], basis.rows[types, COUNT]
+    kinds = basis.kinds[types]
+    primitives = basis.rows[types, COUNT]
     depths = np.zeros_like(basis.products)
     np.maximum.at(depths, basis.class_of[np.ix_(kinds, kinds)], np.outer(primitives, primitives))
     classes = np.flatnonzero(depths)
@@ -113,14 +121,13 @@ def _tabulate(basis: Basis, one: int, other: int) -> Floats:
         bounds = _bounds(basis, a, b)
         gaussians = (bounds > NEGLIGIBLE_GAUSSIAN).sum(axis=0)
         bins = np.clip(2 * (1 - np.log10(bounds.sum(axis=0) + 1e-99)), 0, _BINS - 1).astype(int)
-        products = basis.products[kind] * (gaussians > 0) / 2
-        products[0] *= 1 + (a == b)
+        products = np.where(gaussians > 0, basis.products[kind] / 2, 0.0)
+        if a == b:
+            products[0] *= 2  # A shell meets itself once, and any other in both orders.
         table[np.arange(_STEPS), bins] += products
         table[:, _GAUSSIANS] += gaussians / 2
-        terms, derivatives = (
-            basis.terms[kind],
-            basis.hermite.counts[basis.classes.shapes[kind, DEGREE]],
-        )
+        terms = basis.terms[kind]
+        derivatives = basis.hermite.counts[basis.classes.shapes[kind, DEGREE]]
         table[:, _HELD] += (gaussians * (_PER_GAUSSIAN + terms) + _PER_PAIR) / 2
         unscreened = len(bounds) * (_PER_GAUSSIAN_UNSCREENED + terms) + _PER_PAIR_UNSCREENED
         table[:, _UNSCREENED] += unscreened / 2
@@ -133,7 +140,8 @@ def _bounds(basis: Basis, a: int, b: int) -> Floats:
     distance = np.arange(_STEPS) * _STEP_BOHR
     (first, count, la), (second, others, lb) = basis.rows[[a, b]]
     i, j = np.mgrid[first : first + count, second : second + others].reshape(2, -1)
-    exponents, weights = basis.primitives.exponents[:, None], abs(basis.primitives.weights)
+    exponents = basis.primitives.exponents[:, None]
+    weights = abs(basis.primitives.weights)
     p = exponents[i] + exponents[j]
     bound = np.exp(-np.minimum(exponents[i] * exponents[j] / p * distance**2, 200))
     bound *= (np.pi / p) ** 1.5 * p**0.25 / (4 * np.pi)

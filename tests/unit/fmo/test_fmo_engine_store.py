@@ -20,6 +20,7 @@ SAMPLE_ENERGIES = {
     "fmo2_mp2": -108.778243739657,
     "fmo3_mp2": -108.778244959982,
 }
+"""What release 0.1.0 summed from those records. They test the reading, and not the chemistry."""
 
 
 def run_sample(out):

@@ -47,7 +47,7 @@ def test_memory_estimates_hold_and_implementations_agree(basis, method, waters):
             fragments=fragments,
         )
     )
-    settled._field.electrostatic(0, 1, MPI.COMM_SELF)  # What a rank keeps is no task's memory.
+    settled.embedding.electrostatic(0, 1, MPI.COMM_SELF)  # What a rank keeps is no task's memory.
     energies = []
     for implementation in costs.task((0, 1)).implementations:
         estimate = implementation.bytes_per_rank(1)

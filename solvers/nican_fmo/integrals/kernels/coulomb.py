@@ -1,4 +1,13 @@
-"""The Coulomb interaction of Gaussians, with one of each pair of Gaussians in each lane."""
+"""The Coulomb interaction of one Hermite Gaussian with `LANES` others at once.
+
+Two unit charges with exponents p and q, whose centres differ by (x, y, z) of length r, repel each
+other by R^0_000. With 1 / a = 1 / p + 1 / q and the Boys function F_n, its derivatives follow from
+
+    R^n_000 = 2 sqrt(a / pi) (-2 a)^n F_n(a r^2)
+    R^n_(t+1,u,v) = x R^(n+1)_tuv + t R^(n+1)_(t-1,u,v)
+
+and likewise along y and z. The R^n_000 are called the seeds here.
+"""
 
 from collections.abc import Callable
 from functools import cache
@@ -59,7 +68,8 @@ def _emit_recursion(builder: Any, r: Any, degree: int) -> None:
     count = int(table.counts[degree])
     places = [builder.gep(r, [ir.IntType(64)(k)]) for k in range(count + degree + 4)]
     loaded = [builder.load(place, align=8) for place in places[count:]]
-    axes, seeds = loaded[:3], loaded[3:]
+    axes = loaded[:3]
+    seeds = loaded[3:]
 
     @cache
     def value(i: int, n: int) -> Any:
@@ -99,7 +109,8 @@ def unpack(hermite: Hermite, degree: int) -> Any:
     """What `interact` needs for one total degree."""
     grid = hermite.boys.shape[1]
     boys = pointer(hermite.boys, degree * grid * hermite.boys.shape[2])
-    counts, steps = pointer(hermite.counts, 0), pointer(hermite.steps, 0)
+    counts = pointer(hermite.counts, 0)
+    steps = pointer(hermite.steps, 0)
     return degree, boys, grid - 1.0, counts, steps, pointer(hermite.orders, 0)
 
 
@@ -139,7 +150,9 @@ def interact(recipe: Any, gaussian: Any, lanes: Any, r: Any) -> None:
     The 3 + degree + 1 rows after them are scratch.
     """
     degree, boys, far_row, counts, steps, orders = recipe
-    x, y, z = gaussian[0] - lanes[0], gaussian[1] - lanes[1], gaussian[2] - lanes[2]
+    x = gaussian[0] - lanes[0]
+    y = gaussian[1] - lanes[1]
+    z = gaussian[2] - lanes[2]
     inverse_exponent = gaussian[INVERSE_EXPONENT] + lanes[INVERSE_EXPONENT]
     square = x * x + y * y + z * z
     axes = r + counts[degree]
@@ -153,7 +166,9 @@ def interact(recipe: Any, gaussian: Any, lanes: Any, r: Any) -> None:
         for n in range(1, degree + 1):
             value *= inverse * (1.0 - 2 * n)
             seeds[n] = value
-    axes[0], axes[1], axes[2] = x, y, z
+    axes[0] = x
+    axes[1] = y
+    axes[2] = z
     if _recur_unrolled(degree, r):
         return
     r[0] = seeds[degree]
@@ -165,7 +180,9 @@ def interact(recipe: Any, gaussian: Any, lanes: Any, r: Any) -> None:
                 value += orders[i] * r[steps[3 * i + 2]]
             r[i] = value
         value = r[0]
-        r[1], r[2], r[3] = axes[0] * value, axes[1] * value, axes[2] * value
+        r[1] = axes[0] * value
+        r[2] = axes[1] * value
+        r[3] = axes[2] * value
         r[0] = seeds[degree - level]
 
 
@@ -194,7 +211,9 @@ def add_potential(
     scratch: Floats,
     potential: Floats,
 ) -> None:
-    """Add the sources' potential at each derivative of the chosen targets.
+    """Add the sources' potential at each derivative t of each chosen target Q:
+
+        potential_Qt += factor (-1)^t sum_Pu weights_Pu R_(t+u)(P - Q)
 
     The layouts index `potential` and `weights`. Sort `chosen` by degree and bound, for speed.
     """
@@ -205,7 +224,8 @@ def add_potential(
     first = 0
     while first < len(chosen):
         degree = target_layout[chosen[first], HIGHEST]
-        used, bound = 0, 0.0
+        used = 0
+        bound = 0.0
         # The lanes take targets of one degree. Spare lanes repeat the last.
         for lane in range(LANES):
             if (

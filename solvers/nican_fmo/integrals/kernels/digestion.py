@@ -1,4 +1,10 @@
-"""The Fock matrix from the columns of unique integrals that `repulsion` lays out."""
+"""J and K from the columns of unique integrals that `repulsion` lays out.
+
+Each integral (ab|cd) is used six times, and the result is then added to its transpose:
+
+    J_ab += 2 (ab|cd) D_cd        K_ac += (ab|cd) D_bd        K_ad += (ab|cd) D_bc
+    J_cd += 2 (ab|cd) D_ab        K_bc += (ab|cd) D_ad        K_bd += (ab|cd) D_ac
+"""
 
 from typing import Any
 
@@ -28,19 +34,25 @@ def _contract(work: Any, height: int, width: int) -> None:
     The scratch holds the density and J over cd (`own` and `coulomb`), then the density and K
     between every function and the tile's c and d (`crossed` and `exchange`).
     """
-    pair, bra, n, density, fock, own, column = work
+    pair, bra, n, density, fock, coulomb_factor, own, column = work
     sides = height + width
     coulomb = own + height * width
     crossed = coulomb + height * width
     exchange = crossed + n * sides
     for a in range(pair[ROW], pair[ROW] + bra[HEIGHT]):
-        density_a, exchange_a = crossed + a * sides, exchange + a * sides
+        density_a = crossed + a * sides
+        exchange_a = exchange + a * sides
         for b in range(pair[COLUMN], pair[COLUMN] + bra[WIDTH]):
-            density_b, exchange_b = crossed + b * sides, exchange + b * sides
-            weight, ab = spread(density[a * n + b]), spread(0.0)
+            density_b = crossed + b * sides
+            exchange_b = exchange + b * sides
+            weight = spread(density[a * n + b])
+            ab = spread(0.0)
             for c in range(height):
-                ac, bc, cd = spread(0.0), spread(0.0), spread(0.0)
-                with_a, with_b = density_a[c], density_b[c]
+                ac = spread(0.0)
+                bc = spread(0.0)
+                cd = spread(0.0)
+                with_a = density_a[c]
+                with_b = density_b[c]
                 for d in range(width):
                     prefetch(column + d + _AHEAD)
                     value = column[d]
@@ -54,7 +66,7 @@ def _contract(work: Any, height: int, width: int) -> None:
                 exchange_a[c] += ac
                 exchange_b[c] += bc
                 column = column + width
-            fock[a * n + b] += 2.0 * total(ab)
+            fock[a * n + b] += 2.0 * coulomb_factor * total(ab)
 
 
 @kernel
@@ -67,18 +79,23 @@ def digest(
     cutoff: float,
     integrals: Floats,
     density: Floats,
+    coulomb_factor: float,
+    exchange_factor: float,
     scratch: Floats,
     fock: Floats,
 ) -> None:
-    """Add these columns' share of J - K/2 to `fock`, which is then to be added to its transpose.
+    """Add these columns' share of coulomb_factor J + exchange_factor K to half of `fock`.
 
     `threshold` is the one that filled the columns. Integrals bound by `cutoff` are passed over.
     """
-    column, n = rows(pointer(integrals, 0)), len(density)
+    column = rows(pointer(integrals, 0))
+    n = len(density)
     for tile in range(len(tiles)):
-        first, end = tiles[tile, 0], tiles[tile, 1]
+        first = tiles[tile, 0]
+        end = tiles[tile, 1]
         _, ket = describe(shapes, pairs, first)
-        height, width = ket[HEIGHT], ket[WIDTH]
+        height = ket[HEIGHT]
+        width = ket[WIDTH]
         sides = height + width
 
         # The density that the lanes meet is gathered once, so the loop below only streams.
@@ -107,7 +124,16 @@ def digest(
                 continue
             pair, bra = describe(shapes, pairs, index)
             if bounds[index] >= worthwhile:
-                work = pair, bra, n, pointer(density, 0), pointer(fock, 0), own, column
+                work = (
+                    pair,
+                    bra,
+                    n,
+                    pointer(density, 0),
+                    pointer(fock, 0),
+                    coulomb_factor,
+                    own,
+                    column,
+                )
                 # With these sizes known, the commonest classes compile to straight code.
                 if height == 1 and width == 1:
                     _contract(work, 1, 1)
@@ -127,7 +153,9 @@ def digest(
                 at = pair[ROW] + side if side < height else pair[COLUMN] + side - height
                 line = pointer(fock, at * n)
                 for a in range(n):
-                    line[a] -= 0.5 * scalars(exchange)[(a * sides + side) * LANES + lane]
+                    line[a] += (
+                        exchange_factor * scalars(exchange)[(a * sides + side) * LANES + lane]
+                    )
                 for d in range(width if side < height else 0):
                     share = scalars(coulomb)[(side * width + d) * LANES + lane]
-                    line[pair[COLUMN] + d] += 2.0 * share
+                    line[pair[COLUMN] + d] += 2.0 * coulomb_factor * share

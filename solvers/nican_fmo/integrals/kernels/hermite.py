@@ -1,7 +1,7 @@
 """Tables for the Hermite Gaussians of McMurchie and Davidson, J. Comput. Phys. 26, 218 (1978).
 
-A product of two Gaussians is a sum of derivatives (t, u, v) of one Gaussian charge, here called a
-Gaussian. The derivatives are numbered by rising degree t + u + v.
+A product of two primitive functions is a sum of derivatives (t, u, v) of one Gaussian charge by its
+centre. The derivatives are numbered by rising degree t + u + v.
 """
 
 import math
@@ -34,10 +34,11 @@ def tables(max_l: int) -> Hermite:
     top = max(4 * max_l, 2)
     every = derivatives(top)
     number = {each: index for index, each in enumerate(every)}
-    steps, orders = [(0, 0, 0)], [0.0]
+    steps = [(0, 0, 0)]
+    orders = [0.0]
     for each in every[1:]:
         order, axis = min((power, axis) for axis, power in enumerate(each) if power)
-        lower: Any = [tuple(p - by * (k == axis) for k, p in enumerate(each)) for by in (1, 2)]
+        lower: Any = [(*each[:axis], order - by, *each[axis + 1 :]) for by in (1, 2)]
         steps.append((axis, number[lower[0]], number.get(lower[1], 0)))
         orders.append(order - 1.0)
     half = derivatives(top // 2)

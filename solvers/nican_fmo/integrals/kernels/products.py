@@ -41,7 +41,14 @@ _VANISHED = 40
 def _expand_axis(
     e: Floats, axis: int, la: int, lb: int, to_a: float, to_b: float, half: float, b: float
 ) -> None:
-    """One axis's coefficients e[i, j, t], and its kinetic factors in e[i, j, -1]."""
+    """Fill one axis's coefficients E^ij_t as e[i, j, t], and its kinetic factors as e[i, j, -1].
+
+    The product of x_A^i and x_B^j has the centre P and the exponent p, and `half` is 1 / (2 p):
+
+        E^(i+1,j)_t = E^ij_(t-1) / (2 p) + (P - A) E^ij_t + (t + 1) E^ij_(t+1)
+
+    The same holds for j + 1, with P - B.
+    """
     e[axis, 0, 0, 0] = 1.0
     for i in range(la + 1):
         for j in range(0 if i else 1, lb + 3):
@@ -65,10 +72,13 @@ def _bound(
     """The largest Schwarz bound of a Gaussian's functions, given the root of its exponent."""
     bound = 0.0
     for function in range(functions):
-        size, power, degree = 0.0, math.sqrt(root), 0
+        size = 0.0
+        power = math.sqrt(root)
+        degree = 0
         for term in range(starts[function], starts[function + 1]):
             while derivatives[term] >= hermite.counts[degree]:
-                power, degree = power * root, degree + 1
+                power = power * root
+                degree = degree + 1
             size += abs(out[term - starts[0]]) * hermite.norms[derivatives[term]] * power
         bound = max(bound, size)
     return bound
@@ -106,11 +116,14 @@ def expand(
 
     `e` is scratch. `overlap` and `kinetic` get one block for each pair.
     """
-    used = filled = 0
-    table, kinetic_table = pointer(e, 0), pointer(e, e.shape[3] - 1)
+    used = 0
+    used_terms = 0
+    table = pointer(e, 0)
+    kinetic_table = pointer(e, e.shape[3] - 1)
     derivatives = pointer(classes.derivatives, 0)
     for pair in range(len(which)):
-        a, b = which[pair, 0], which[pair, 1]
+        a = which[pair, 0]
+        b = which[pair, 1]
         shape = pointer(classes.shapes, pairs[pair, CLASS] * classes.shapes.shape[1])
         starts = pointer(classes.starts, shape[START])
         functions = shape[HEIGHT] * shape[WIDTH]
@@ -123,7 +136,8 @@ def expand(
             # On one shell, primitives i, j and j, i make the same Gaussian.
             end = i + 1 if a == b else shells[b, FIRST] + shells[b, COUNT]
             for j in range(shells[b, FIRST], end):
-                alpha, beta = primitives.exponents[i], primitives.exponents[j]
+                alpha = primitives.exponents[i]
+                beta = primitives.exponents[j]
                 inverse_exponent = 1 / (alpha + beta)
                 decay = alpha * beta * inverse_exponent * square
                 if decay > _VANISHED:
@@ -134,7 +148,8 @@ def expand(
                     * inverse_exponent
                     * math.sqrt(math.pi * inverse_exponent)
                 )
-                gaussian, out = pointer(gaussians, GAUSSIAN * used), pointer(coefficients, filled)
+                gaussian = pointer(gaussians, GAUSSIAN * used)
+                out = pointer(coefficients, used_terms)
                 for term in range(terms):
                     out[term] = 0.0
                 for turn in range(2 if a == b and i != j else 1):
@@ -144,9 +159,11 @@ def expand(
                             alpha * centres[a, axis] + beta * centres[b, axis]
                         ) * inverse_exponent
                         gaussian[axis] = centre
-                        to_a, to_b = centre - centres[a, axis], centre - centres[b, axis]
+                        to_a = centre - centres[a, axis]
+                        to_b = centre - centres[b, axis]
                         exponent = primitives.exponents[m]
-                        la, lb = shells[a, MOMENTUM], shells[b, MOMENTUM]
+                        la = shells[a, MOMENTUM]
+                        lb = shells[b, MOMENTUM]
                         _expand_axis(e, axis, la, lb, to_a, to_b, inverse_exponent / 2, exponent)
                     left = pointer(primitives.weights, k * primitives.weights.shape[1])
                     right = pointer(primitives.weights, m * primitives.weights.shape[1])
@@ -154,7 +171,9 @@ def expand(
                         recipe = pointer(classes.recipes, entry * classes.recipes.shape[1])
                         weight = charge * classes.factors[entry]
                         weight *= left[recipe[LEFT]] * right[recipe[RIGHT]]
-                        x, y, z = table[recipe[X]], table[recipe[Y]], table[recipe[Z]]
+                        x = table[recipe[X]]
+                        y = table[recipe[Y]]
+                        z = table[recipe[Z]]
                         out[recipe[TERM]] += weight * x * y * z
                         if derivatives[starts[0] + recipe[TERM]] == 0:
                             row = shells[a, FUNCTION] + recipe[LEFT]
@@ -169,16 +188,15 @@ def expand(
                 bound = _bound(hermite, derivatives, starts, functions, root, out)
                 if bound < NEGLIGIBLE_GAUSSIAN:
                     continue
-                gaussian[INVERSE_EXPONENT], gaussian[BOUND], offsets[used] = (
-                    inverse_exponent,
-                    bound,
-                    filled,
-                )
+                gaussian[INVERSE_EXPONENT] = inverse_exponent
+                gaussian[BOUND] = bound
+                offsets[used] = used_terms
                 bounds[pair] += bound
                 _sort_in(gaussians, offsets, pairs[pair, FIRST], used)
-                used, filled = used + 1, filled + terms
+                used = used + 1
+                used_terms = used_terms + terms
         pairs[pair, COUNT] = used - pairs[pair, FIRST]
-    return used, filled
+    return used, used_terms
 
 
 @kernel
@@ -192,12 +210,18 @@ def transfer(
     values: Floats,
     to_gaussians: bool,
 ) -> None:
-    """Add a symmetric matrix to the Gaussians' derivatives, or those to one half of a matrix."""
+    """Apply the coefficients E of the products mn, in one direction or the other.
+
+    To the Gaussians: values_Pt += sum_mn E^mn_Pt matrix_mn, for a symmetric matrix.
+    From them: matrix_mn += sum_Pt E^mn_Pt values_Pt, which is then to be added to its transpose.
+    """
     for index in range(len(pairs)):
         pair = pointer(pairs, index * pairs.shape[1])
         shape = pointer(classes.shapes, pair[CLASS] * classes.shapes.shape[1])
         starts = pointer(classes.starts, shape[START])
-        factor = (0.5 if pair[ROW] == pair[COLUMN] else 1.0) * (2.0 if to_gaussians else 1.0)
+        factor = 2.0 if to_gaussians else 1.0
+        if pair[ROW] == pair[COLUMN]:
+            factor *= 0.5
         derivatives = pointer(classes.derivatives, 0)
         for gaussian in range(pair[FIRST], pair[FIRST] + pair[COUNT]):
             value = pointer(values, layout[gaussian, OFFSET])
@@ -214,13 +238,16 @@ def transfer(
 
 
 @kernel
-def weigh(hermite: Hermite, layout: Integers, weights: Floats, gaussians: Floats) -> None:
+def set_bounds(hermite: Hermite, layout: Integers, weights: Floats, gaussians: Floats) -> None:
     """Set each Gaussian's Schwarz bound from the weights of its derivatives."""
     for gaussian in range(len(gaussians)):
         root = 1 / math.sqrt(gaussians[gaussian, INVERSE_EXPONENT])
-        bound, power, first = 0.0, math.sqrt(root), 0
+        bound = 0.0
+        power = math.sqrt(root)
+        first = 0
         for degree in range(layout[gaussian, HIGHEST] + 1):
             for t in range(first, hermite.counts[degree]):
                 bound += abs(weights[layout[gaussian, OFFSET] + t]) * hermite.norms[t] * power
-            power, first = power * root, hermite.counts[degree]
+            power = power * root
+            first = hermite.counts[degree]
         gaussians[gaussian, BOUND] = bound

@@ -82,7 +82,8 @@ def _spread_out(work: Any, count: int) -> None:
         row = half + function * count
         for term in range(starts[function], starts[function + 1]):
             if coefficient[term]:
-                weight, both = spread(factor * coefficient[term]), derivatives[term] * stride
+                weight = spread(factor * coefficient[term])
+                both = derivatives[term] * stride
                 for t in range(count):
                     row[t] += weight * r[sums[both + t]]
 
@@ -111,12 +112,15 @@ def fill(
     `half` first, and the kets' coefficients then turn the derivatives u into functions cd.
     """
     out = rows(pointer(integrals, 0))
-    derivatives, stride = pointer(classes.derivatives, 0), hermite.sums.shape[1]
+    derivatives = pointer(classes.derivatives, 0)
+    stride = hermite.sums.shape[1]
     sums = pointer(hermite.sums, 0)
     for tile in range(len(tiles)):
-        first, end = tiles[tile, 0], tiles[tile, 1]
+        first = tiles[tile, 0]
+        end = tiles[tile, 1]
         _, ket = describe(classes.shapes, pairs, first)
-        ket_starts, ket_size = pointer(classes.starts, ket[START]), ket[HEIGHT] * ket[WIDTH]
+        ket_starts = pointer(classes.starts, ket[START])
+        ket_size = ket[HEIGHT] * ket[WIDTH]
         count = hermite.counts[ket[DEGREE]]
         span = GAUSSIAN + ket_starts[ket_size] - ket_starts[0]
         depth = 0
@@ -149,7 +153,8 @@ def fill(
             if bounds[index] < least:
                 continue
             pair, bra = describe(classes.shapes, pairs, index)
-            starts, size = pointer(classes.starts, bra[START]), bra[HEIGHT] * bra[WIDTH]
+            starts = pointer(classes.starts, bra[START])
+            size = bra[HEIGHT] * bra[WIDTH]
             factor = 0.5 if unique and pair[ROW] == pair[COLUMN] else 1.0
             if unique and index >= first:
                 factor *= 0.5
@@ -175,7 +180,8 @@ def fill(
                     _spread_out(work, count)
                 weights = lanes + (GAUSSIAN - ket_starts[0])
                 for function in range(size):
-                    row, block = half + function * count, out + function * ket_size
+                    row = half + function * count
+                    block = out + function * ket_size
                     for k in range(ket_size):
                         value = block[k]
                         for term in range(ket_starts[k], ket_starts[k + 1]):

@@ -14,7 +14,9 @@ NEGLIGIBLE_INTEGRAL = 1e-10
 """Gaussians and two-electron integrals with smaller Schwarz bounds than these are left out."""
 
 # A Gaussian: x, y, z, its inverse exponent and its Schwarz bound. GAUSSIAN is the row's length.
-INVERSE_EXPONENT, BOUND, GAUSSIAN = 3, 4, 5
+INVERSE_EXPONENT = 3
+BOUND = 4
+GAUSSIAN = 5
 # A Gaussian's layout: the highest degree of its derivatives, and where their weights start.
 HIGHEST, OFFSET = range(2)
 # A shell: its run of primitives, its highest angular momentum, and its first function.

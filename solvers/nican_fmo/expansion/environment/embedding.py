@@ -1,4 +1,11 @@
-"""The field that the other fragments exert on an n-mer, and the Coulomb energy between two."""
+"""The field that the other fragments exert on an n-mer, and the Coulomb energy between two.
+
+A fragment K outside the n-mer, with nuclear charges Z and the density D, is felt thus:
+
+    exactly             V_mn = -sum_a Z_a <m| 1 / |r - R_a| |n> + sum_ls D_ls (mn|ls)
+    by its populations  the same, with the diagonal matrix (D S)_ll in place of D
+    as points           the first sum alone, with the net Mulliken charges in place of Z
+"""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -24,11 +31,13 @@ THRESHOLD = 1e-11
 """Pairs of Gaussians with a smaller Schwarz bound are left out."""
 
 EXACT, POPULATIONS, POINTS, ABSENT = range(4)
-"""The levels at which a fragment can be felt."""
+"""The approximations in which a fragment can be felt."""
 
 
-class Field:
-    """The monomers' densities and net Mulliken charges, as sources."""
+class Embedding:
+    """The environment's first term. Its state is the monomers' densities and Mulliken charges."""
+
+    name = "embedding"
 
     def __init__(
         self,
@@ -38,23 +47,29 @@ class Field:
         products: Callable[[int], Products],
         room_bytes: int,
         threshold: float,
+        known: Sequence[Floats] = (),
     ) -> None:
-        self._structure, self._densities, self._threshold = structure, densities, threshold
-        self._site_charges, self._products = site_charges, products
+        """`known` is each monomer's V in this same field, once the sweeps have ended."""
+        self._known = known
+        self._structure = structure
+        self._densities = densities
+        self._threshold = threshold
+        self._site_charges = site_charges
+        self._products = products
         self._site_positions = structure.positions[structure.site_atoms]
         self._sources = BoundedCache[Charge](room_bytes)
 
-    def potential(
-        self, nmer: Nmer, products: Products, comm: Any, known: Sequence[Floats] = ()
-    ) -> Floats:
-        """This rank's share of the field's matrix.
+    def potential(self, nmer: Nmer, products: Products, comm: Any) -> Floats:
+        """Return this rank's share of V.
 
-        `known` may hold the matrices of the members alone. An unbonded n-mer then starts its
-        diagonal blocks from them, and corrects for the fragments that it feels differently.
+        If the monomers' own V are known, an unbonded n-mer starts its diagonal blocks from them,
+        and corrects for the fragments that it feels differently.
         """
-        members, potential = nmer.members, products.blank()
-        absent, together = np.full(self._structure.count, ABSENT), self._levels(members, members)
-        if not known or nmer.bonded:
+        members = nmer.members
+        potential = products.blank()
+        absent = np.full(self._structure.count, ABSENT)
+        together = self._approximations(members, members)
+        if not self._known or nmer.bonded:
             self._add(potential, share(products.order, comm), members, together, absent)
             return products.matrix(potential)
 
@@ -65,17 +80,25 @@ class Field:
         blockwise = self._structure.system.approximations.modesp == 1
         for block in itertools.combinations_with_replacement(members, 2):
             chosen = products.order[(sides == block).all(axis=1)]
-            new = self._levels(block, members) if blockwise else together
-            old = self._levels(block, block) if block[0] == block[1] else absent
+            new = self._approximations(block, members) if blockwise else together
+            old = self._approximations(block, block) if block[0] == block[1] else absent
             self._add(potential, share(chosen, comm), block, new, old)
         matrix = products.matrix(potential)
         if comm.rank == 0:
-            for places, own in zip(nmer.places, known, strict=True):
-                matrix[np.ix_(places, places)] += own
+            for places, member in zip(nmer.places, members, strict=True):
+                matrix[np.ix_(places, places)] += self._known[member]
         return matrix
 
+    def energy(self) -> float:
+        """The embedding adds no energy of its own, since the pair energies hold all of it."""
+        return 0.0
+
     def electrostatic(self, one: int, other: int, comm: Any) -> float:
-        """This rank's share of the Coulomb energy between two fragments, for one < other."""
+        """Return this rank's share of the Coulomb energy between two fragments, for one < other.
+
+        ES = Tr(D^I u^J) + Tr(D^J u^I) + (D^I|D^J) + the repulsion between their nuclei,
+        where u is the attraction to a fragment's nuclei.
+        """
         structure = self._structure
 
         def between(first: Charge, second: Charge) -> float:
@@ -92,25 +115,27 @@ class Field:
             + (nuclear if comm.rank == 0 else 0.0)
         )
 
-    def _levels(self, feeling: Members, left_out: Members) -> Integers:
+    def _approximations(self, feeling: Members, left_out: Members) -> Integers:
         separation = self._structure.neighbours.separation_from(feeling)
         limits = self._structure.system.approximations
-        levels = np.where(within(separation, limits.respap), EXACT, POPULATIONS)
-        levels[~within(separation, limits.resppc)] = POINTS
-        levels[list(left_out)] = ABSENT
-        return levels
+        approximations = np.where(within(separation, limits.respap), EXACT, POPULATIONS)
+        approximations[~within(separation, limits.resppc)] = POINTS
+        approximations[list(left_out)] = ABSENT
+        return approximations
 
     def _add(
         self, potential: Charge, chosen: Integers, on: Members, new: Integers, old: Integers
     ) -> None:
-        """Add the field at its new levels, less that at the old, to the chosen Gaussians."""
+        """Add the field in the new approximations, less that in the old, to these Gaussians."""
         structure = self._structure
         afar = structure.neighbours.separation_from(on) > structure.reach
-        for levels, sign in ((new, 1.0), (old, -1.0)):
-            for fragment in np.flatnonzero((new != old) & (levels < POINTS)).tolist():
-                source = self._source(fragment, int(levels[fragment]), bool(afar[fragment]))
+        for approximations, sign in ((new, 1.0), (old, -1.0)):
+            for fragment in np.flatnonzero((new != old) & (approximations < POINTS)).tolist():
+                source = self._source(fragment, int(approximations[fragment]), bool(afar[fragment]))
                 add_potential(structure.basis, potential, chosen, source, sign, self._threshold)
-        signs = (new == POINTS).astype(float) - (old == POINTS)
+        signs = np.zeros(structure.count)
+        signs[new == POINTS] += 1
+        signs[old == POINTS] -= 1
         self._add_points(potential, chosen, signs[structure.site_fragments] * self._site_charges)
 
     def _add_points(self, potential: Charge, chosen: Integers, site_charges: Floats) -> None:
@@ -118,18 +143,20 @@ class Field:
             points = Charge.nuclei(self._site_positions[sites], site_charges[sites])
             add_potential(self._structure.basis, potential, chosen, points, 1.0, self._threshold)
 
-    def _source(self, fragment: int, level: int, afar: bool) -> Charge:
+    def _source(self, fragment: int, approximation: int, afar: bool) -> Charge:
         def make() -> Charge:
-            electrons, nuclei = self._electrons(fragment, level), self._nuclei(fragment)
+            electrons = self._electrons(fragment, approximation)
+            nuclei = self._nuclei(fragment)
             if afar:
                 return from_afar(self._products(fragment), electrons, *nuclei)
             return Charge.nuclei(*nuclei) + electrons
 
-        return self._sources.get((fragment, level, afar), make)
+        return self._sources.get((fragment, approximation, afar), make)
 
-    def _electrons(self, fragment: int, level: int) -> Charge:
-        products, density = self._products(fragment), self._densities[fragment]
-        if level == POPULATIONS:
+    def _electrons(self, fragment: int, approximation: int) -> Charge:
+        products = self._products(fragment)
+        density = self._densities[fragment]
+        if approximation == POPULATIONS:
             density = np.diag((density * products.overlap).sum(axis=1))
         return products.electrons(density)
 

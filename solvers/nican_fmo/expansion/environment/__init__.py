@@ -1,0 +1,1 @@
+"""What an n-mer feels from outside itself."""

@@ -1,0 +1,53 @@
+"""What each kind of task returns, and the store keeps. The fields' names are part of its format."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from nican_fmo.methods.scf import make_rdm1
+from nican_fmo.model.arrays import Floats, Integers
+
+
+@dataclass(frozen=True, eq=False)
+class Monomer:
+    """A fragment after one sweep."""
+
+    energy: float
+    """Its internal energy E', which leaves out its energy in the environment."""
+    orbitals: Floats
+    """The occupied orbitals as columns, the lowest first."""
+    potential: Floats
+    """The matrix V of the other fragments' field."""
+    charges: Floats
+    """Its sites' net Mulliken charges."""
+    moment: Floats
+    """The sum of its electrons' positions."""
+
+    @cached_property
+    def density(self) -> Floats:
+        return make_rdm1(self.orbitals)
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """The contributions of an n-mer, which `contributions.SolvedNmer` defines."""
+
+    rhf: float
+    """Its excess over its monomers."""
+    correlation: float
+    """Its whole correlation energy."""
+    electrostatic: float
+    exchange: float
+    transfer: float
+    """The electrons that the second fragment gains. It and the two above are for dimers."""
+    atoms: Integers
+    charges: Floats
+    """The change in these atoms' net Mulliken charges."""
+    moment: Floats
+    """The change in the sum of the electrons' positions."""
+
+
+@dataclass(frozen=True, eq=False)
+class Far:
+    """A fragment's electrostatic energy with each of its `far_partners`."""
+
+    energies: Floats
