@@ -6,7 +6,7 @@ import time
 from mpi4py import MPI
 from threadpoolctl import threadpool_limits
 
-from nican_clients.session.groups import wait
+from nican_clients.session.waiting import wait
 from nican_fmo import loading
 from nican_fmo.expansion import sweeps
 from nican_fmo.expansion.nmers import Structure

@@ -6,13 +6,16 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from nican.protocol.work import Advice, Candidate, Demand, Implementation, Task
     from nican_clients.futures.executor import Executor
+    from nican_clients.session.base import BaseSession
     from nican_clients.session.groups import Group
+    from nican_clients.session.results import TaskStore
     from nican_clients.session.session import Session
     from nican_clients.session.tuner import Tuner
     from nican_clients.starting.joining import connect
 
 __all__ = [
     "Advice",
+    "BaseSession",
     "Candidate",
     "Demand",
     "Executor",
@@ -20,12 +23,14 @@ __all__ = [
     "Implementation",
     "Session",
     "Task",
+    "TaskStore",
     "Tuner",
     "connect",
 ]
 
 _MODULE_OF = {
     "Advice": "nican.protocol.work",
+    "BaseSession": "nican_clients.session.base",
     "Candidate": "nican.protocol.work",
     "Demand": "nican.protocol.work",
     "Executor": "nican_clients.futures.executor",
@@ -33,6 +38,7 @@ _MODULE_OF = {
     "Implementation": "nican.protocol.work",
     "Session": "nican_clients.session.session",
     "Task": "nican.protocol.work",
+    "TaskStore": "nican_clients.session.results",
     "Tuner": "nican_clients.session.tuner",
     "connect": "nican_clients.starting.joining",
 }

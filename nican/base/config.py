@@ -1,8 +1,10 @@
 """Turn users' TOML files into checked settings, with errors that name the key and the fix."""
 
 import difflib
+import os
 import re
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
@@ -87,6 +89,17 @@ def read_toml(path: Path) -> dict[str, Any]:
         ) from None
     except RecursionError:
         raise InputError(f"{path} nests its lists or tables too deeply. Flatten them.") from None
+
+
+def as_in_a_file(value: Any) -> Any:
+    """A Python caller's arguments as TOML would give them: lists for arrays, text for paths."""
+    if isinstance(value, Mapping):
+        return {str(key): as_in_a_file(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [as_in_a_file(entry) for entry in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(value, "tolist") else value  # NumPy's arrays and numbers
 
 
 Model = TypeVar("Model", bound=BaseModel)

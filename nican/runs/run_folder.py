@@ -92,7 +92,13 @@ class RunFolder:
                 )
             write_text(marker, identity.model_dump_json())
             self.forget_outcome()
-            yield before.job_id if before else None
+            try:
+                yield before.job_id if before else None
+            except InputError:
+                # The solver may have found another job's tasks here, which must stay that job's.
+                if before is None and not (self.path / "result.json").exists():
+                    marker.unlink(missing_ok=True)
+                raise
         finally:
             lock.release()
 

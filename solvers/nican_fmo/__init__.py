@@ -1,11 +1,11 @@
-"""The fragment molecular orbital method. `run` is its entry for scripts and notebooks."""
+"""The fragment molecular orbital method. `run` and `plan` are for scripts and notebooks."""
 
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nican_fmo.api import Result, run
+    from nican_fmo.api import Result, plan, run
 
-__all__ = ["Result", "run"]
+__all__ = ["Result", "plan", "run"]
 
 
 def __getattr__(name: str) -> Any:

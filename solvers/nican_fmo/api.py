@@ -1,6 +1,5 @@
 """FMO from Python, with the results of the command line."""
 
-import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,11 +8,11 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from mpi4py import MPI
 from numpy.typing import ArrayLike, NDArray
-from threadpoolctl import threadpool_limits
 
 from nican.errors import InputError
 from nican_clients import Session
-from nican_fmo import driver, loading
+from nican_clients.starting.calling import call_solver
+from nican_fmo import driver, loading, planning
 from nican_fmo.model.results import Result
 from nican_fmo.model.system import System
 
@@ -41,19 +40,16 @@ class Atoms(Protocol):
     def get_pbc(self) -> Any: ...
 
 
-class _LoggedSession(Session):
-    """With no manager to show them, notes such as the one on compiling go to the log."""
-
-    def note(self, text: str) -> None:
-        logging.getLogger("nican_fmo").warning(text)
+Molecule = str | os.PathLike[str] | Mole | Atoms | Sequence[str | int] | NDArray[Any]
 
 
 def run(
-    molecule: str | os.PathLike[str] | Mole | Atoms | Sequence[str | int] | NDArray[Any],
+    molecule: Molecule,
     positions: ArrayLike | None = None,
     *,
     out: str | os.PathLike[str] | None = None,
-    comm: MPI.Intracomm = MPI.COMM_SELF,
+    comm: MPI.Intracomm | None = None,
+    threads: int = 1,
     **job: Any,
 ) -> Result:
     """Compute a file, a PySCF `Mole`, ASE `Atoms`, or elements at `positions` in ångström.
@@ -62,23 +58,24 @@ def run(
     count atoms from 1. A `Mole` supplies `basis`, `cartesian` and `charge` where they are left
     out. Finished tasks are stored in the folder `out`, and a second call resumes from it. With
     `comm`, call this on all its ranks alike: they divide the tasks, and each gets the result.
+    Each rank gives `threads` threads to its linear algebra, which pays only for large fragments.
 
     >>> result = run(["H", "H"], [[0, 0, 0], [0, 0, 0.74]], basis="sto-3g", order=1)
     >>> round(result.energies["fmo1_rhf"], 5)
     -1.11676
     """
     system = _system(molecule, positions, job)
-    session = _LoggedSession.unmanaged(comm, None if out is None else Path(out))
-    try:
-        # The matrices are too small for threads to pay.
-        with threadpool_limits(1):
-            outcome = driver.run(system, session)
-    finally:
-        session.close()
-    if outcome and comm.size == 1:
-        return outcome.result  # A broadcast would copy every pair, twice.
-    result: Result = comm.bcast(outcome and outcome.result)
-    return result
+
+    def compute(session: Session) -> Result | None:
+        outcome = driver.run(system, session)
+        return outcome.result if outcome else None
+
+    return call_solver("fmo", system.fingerprint(), compute, out=out, comm=comm, threads=threads)
+
+
+def plan(molecule: Molecule, positions: ArrayLike | None = None, **job: Any) -> dict[str, Any]:
+    """The fragments, charges and tasks that `run` would compute, as `nican plan` gives them."""
+    return planning.plan(_system(molecule, positions, job), detailed=True).summary
 
 
 def _system(molecule: Any, positions: ArrayLike | None, job: dict[str, Any]) -> System:

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, fields
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from nican.protocol.work import Task
 from nican_clients import Group, Session
+from nican_clients.session.waiting import on_first
 from nican_fmo.expansion import hybrids, sweeps
 from nican_fmo.expansion.assembly import assemble
 from nican_fmo.expansion.neighbours import Members
@@ -59,7 +60,7 @@ def run(system: System, session: Session) -> Outcome | None:
     if comm.rank:
         return None
     counts = {"sweeps": sweep_count, "dimers": len(neighbours.dimers)}
-    counts |= {"trimers": len(neighbours.trimers), **phases.counts}
+    counts |= {"trimers": len(neighbours.trimers), **phases.counts()}
     return Outcome(assemble(structure, monomers, nmers, dict(zip(rows, far, strict=True))), counts)
 
 
@@ -68,12 +69,12 @@ def _sweep(phases: "_Phases", engine: Engine, costs: Costs, comm: Any) -> tuple[
     fragments = range(engine.structure.count)
     tasks = [costs.sweep_task(index) for index in fragments]
     # A settled field is taken as it is, since another release might not repeat its sweeps.
-    [marker] = phases.recall([_SETTLED])
-    if marker:
-        last = phases.recall([f"sweep {marker['count']}: {task.name}" for task in tasks])
-        if all(last):
-            phases.counts["resumed"] += marker["count"] * len(tasks)
-            return marker["count"], [Monomer(**record) for record in last]
+    if marker := phases.recall([_SETTLED]).get(_SETTLED):
+        keys = [f"sweep {marker['count']}: {task.name}" for task in tasks]
+        last = phases.recall(keys)
+        if len(last) == len(keys):
+            phases.skipped += marker["count"] * len(tasks)
+            return marker["count"], [Monomer(**last[key]) for key in keys]
 
     def run_one(sweep: sweeps.Sweep) -> list[Monomer]:
         return phases.run(f"sweep {sweep.number}", fragments, tasks, engine.sweep(sweep), Monomer)
@@ -86,21 +87,45 @@ def _sweep(phases: "_Phases", engine: Engine, costs: Costs, comm: Any) -> tuple[
     return count, monomers
 
 
+@dataclass(frozen=True)
+class _StoredPhase(Generic[Found]):
+    """The records of one phase, as the `TaskStore` that `Session.map` resumes from."""
+
+    store: Store
+    label: str
+    kind: type[Found]
+
+    def get(self, name: str) -> Found | None:
+        record = self.store.get(f"{self.label}: {name}")
+        return self.kind(**record) if record else None
+
+    def put(self, name: str, result: Found) -> None:
+        record = {each.name: getattr(result, each.name) for each in fields(self.kind)}
+        self.store.put(f"{self.label}: {name}", record)
+
+
 class _Phases:
-    """Runs the tasks that are not stored yet, and stores each as it ends."""
+    """Gives each phase's tasks to the session, with the store that they resume from."""
 
     def __init__(self, session: Session, store: Store | None) -> None:
-        self._session, self.store = session, store
-        self.counts = {"computed": 0, "resumed": 0}
-        if store and session.comm.rank == 0:
-            store.scan()
+        self._session = session
+        self.store = store
+        self.skipped = 0
+        """The tasks of phases that were stored whole, and never reached the session."""
+        self._computed_before = session.computed_tasks
+        self._resumed_before = session.resumed_tasks
+        if store:
+            on_first(session.comm, store.scan)
 
-    def recall(self, keys: list[str]) -> list[Record]:
-        """Collective. A record that is missing comes back empty."""
-        store, comm = self.store, self._session.comm
-        return list(
-            comm.bcast([store.get(key) if store and comm.rank == 0 else {} for key in keys])
-        )
+    def counts(self) -> dict[str, int]:
+        return {
+            "computed": self._session.computed_tasks - self._computed_before,
+            "resumed": self._session.resumed_tasks - self._resumed_before + self.skipped,
+        }
+
+    def recall(self, keys: list[str]) -> dict[str, Record]:
+        """Those of these records that are stored. Collective."""
+        return self._session.recall(keys, self.store) if self.store else {}
 
     def run(
         self,
@@ -115,15 +140,7 @@ class _Phases:
         def work(task: Task, group: Group) -> Any:
             [chosen] = (each for each in task.implementations if each.name == group.implementation)
             team = Team(group.comm, chosen.bytes_per_rank(group.comm.size))
-            result = compute(subject_of[task.name], team)
-            if self.store and team.leads:
-                record = {each.name: getattr(result, each.name) for each in fields(kind)}
-                self.store.put(f"{label}: {task.name}", record)
-            return result
+            return compute(subject_of[task.name], team)
 
-        stored = self.recall([f"{label}: {task.name}" for task in tasks])
-        missing = [task for task, record in zip(tasks, stored, strict=True) if not record]
-        self.counts["resumed"] += len(tasks) - len(missing)
-        self.counts["computed"] += len(missing)
-        computed = iter(self._session.map(missing, work, label))
-        return [kind(**record) if record else next(computed) for record in stored]
+        stored = _StoredPhase(self.store, label, kind) if self.store else None
+        return self._session.map(tasks, work, label, stored)

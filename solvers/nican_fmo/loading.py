@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nican.base.config import read_toml, validate
+from nican.base.config import as_in_a_file, read_toml, validate
 from nican.base.files import format_suffix
 from nican.errors import InputError
 from nican.solver import Source
@@ -112,22 +112,13 @@ def with_ligand(system: System, molecule: Molecule) -> System:
 
 
 def _job_of(keys: dict[str, Any]) -> FmoJob:
-    return validate(FmoJob, _plain(keys), "")
+    return validate(FmoJob, as_in_a_file(keys), "")
 
 
 def _without_geometry(job: FmoJob) -> FmoJob:
     if job.geometry is not None:
         raise InputError("The atoms are given already, so `geometry` cannot be set too.")
     return job
-
-
-def _plain(value: Any) -> Any:
-    """Replace NumPy's arrays and numbers with Python's."""
-    if isinstance(value, dict):
-        return {str(key): _plain(entry) for key, entry in value.items()}
-    if isinstance(value, list | tuple | range):
-        return [_plain(entry) for entry in value]
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
 
 def _from_geometry_file(path: Path, job: FmoJob) -> System:

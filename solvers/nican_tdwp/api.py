@@ -1,19 +1,18 @@
-"""The solver for scripts and notebooks: one process, no manager, the command line's numbers."""
+"""The solver for scripts and notebooks. It needs no manager, and gives the same numbers."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nican.base.config import read_toml, validate
+from nican.base.config import as_in_a_file, read_toml, validate
 from nican.errors import InputError
-from nican.protocol.work import Demand
 from nican_tdwp.model.constants import Array
 from nican_tdwp.model.job import Job
 from nican_tdwp.numerics.convergence import MAIN_KEYS
@@ -22,6 +21,7 @@ from nican_tdwp.present.show import state_name, states_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+    from mpi4py import MPI
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +86,7 @@ def run(
     /,
     *,
     out: str | PathLike[str] | None = None,
+    comm: MPI.Intracomm | None = None,
     threads: int = 1,
     **keys: Any,
 ) -> Result:
@@ -93,23 +94,25 @@ def run(
 
     NumPy arrays may stand for lists, and `surface={"python": function, ...}` takes a function.
     With `out`, that folder gets the tables, plots and checkpoints, and a second call resumes.
-    A folder that holds another job is refused.
+    With `comm`, call this on all its ranks alike: they share the work, and each gets the result.
+    Each rank uses `threads` threads.
     """
-    from mpi4py import MPI
-
-    from nican.runs.run_folder import Identity, RunFolder
-    from nican.runs.submission import new_job_id
-    from nican_clients import Session
+    from nican_clients.starting.calling import call_solver
     from nican_tdwp import planning
     from nican_tdwp.compute import compute
 
     study = _study(job, keys)
     planned = planning.plan(study, detailed=False)
-    _check_memory(planned.demand)
-    folder = None if out is None else Path(out)
-    identity = Identity(solver="tdwp", fingerprint=planned.fingerprint, job_id=new_job_id())
-    with RunFolder(folder).claim(identity) if folder else nullcontext():
-        return Result(compute(study, Session.unmanaged(MPI.COMM_SELF, folder, threads)) or {})
+    data = call_solver(
+        "tdwp",
+        planned.fingerprint,
+        partial(compute, study),
+        out=out,
+        comm=comm,
+        threads=threads,
+        demand=planned.demand,
+    )
+    return Result(data)
 
 
 def plan(
@@ -123,34 +126,10 @@ def plan(
 
 def _study(job: str | PathLike[str] | Mapping[str, Any] | None, keys: dict[str, Any]) -> Study:
     if job is None or isinstance(job, Mapping):
-        return Study.of(validate(Job, _plain({**(job or {}), **keys}), "The job"), Path.cwd())
+        return Study.of(validate(Job, as_in_a_file({**(job or {}), **keys}), "The job"), Path.cwd())
     path = Path(job)
     table = next((v for name, v in read_toml(path).items() if name.lower() == "tdwp"), None)
     if not isinstance(table, dict):
         raise InputError(f"{path} has no [tdwp] table.")
     kept = {name: v for name, v in table.items() if name.lower() not in map(str.lower, keys)}
-    return Study.of(validate(Job, kept | _plain(keys), path, "tdwp"), path.parent)
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _plain(inner) for key, inner in value.items()}
-    if isinstance(value, list | tuple | range):
-        return [_plain(inner) for inner in value]
-    if isinstance(value, PathLike):
-        return str(value)
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
-
-
-def _check_memory(demand: Demand) -> None:
-    """With no manager to refuse a job that cannot fit, this does."""
-    import psutil
-
-    from nican.base.units import show_bytes
-    from nican_tdwp import planning
-
-    needed = planning.least_bytes(demand)
-    if needed > (free := psutil.virtual_memory().available):
-        raise InputError(
-            f"This job needs {show_bytes(needed)}, but {show_bytes(free)} are free. {demand.shrink}"
-        )
+    return Study.of(validate(Job, kept | as_in_a_file(keys), path, "tdwp"), path.parent)

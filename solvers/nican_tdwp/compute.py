@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from nican_clients import Session
-from nican_clients.session.groups import wait
+from nican_clients.session.waiting import on_first
 from nican_tdwp.coordinates.atoms import symbols
 from nican_tdwp.model.constants import CM1, EV
 from nican_tdwp.model.resolved import CollisionJob, LevelsJob
@@ -21,15 +21,14 @@ from nican_tdwp.scattering import series
 from nican_tdwp.scattering.collision import Collision
 from nican_tdwp.scattering.results import CrossSections, Record, as_json
 
-Value = TypeVar("Value")
-
 
 def compute(study: Study, session: Session) -> dict[str, Any] | None:
     """Collective. Rank 0 returns the result: the first state's keys, and with several `states`."""
-    jobs = _on_first_rank(session, lambda: study.resolved)
+    # Rank 0 decides for all, since unlike processors could round differently.
+    jobs = on_first(session.comm, lambda: study.resolved)
     if study.job.compute == "levels":
         lists = [job for job in jobs if isinstance(job, LevelsJob)]
-        states = _on_first_rank(session, lambda: [_levels(study, job, session) for job in lists])
+        states = on_first(session.comm, lambda: [_levels(study, job, session) for job in lists])
     else:
         states = _collisions(study, [job for job in jobs if isinstance(job, CollisionJob)], session)
     if session.comm.rank:
@@ -45,15 +44,6 @@ def compute(study: Study, session: Session) -> dict[str, Any] | None:
         except OSError as error:
             session.note(f"The tables and plots could not be written: {error}")
     return result
-
-
-def _on_first_rank(session: Session, work: Callable[[], Value]) -> Value:
-    """Ranks on unlike processors could round differently, and must agree to the last bit."""
-    value: Any = work() if session.comm.rank == 0 else None
-    if session.comm.size == 1:
-        return value
-    wait(session.comm.Ibarrier())
-    return session.comm.bcast(value)
 
 
 def _reactant(study: Study) -> dict[str, Any]:
@@ -91,7 +81,7 @@ def _collisions(study: Study, jobs: list[CollisionJob], session: Session) -> lis
 
     def start(name: str, job: CollisionJob) -> Level:
         solve = partial(initial_level, job, study.reactant, study.modes, session.progress)
-        starts[name] = Collision(job, study.reactant), _on_first_rank(session, solve)
+        starts[name] = Collision(job, study.reactant), on_first(session.comm, solve)
         return starts[name][1]
 
     for number, (job, enlargements) in enumerate(zip(jobs, changes, strict=True), 1):

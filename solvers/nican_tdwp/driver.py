@@ -26,7 +26,7 @@ from nican_tdwp.engine.settings import EngineSettings
 from nican_tdwp.engine.storage.checkpoint import Checkpoint, Reached
 
 if TYPE_CHECKING:
-    from nican_clients import Session
+    from nican_clients import BaseSession
 
 HISTORY_STEPS = 20
 """The packet is measured, and the run may end, every this many steps. Checkpoints rely on it."""
@@ -35,7 +35,7 @@ _COMPILING = "compiling the wave packet's kernels (first run only)"
 
 def propagate(
     problem: Problem,
-    session: Session,
+    session: BaseSession,
     options: EngineSettings = EngineSettings(),  # noqa: B008 (it is frozen)
     checkpoint: Path | None = None,
 ) -> Propagated:
@@ -81,7 +81,7 @@ class _TimeLoop:
     def __init__(
         self,
         problem: Problem,
-        session: Session,
+        session: BaseSession,
         options: EngineSettings,
         kernels: Kernels,
         store: Checkpoint | None,

@@ -11,15 +11,15 @@ from mpi4py import MPI
 from mpi4py.util import pkl5
 
 from nican.errors import InputError, NicanError
-from nican.protocol.replies import Assignment, PhaseOver, Refusal
-from nican.protocol.requests import TASKS_PER_MESSAGE, Finished, Next, in_messages
+from nican.protocol.replies import Assignment
+from nican.protocol.requests import TASKS_PER_MESSAGE, in_messages
 from nican.protocol.work import Task
 from nican_clients.futures.workers import ORDER, REPORT, Order, Report
-from nican_clients.session.groups import pause_s
-from nican_clients.session.link import PATIENCE_S, Link
+from nican_clients.session.assignments import ASK_AGAIN_S, Assignments
+from nican_clients.session.link import Link
+from nican_clients.session.rounds import fastest_that_fits
+from nican_clients.session.waiting import pause_s
 from nican_clients.starting.aborting import ending_all_on_error
-
-_ASK_AGAIN_S = 0.5
 
 
 class Call(NamedTuple):
@@ -41,10 +41,8 @@ class Dispatcher:
         """Calls that the manager has and that have not come back, by their number in the phase."""
         self._running: dict[int, tuple[Assignment, list[Call]]] = {}
         """By leading rank."""
-        self._finished: dict[int, Finished | None] = {}
-        self._phase: int | None = None
+        self._phase: Assignments | None = None
         self._sent = self._settled = self._done_before = 0
-        self._heard_at = self._ask_at = 0.0
         self._sends: list[pkl5.Request] = []
 
     def run(self) -> None:
@@ -64,7 +62,7 @@ class Dispatcher:
         idle_since = time.monotonic()
         while not self._closing or self._unsent or self._placing or self._running:
             resting = not (self._unsent or self._placing or self._running)
-            busy = self._take_calls(_ASK_AGAIN_S if resting else 0) | self._take_reports()
+            busy = self._take_calls(ASK_AGAIN_S if resting else 0) | self._take_reports()
             if self._phase is None:
                 busy |= self._without_phase()
             else:
@@ -96,11 +94,10 @@ class Dispatcher:
             rank, any_came = status.source, True
             report: Report = self._comm.recv(source=rank, tag=REPORT)
             assignment, calls = self._running.pop(rank)
-            if assignment.phase == self._phase:
-                self._finished[rank] = report.finished
+            if self._phase and assignment.phase == self._phase.phase:
                 for number in assignment.tasks:
                     self._placing.pop(number, None)
-                self._ask_for(rank)
+                self._phase.ended(assignment, report.finished)
             for call, outcome in zip(calls, report.outcomes, strict=True):
                 _settle(call.future, outcome)
             self._settled += len(calls)
@@ -110,52 +107,36 @@ class Dispatcher:
         """Open a phase once the ranks are idle; while the manager is away, deal the calls out."""
         if self._running or not self._unsent:
             return False
-        self._phase, self._sent, self._finished = self._link.next_phase(), 0, {}
-        self._heard_at, self._ask_at, self._done_before = time.monotonic(), 0.0, self._settled
-        if self._send_calls(self._phase):
+        self._phase = Assignments(self._link, self._link.next_phase(), self._workers)
+        self._sent = 0
+        self._done_before = self._settled
+        if self._send_calls(self._phase.phase):
             return True
         for rank in self._workers[: len(self._unsent)]:
             calls = [self._unsent.pop(0)]
-            needs = [shape.bytes_per_rank(1) for shape in calls[0].task.implementations]
-            leanest = needs.index(min(needs))
+            leanest = fastest_that_fits(calls[0].task, spare_bytes=0)
             self._start(
                 Assignment(phase=0, id=0, tasks=(), ranks=(rank,), implementation=leanest), calls
             )
         return True
 
-    def _with_phase(self, phase: int, wait_s: float) -> bool:
-        if self._unsent and not self._send_calls(phase):
+    def _with_phase(self, phase: Assignments, wait_s: float) -> bool:
+        if self._unsent and not self._send_calls(phase.phase):
             return True
-        now = time.monotonic()
-        if now >= self._ask_at:
-            self._ask_at = now + _ASK_AGAIN_S
-            self._link.channel.follow_manager()
-            # Asking for a busy rank would vouch for it, though it may be frozen.
-            busy = {rank for assignment, _ in self._running.values() for rank in assignment.ranks}
-            for rank in set(self._workers) - busy:
-                self._ask_for(rank)
-            if busy.issuperset(self._workers):
-                self._heard_at = now
-        reply = self._link.channel.receive(wait_s)
-        if reply is None and wait_s < 0.001:
-            time.sleep(wait_s)
-        if getattr(reply, "phase", None) == phase:
-            self._heard_at = now
-        if isinstance(reply, Assignment) and reply.phase == phase:
-            last = self._finished.get(reply.ranks[0])
-            if reply.ranks[0] not in self._running and reply.id > (last.assignment if last else 0):
-                self._start(reply, [self._placing[n] for n in reply.tasks if n in self._placing])
-        elif isinstance(reply, Refusal) and reply.cause != "unknown_job":
-            self._fail_waiting(NicanError(reply.text))
-        elif isinstance(reply, PhaseOver) and reply.then == "stop":
+        try:
+            assignment = phase.receive(wait_s)
+        except NicanError as refusal:
+            self._fail_waiting(refusal)
+            return True
+        if assignment:
+            phase.began(assignment)
+            numbers = [number for number in assignment.tasks if number in self._placing]
+            self._start(assignment, [self._placing[number] for number in numbers])
+        if phase.ending == "stop":
             self._fail_waiting(NicanError("The job was cancelled."))
-        elif (
-            isinstance(reply, Refusal)
-            or now - self._heard_at > PATIENCE_S
-            or (isinstance(reply, PhaseOver) and reply.phase == phase)
-        ):
+        elif phase.ending:
             self._drop_phase()
-        return reply is not None
+        return assignment is not None or phase.ending is not None
 
     def _send_calls(self, phase: int, most: int = TASKS_PER_MESSAGE) -> bool:
         calls = self._unsent[:most]
@@ -174,12 +155,6 @@ class Dispatcher:
         self._sent += len(calls)
         del self._unsent[: len(calls)]
         return True
-
-    def _ask_for(self, rank: int) -> None:
-        assert self._phase is not None
-        finished = self._finished.get(rank)
-        ask = Next(job=self._link.job, phase=self._phase, rank=rank, finished=finished)
-        self._link.channel.send(ask)
 
     def _start(self, assignment: Assignment, calls: list[Call]) -> None:
         calls = [call for call in calls if _may_run(call.future)]

@@ -42,7 +42,7 @@ class Executor(concurrent.futures.Executor):
         with ending_all_on_error(comm):
             session = self._stack.enter_context(join(comm, spec, policy=policy))
             if comm.rank:
-                workers.serve(self._comm)
+                workers.serve(session, self._comm)
                 self._stack.close()
         if comm.rank:
             raise SystemExit
@@ -51,7 +51,7 @@ class Executor(concurrent.futures.Executor):
         self._threads = [threading.Thread(target=self._dispatcher.run, daemon=True)]
         if comm.size == 1:
             self._threads.append(
-                threading.Thread(target=workers.serve, args=(self._comm,), daemon=True)
+                threading.Thread(target=workers.serve, args=(session, self._comm), daemon=True)
             )
         for thread in self._threads:
             thread.start()

@@ -11,7 +11,9 @@ from mpi4py import MPI
 from mpi4py.util import pkl5
 
 from nican.protocol.requests import Finished
-from nican_clients.session.groups import Group, Groups, pause_s
+from nican_clients.session.groups import Group, Groups
+from nican_clients.session.session import Session
+from nican_clients.session.waiting import pause_s
 from nican_clients.starting.aborting import abort
 
 ORDER, REPORT = 2, 3
@@ -35,7 +37,7 @@ def pack(grouped: bool, fn: Callable[..., Any], args: Any, kwargs: Any) -> bytes
     return pickle.dumps((grouped, fn, args, kwargs), pickle.HIGHEST_PROTOCOL)
 
 
-def serve(comm: MPI.Intracomm) -> None:
+def serve(session: Session, comm: MPI.Intracomm) -> None:
     groups, large = Groups(comm), pkl5.Intracomm(comm)  # pkl5 lifts MPI's limit of 2 GiB.
     while True:
         since = time.monotonic()
@@ -44,17 +46,19 @@ def serve(comm: MPI.Intracomm) -> None:
         order: Order | None = large.recv(source=0, tag=ORDER)
         if order is None:
             return
-        outcomes, finished = groups.run(order.id, order.ranks, partial(_run, order))
+        outcomes, finished = groups.run(order.id, order.ranks, partial(_run, session, order))
         if comm.rank == order.ranks[0]:
             large.send(Report(finished, outcomes), 0, REPORT)
 
 
-def _run(order: Order, comm: MPI.Intracomm) -> list[bytes]:
+def _run(session: Session, order: Order, comm: MPI.Intracomm) -> list[bytes]:
     outcomes = []
     for packed, implementation in order.calls:
         try:
             grouped, fn, args, kwargs = pickle.loads(packed)
-            result = fn(*[Group(comm, implementation)] * grouped, *args, **kwargs)
+            if grouped:
+                args = (Group(session, order.ranks, comm, implementation), *args)
+            result = fn(*args, **kwargs)
             outcomes.append(pickle.dumps((True, result), pickle.HIGHEST_PROTOCOL))
         except (Exception, SystemExit) as error:
             if comm.size > 1:  # The others may be waiting for this rank, so it cannot go on.

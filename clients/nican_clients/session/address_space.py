@@ -8,7 +8,6 @@ from mpi4py import MPI
 
 from nican.base.limits import address_space_bytes
 from nican.protocol.work import Task
-from nican_clients.session.groups import wait
 
 _USABLE = 0.9
 """Of what is left, as allocators map more than they hand out."""
@@ -18,13 +17,12 @@ def within_limit(tasks: Sequence[Task], comm: MPI.Intracomm) -> Sequence[Task]:
     """Drop the implementations that some rank could not hold, but never the leanest. Collective."""
     limit = address_space_bytes()
     room = _USABLE * (limit - psutil.Process().memory_info().vms) if limit else math.inf
-    wait(comm.Ibarrier())
     if (room := comm.allreduce(room, MPI.MIN)) == math.inf:
         return tasks
     return [_within(task, room) for task in tasks]
 
 
 def _within(task: Task, room: float) -> Task:
-    most = max(room, min(shape.bytes_per_rank(1) for shape in task.implementations))
-    kept = tuple(shape for shape in task.implementations if shape.bytes_per_rank(1) <= most)
+    most = max(room, min(each.bytes_per_rank(1) for each in task.implementations))
+    kept = tuple(each for each in task.implementations if each.bytes_per_rank(1) <= most)
     return task.model_copy(update={"implementations": kept})

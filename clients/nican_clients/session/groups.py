@@ -1,16 +1,20 @@
-"""Ranks that run one task together: their communicators, and what the task cost them."""
+"""Ranks that run one task together: their session, their communicator, and what the task cost."""
 
 import resource
 import sys
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import psutil
 from mpi4py import MPI
 
 from nican.protocol.requests import Finished
+from nican.protocol.work import Candidate, Slot
+from nican_clients.session.assignments import Assignments
+from nican_clients.session.base import BaseSession
+from nican_clients.session.tuner import Tuner
+from nican_clients.session.waiting import wait
 
 _KEPT_COMMUNICATORS = 256
 """MPICH has room for about 2,000 on each rank."""
@@ -20,17 +24,52 @@ _WORTH_MEASURING_S = 0.005
 Result = TypeVar("Result")
 
 
-@dataclass(frozen=True)
-class Group:
-    comm: MPI.Intracomm
-    """The ranks that run this task together; often one."""
-    implementation: str
-    """The name of the task's implementation that the manager chose."""
+class Group(BaseSession):
+    """A task's own session. `comm` holds the ranks that run it together; often that is one."""
+
+    def __init__(
+        self,
+        job: BaseSession,
+        ranks: Sequence[int],
+        comm: MPI.Intracomm,
+        implementation: str,
+        assignments: Assignments | None = None,
+    ) -> None:
+        """`ranks` are the members' numbers in the session of the whole `job`."""
+        super().__init__(comm, _sharing_one_task([job.slots[rank] for rank in ranks]), job.out)
+        self.implementation = implementation
+        """The name of the task's implementation that the manager chose."""
+        self._job = job
+        self._assignments = assignments
+
+    def stop_requested_here(self) -> bool:
+        if self._assignments:
+            self._assignments.listen()
+            if self._assignments.ending == "stop":
+                return True
+        return self._job.stop_requested_here()
+
+    def note(self, text: str) -> None:
+        self._job.note(text)
+
+    def progress(self, label: str, done: int, total: int) -> None:
+        """This shows nothing, because a job of tasks counts its progress in whole tasks."""
+
+    def tuner(self, key: str, candidates: Sequence[Candidate]) -> Tuner:
+        """The manager tunes whole jobs only, so a task keeps its first candidate."""
+        return Tuner(key, candidates, self.comm, self.slots)
+
+
+def _sharing_one_task(slots: list[Slot]) -> list[Slot]:
+    """The shares are equal, as an `Implementation` divides its memory equally."""
+    return [slot.model_copy(update={"share": 1 / len(slots)}) for slot in slots]
 
 
 class Groups:
+    """Forms the groups that this rank is in, and measures their work."""
+
     def __init__(self, comm: MPI.Intracomm) -> None:
-        self._comm = comm
+        self.comm = comm
         self._kept: dict[tuple[int, ...], MPI.Intracomm] = {}
         self._process = psutil.Process()
         self._warm = False
@@ -41,13 +80,16 @@ class Groups:
     ) -> tuple[Result, Finished]:
         """Call on each of `ranks`, and on no other."""
         comm = self._join(ranks)
-        start, peak_before, resident_before = time.monotonic(), _peak_bytes(), self._resident
+        start = time.monotonic()
+        peak_before = _peak_bytes()
+        resident_before = self._resident
         result = work(comm)
         if len(ranks) > 1:
             wait(comm.Ibarrier())  # No rank may be given new work before all have left this.
             if self._kept.get(ranks) is not comm:
                 comm.Free()
-        seconds, peak = time.monotonic() - start, _peak_bytes()
+        seconds = time.monotonic() - start
+        peak = _peak_bytes()
         if seconds > _WORTH_MEASURING_S:
             self._resident = self._resident_bytes()
         transient = None
@@ -70,9 +112,9 @@ class Groups:
             return MPI.COMM_SELF
         if ranks in self._kept:
             return self._kept[ranks]
-        whole = self._comm.Get_group()
+        whole = self.comm.Get_group()
         part = whole.Incl(ranks)
-        comm = self._comm.Create_group(part)
+        comm = self.comm.Create_group(part)
         part.Free()
         whole.Free()
         if comm.allreduce(len(self._kept), MPI.MAX) < _KEPT_COMMUNICATORS:
@@ -80,26 +122,13 @@ class Groups:
         return comm
 
     def _resident_bytes(self) -> int:
-        """Without mapped files, which the kernel can drop."""
+        """The memory that this rank holds, without mapped files, which the kernel can drop."""
         memory = self._process.memory_info()
         return max(0, memory.rss - getattr(memory, "shared", 0))
 
     def free(self) -> None:
         while self._kept:
             self._kept.pop(next(iter(self._kept))).Free()
-
-
-def wait(request: MPI.Request, meanwhile: Callable[[], object] = lambda: None) -> None:
-    """Wait asleep: MPI's own waits spin, on a core that may be another job's."""
-    start = time.monotonic()
-    while not request.Test():
-        meanwhile()
-        time.sleep(pause_s(start))
-
-
-def pause_s(waiting_since: float) -> float:
-    """Short at first, so that polling adds at most a few percent to a wait."""
-    return min(0.02, max(2e-5, (time.monotonic() - waiting_since) / 30))
 
 
 def _peak_bytes() -> int:

@@ -13,102 +13,125 @@ from typing import Any
 import psutil
 from mpi4py import MPI
 
-from nican.errors import ManagerAway
-from nican.protocol.replies import Assignment, PhaseOver, Refusal
-from nican.protocol.requests import Finished, Next
+from nican.errors import Interrupted, NicanError
+from nican.protocol.replies import Assignment
 from nican.protocol.work import Task
 from nican.runs.trace import Span
-from nican.transport.channel import as_error
-from nican_clients.session.groups import Group, Groups, pause_s, wait
-from nican_clients.session.link import PATIENCE_S, Link
+from nican_clients.session.assignments import ASK_AGAIN_S, Assignments, Ending
+from nican_clients.session.base import BaseSession
+from nican_clients.session.groups import Group, Groups
+from nican_clients.session.link import Link
+from nican_clients.session.results import TaskStore, pack
+from nican_clients.session.waiting import pause_s, wait
 
-_ASK_AGAIN_S = 0.5
 _UNGUIDED_S = 2.0
 """How long ranks work through their own shares before they look for the manager again."""
 _INVITATION = 1
+"""The MPI tag of an assignment that its first rank passes on to the others."""
+_FAILURE = 4
+"""The MPI tag of the news that a task has failed."""
 
 Work = Callable[[Task, Group], Any]
 
 
 @dataclass
-class Harvest:
-    """What one rank brings to the barrier."""
+class RoundReport:
+    """What one rank tells the others at the end of a round."""
 
-    results: dict[int, Any] = field(default_factory=dict)
-    """By the task's place in the round."""
+    results: dict[int, bytes] = field(default_factory=dict)
+    """Pickled, by the task's place in the round."""
     spans: list[Span] = field(default_factory=list)
     reasons: list[tuple[float, str]] = field(default_factory=list)
-    then: str = "go_on"
+    """When and why the manager placed a task in an unusual way."""
+    ending: Ending = "go_on"
+    error: NicanError | None = None
 
 
 class Round:
     def __init__(
         self,
-        comm: MPI.Intracomm,
+        session: BaseSession,
         groups: Groups,
         tasks: Sequence[Task],
         work: Work,
-        stopping: Callable[[], bool],
+        store: TaskStore[Any] | None,
     ) -> None:
-        self._comm, self._groups, self._tasks, self._work = comm, groups, tasks, work
-        self._stopping = stopping
+        self._session = session
+        self._groups = groups
+        self._comm = groups.comm
+        self._tasks = tasks
+        self._work = work
+        self._store = store
+        self._assignments: Assignments | None = None
         self._start = time.monotonic()
-        self._harvest = Harvest()
+        self._report = RoundReport()
 
-    def guided(self, link: Link, phase: int) -> Harvest:
+    def guided(self, link: Link, phase: int) -> RoundReport:
         """Run what the manager assigns."""
-        ask = Next(job=link.job, phase=phase, rank=self._comm.rank)
-        finished: Finished | None = None
-        heard_at, ask_at = (idle_since := time.monotonic()), 0.0
-        while not self._stopping():
-            if (now := time.monotonic()) >= ask_at:
-                if now - heard_at > PATIENCE_S:
-                    break
-                if ask_at:
-                    link.channel.follow_manager()
-                link.channel.send(ask.model_copy(update={"finished": finished}), _ASK_AGAIN_S)
-                ask_at = time.monotonic() + _ASK_AGAIN_S
-            reply = link.channel.receive(max(0.001, pause_s(idle_since)))
-            worked = self._accept_invitation()
-            if isinstance(reply, Refusal):
-                if isinstance(error := as_error(reply), ManagerAway):
-                    break
-                raise error
-            if getattr(reply, "phase", None) == phase:
-                heard_at = time.monotonic()
-                if isinstance(reply, PhaseOver):
-                    self._harvest.then = reply.then
-                    return self._meet(lambda: None)
-                last = finished.assignment if finished else 0
-                if isinstance(reply, Assignment) and reply.id > last:
-                    finished, worked = self._lead(reply), True
-            if worked:
-                heard_at, ask_at = (idle_since := time.monotonic()), 0.0
-        leave = ask.model_copy(update={"finished": finished, "leaving": True})
-        return self._meet(lambda: link.channel.send(leave))
+        assignments = self._assignments = Assignments(link, phase, [self._comm.rank])
+        idle_since = time.monotonic()
+        while assignments.ending is None and not self._must_stop():
+            assignment = assignments.receive(max(0.001, pause_s(idle_since)))
+            if assignment:
+                self._lead(assignment)
+            if assignment or self._accept_invitation():
+                idle_since = time.monotonic()
+        if assignments.ending in (None, "manager_away"):
+            return self._meet(assignments.leave)
+        if self._report.ending != "stop":
+            self._report.ending = assignments.ending
+        return self._meet()
 
-    def unguided(self, lean: bool) -> Harvest:
-        """Run every n-th task, largest first. `lean` is for when no one watches the memory."""
-        order = sorted(range(len(self._tasks)), key=lambda i: -self._tasks[i].size)
-        spare = 0 if lean else psutil.virtual_memory().available // (2 * self._comm.size)
-        for number in order[self._comm.rank :: self._comm.size]:
-            needs = [shape.bytes_per_rank(1) for shape in self._tasks[number].implementations]
-            fit = next(i for i, need in enumerate(needs) if need <= max(spare, min(needs)))
-            ranks = (self._comm.rank,)
-            self._lead(Assignment(phase=0, id=0, tasks=(number,), ranks=ranks, implementation=fit))
-            if self._stopping() or (lean and time.monotonic() - self._start > _UNGUIDED_S):
+    def while_manager_is_away(self) -> RoundReport:
+        """Run some of this rank's share in the least memory, as nobody watches the nodes."""
+        for assignment in self._own_share(spare_bytes=0):
+            self._lead(assignment)
+            if self._must_stop() or time.monotonic() - self._start > _UNGUIDED_S:
                 break
-        return self._meet(lambda: None)
+        return self._meet()
 
-    def _lead(self, assignment: Assignment) -> Finished:
+    def unmanaged(self) -> RoundReport:
+        """Run this rank's share. No launcher ends the others on an error, so they are told."""
+        spare_bytes = psutil.virtual_memory().available // (2 * self._comm.size)
+        try:
+            for assignment in self._own_share(spare_bytes):
+                self._lead(assignment)
+                if self._must_stop() or self._hear_of_failure():
+                    break
+        except NicanError as error:
+            if self._comm.size == 1:
+                raise
+            self._report.error = error
+            others = set(range(self._comm.size)) - {self._comm.rank}
+            for message in [self._comm.issend(None, rank, _FAILURE) for rank in others]:
+                wait(message, self._hear_of_failure)
+        return self._meet(meanwhile=self._hear_of_failure)
+
+    def _own_share(self, spare_bytes: int) -> list[Assignment]:
+        """Every n-th task, largest first, in the fastest implementation that fits."""
+        order = sorted(range(len(self._tasks)), key=lambda number: -self._tasks[number].size)
+        return [
+            Assignment(
+                phase=0,
+                id=0,
+                tasks=(number,),
+                ranks=(self._comm.rank,),
+                implementation=fastest_that_fits(self._tasks[number], spare_bytes),
+            )
+            for number in order[self._comm.rank :: self._comm.size]
+        ]
+
+    def _must_stop(self) -> bool:
+        return self._report.ending == "stop" or self._session.stop_requested_here()
+
+    def _lead(self, assignment: Assignment) -> None:
         """Only the first rank hears from the manager, so a lost message cannot split a group."""
-        invitations = [self._comm.isend(assignment, r, _INVITATION) for r in assignment.ranks[1:]]
-        for invitation in invitations:
+        others = assignment.ranks[1:]
+        for invitation in [self._comm.isend(assignment, rank, _INVITATION) for rank in others]:
             wait(invitation)
         start_s = time.monotonic() - self._start
-        results, finished = self._run(assignment)
-        self._harvest.results.update(zip(assignment.tasks, results, strict=True))
-        self._harvest.spans.append(
+        self._run(assignment)
+        self._report.spans.append(
             Span(
                 task=self._tasks[assignment.tasks[0]],
                 count=len(assignment.tasks),
@@ -119,8 +142,7 @@ class Round:
             )
         )
         if assignment.reason:
-            self._harvest.reasons.append((start_s, assignment.reason))
-        return finished
+            self._report.reasons.append((start_s, assignment.reason))
 
     def _accept_invitation(self) -> bool:
         invitation = self._comm.improbe(MPI.ANY_SOURCE, _INVITATION)
@@ -128,28 +150,64 @@ class Round:
             self._run(invitation.recv())
         return invitation is not None
 
-    def _run(self, assignment: Assignment) -> tuple[list[Any], Finished]:
-        tasks = [self._tasks[number] for number in assignment.tasks]
+    def _hear_of_failure(self) -> bool:
+        news = self._comm.improbe(MPI.ANY_SOURCE, _FAILURE)
+        if news is not None:
+            news.recv()
+        return news is not None
 
-        def work(comm: MPI.Intracomm) -> list[Any]:
-            names = (task.implementations[assignment.implementation].name for task in tasks)
-            return [self._work(t, Group(comm, name)) for t, name in zip(tasks, names, strict=True)]
+    def _run(self, assignment: Assignment) -> None:
+        def run_tasks(comm: MPI.Intracomm) -> bool:
+            """Returns whether they all ran to their ends."""
+            try:
+                for number in assignment.tasks:
+                    self._run_task(number, assignment, comm)
+            except Interrupted:  # The task has stored its state. The other ranks must not wait.
+                self._report.ending = "stop"
+                return False
+            return True
 
-        return self._groups.run(assignment.id, assignment.ranks, work)
+        if self._assignments:
+            self._assignments.began(assignment)
+        complete, finished = self._groups.run(assignment.id, assignment.ranks, run_tasks)
+        if self._assignments and complete:
+            self._assignments.ended(assignment, finished)
 
-    def _meet(self, say_so: Callable[[], object]) -> Harvest:
+    def _run_task(self, number: int, assignment: Assignment, comm: MPI.Intracomm) -> None:
+        task = self._tasks[number]
+        implementation = task.implementations[assignment.implementation].name
+        group = Group(self._session, assignment.ranks, comm, implementation, self._assignments)
+        result = self._work(task, group)
+        if comm.rank == 0:
+            self._report.results[number] = pack(task, result)
+            if self._store is not None:
+                self._store.put(task.name, result)
+
+    def _meet(
+        self,
+        tell_manager: Callable[[], object] = lambda: None,
+        meanwhile: Callable[[], object] = lambda: None,
+    ) -> RoundReport:
         """Wait for the other ranks, and still join any group that one of them was told to lead."""
-        say_so()
-        said_at = time.monotonic()
+        tell_manager()
+        told_at = time.monotonic()
 
-        def meanwhile() -> None:
-            nonlocal said_at
+        def keep_in_touch() -> None:
+            nonlocal told_at
             self._accept_invitation()
-            if time.monotonic() - said_at > _ASK_AGAIN_S:
-                say_so()
-                said_at = time.monotonic()
+            meanwhile()
+            if time.monotonic() - told_at > ASK_AGAIN_S:
+                tell_manager()
+                told_at = time.monotonic()
 
-        wait(self._comm.Ibarrier(), meanwhile)
-        if self._stopping():
-            self._harvest.then = "stop"
-        return self._harvest
+        wait(self._comm.Ibarrier(), keep_in_touch)
+        if self._must_stop():
+            self._report.ending = "stop"
+        return self._report
+
+
+def fastest_that_fits(task: Task, spare_bytes: int) -> int:
+    """The index of that implementation on one rank, or of the leanest if none fits."""
+    needs = [implementation.bytes_per_rank(1) for implementation in task.implementations]
+    limit = max(spare_bytes, min(needs))
+    return next(index for index, need in enumerate(needs) if need <= limit)

@@ -1,7 +1,9 @@
-"""What a program holds on each rank: its place, its tasks' runner and its tuner."""
+"""The session of a whole job: what a program holds on each rank to run tasks and be tuned."""
 
+import logging
 import time
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,36 +11,49 @@ from mpi4py import MPI
 
 from nican.base.home import node_name
 from nican.errors import Interrupted, Relayout
-from nican.protocol.requests import Note, Progress, in_messages
+from nican.protocol.replies import Advised
+from nican.protocol.requests import Progress, in_messages
 from nican.protocol.work import Candidate, Slot, Task
 from nican.runs import trace
 from nican.runs.run_folder import RunFolder
 from nican_clients.session import signals
 from nican_clients.session.address_space import within_limit
-from nican_clients.session.groups import Group, Groups, wait
+from nican_clients.session.agreement import agree_on, agree_on_the_end
+from nican_clients.session.base import BaseSession
+from nican_clients.session.groups import Group, Groups
 from nican_clients.session.link import Link
-from nican_clients.session.rounds import Harvest, Round
+from nican_clients.session.results import TaskStore, unpack
+from nican_clients.session.rounds import Round, RoundReport
 from nican_clients.session.tuner import Tuner
+from nican_clients.session.waiting import on_first, wait
 
 _PROGRESS_S = 0.1
 _KEPT_ADAPTATIONS = 200
+_KEPT_NOTES = 200
 
 Result = TypeVar("Result")
 
 
-class Session:
+class Session(BaseSession):
     """Get one from `connect`, or with no manager from `alone` or `unmanaged`."""
 
     def __init__(
         self, comm: MPI.Intracomm, slots: Sequence[Slot], out: Path | None, link: Link | None
     ) -> None:
-        self.comm, self.slots, self.out, self.link = comm, tuple(slots), out, link
+        super().__init__(comm, slots, out)
+        self.link = link
+        self.log = logging.getLogger("nican_clients")
+        """Where notes go when there is no manager to show them."""
+        self.notes: list[str] = []
+        """The latest that this rank made."""
         self.adaptations: list[trace.Adapted] = []
         self.choice: dict[str, int | str] = {}
-        """The tuner's latest."""
+        """The tuner's latest choice."""
+        self.computed_tasks = 0
+        self.resumed_tasks = 0
+        """How many tasks `map` has found in a store."""
         self.cancelled = False
         self.started_at = time.monotonic()
-        self._own: tuple[MPI.Intracomm, Groups] | None = None
         self._progress_at = 0.0
 
     @classmethod
@@ -48,80 +63,110 @@ class Session:
     @classmethod
     def unmanaged(cls, comm: MPI.Intracomm, out: Path | None = None, threads: int = 1) -> "Session":
         nodes = comm.allgather(node_name())
-        slots = [Slot(node=n, host=n, threads=threads, share=1 / len(nodes)) for n in nodes]
+        share = 1 / len(nodes)
+        slots = [Slot(node=node, host=node, threads=threads, share=share) for node in nodes]
         return cls(comm, slots, out, None)
 
-    @property
-    def threads(self) -> int:
-        return self.slots[self.comm.rank].threads
+    @cached_property
+    def _groups(self) -> Groups:
+        """They talk on a copy of `comm`, where the program's own messages cannot get in the way."""
+        if self.comm.size == 1:
+            return Groups(self.comm)
+        wait(self.comm.Ibarrier())
+        return Groups(self.comm.Dup())
 
     def map(
-        self, tasks: Sequence[Task], work: Callable[[Task, Group], Result], label: str = "tasks"
+        self,
+        tasks: Sequence[Task],
+        work: Callable[[Task, Group], Result],
+        label: str = "tasks",
+        store: TaskStore[Result] | None = None,
     ) -> list[Result]:
         """Run `work` for each task where the manager places it. Call it on every rank alike.
 
-        Every rank gets all the results, in the tasks' order. Where several ranks run a task,
-        the first one's result counts.
+        Tasks are matched by name, and each rank gets all the results in the order of its own list.
+        Where several ranks run a task, the first one's result counts. With a `store`, only the
+        tasks that it lacks are run, and each is stored as it ends.
         """
-        if self._own is None:
-            own = self.comm.Dup() if self.comm.size > 1 else self.comm
-            self._own = own, Groups(own)
-        comm, groups = self._own
-        tasks = within_limit(tasks, comm)
-        results: dict[int, Result] = {}
-        while left := [number for number in range(len(tasks)) if number not in results]:
-            pending = [tasks[number] for number in left]
-            phase = self._submit(pending, label, len(results))
-            start_s = self.elapsed_s()
-            round_ = Round(comm, groups, pending, work, signals.stop_requested)
-            if self.link and phase is not None:
-                harvests = comm.allgather(round_.guided(self.link, phase))
-            else:
-                harvests = comm.allgather(round_.unguided(lean=self.link is not None))
-            for harvest in reversed(harvests):
-                results |= {left[place]: result for place, result in harvest.results.items()}
-            self._record(harvests, label, start_s)
-            moves = {harvest.then for harvest in harvests}
-            if "stop" in moves:
+        comm = self._groups.comm
+        agreed = within_limit(agree_on(tasks, comm), comm)
+        results = self.recall([task.name for task in agreed], store) if store is not None else {}
+        self.resumed_tasks += len(results)
+        self.computed_tasks += len(agreed) - len(results)
+        while pending := [task for task in agreed if task.name not in results]:
+            reports = self._run_round(pending, work, label, store, len(results))
+            for report in reports:
+                if report.error:
+                    report.error.on_every_rank = True
+                    raise report.error
+                while report.results:
+                    number, packed = report.results.popitem()
+                    task = pending[number]
+                    if task.name not in results:
+                        results[task.name] = unpack(task, packed)
+            endings = {report.ending for report in reports}
+            if "stop" in endings:
                 raise Interrupted("Stopped on request.")
-            if "relayout" in moves and len(results) < len(tasks):
+            if "relayout" in endings and len(results) < len(agreed):
                 raise Relayout("The manager has a better place for this job.")
-        return [results[number] for number in range(len(tasks))]
+        return [results[task.name] for task in tasks]
 
-    def _submit(self, tasks: list[Task], label: str, done: int) -> int | None:
-        """The new phase's number, or None if no manager took it."""
-        if self.link is None or self._own is None:
-            return None
-        phase, comm = self.link.next_phase(), self._own[0]
-        taken = False
-        if comm.rank == 0:
-            taken = self.link.tell_all(
-                in_messages(self.link.job, phase, label, tasks, done_before=done)
-            )
-            if not taken:
-                self.adapted("the manager is away, so the ranks divide the tasks evenly")
-        wait(comm.Ibarrier())
-        return phase if comm.bcast(taken) else None
+    def recall(self, names: Sequence[str], store: TaskStore[Result]) -> dict[str, Result]:
+        """The results that `store` has under these names. Call it on every rank alike."""
 
-    def _record(self, harvests: list[Harvest], label: str, start_s: float) -> None:
-        for at_s, reason in sorted(reason for harvest in harvests for reason in harvest.reasons):
+        def read() -> dict[str, Result]:
+            return {name: result for name in names if (result := store.get(name)) is not None}
+
+        return on_first(self.comm, read)
+
+    def _run_round(
+        self,
+        tasks: list[Task],
+        work: Callable[[Task, Group], Result],
+        label: str,
+        store: TaskStore[Result] | None,
+        done_before: int,
+    ) -> list[RoundReport]:
+        phase = self._open_phase(self.link, tasks, label, done_before) if self.link else None
+        start_s = self.elapsed_s()
+        round_ = Round(self, self._groups, tasks, work, store)
+        if self.link is None:
+            own = round_.unmanaged()
+        elif phase is None:
+            self.adapted("the manager is away, so the ranks divide the tasks evenly")
+            own = round_.while_manager_is_away()
+        else:
+            own = round_.guided(self.link, phase)
+        reports: list[RoundReport] = self._groups.comm.allgather(own)
+        for at_s, reason in sorted(reason for report in reports for reason in report.reasons):
             self.adapted(reason, start_s + at_s)
-        spans = tuple(span for harvest in harvests for span in harvest.spans)
+        spans = tuple(span for report in reports for span in report.spans)
         self.trace(
             trace.PhaseRan(label=label, start_s=start_s, end_s=self.elapsed_s(), spans=spans)
         )
+        return reports
+
+    def _open_phase(self, link: Link, tasks: list[Task], label: str, done: int) -> int | None:
+        """Give the manager the tasks. Returns the phase's number, or None if it is away."""
+        phase = link.next_phase()
+        messages = in_messages(link.job, phase, label, tasks, done_before=done)
+        taken = on_first(self._groups.comm, lambda: link.tell_all(messages))
+        return phase if taken else None
 
     def tuner(self, key: str, candidates: Sequence[Candidate]) -> Tuner:
-        """Start tuning among `candidates`, best guess first. Call it on every rank alike.
+        return Tuner(key, candidates, self.comm, self.slots, self.link, self._follow)
 
-        `key` names the problem's shape; the manager remembers the best choice under it.
-        """
-        return Tuner(self, key, candidates)
+    def _follow(self, answer: Advised) -> None:
+        advice = answer.advice
+        if answer.stop:
+            self.cancelled = True
+        self.slots = advice.slots
+        self.choice = dict(advice.choice)
+        if self.link and (not advice.trial or not self.adaptations):
+            self.adapted(advice.reason)
 
-    def stop_requested(self) -> bool:
-        """Whether any rank was asked to stop. Call it on every rank alike."""
-        asked = signals.stop_requested() or self.cancelled
-        return bool(self.comm.allreduce(asked, MPI.LOR)) if self.comm.size > 1 else asked
+    def stop_requested_here(self) -> bool:
+        return self.cancelled or signals.stop_requested()
 
     def progress(self, label: str, done: int, total: int) -> None:
         now = time.monotonic()
@@ -130,14 +175,20 @@ class Session:
             self.link.channel.send(Progress(job=self.link.job, label=label, done=done, total=total))
 
     def note(self, text: str) -> None:
-        """Show the user one line."""
+        text = text[:1000]
+        if text in self.notes:
+            return
+        self.notes = [*self.notes, text][-_KEPT_NOTES:]
         if self.link:
-            self.link.channel.send(Note(job=self.link.job, text=text[:1000]), wait_s=0.05)
+            self.link.note(text)
+        else:
+            self.log.warning(text)
 
     def adapted(self, reason: str, at_s: float | None = None) -> None:
+        """Record a change of placement for the result and the report."""
         if not self.adaptations or reason != self.adaptations[-1].reason:
             event = trace.Adapted(at_s=self.elapsed_s() if at_s is None else at_s, reason=reason)
-            self.adaptations = [*self.adaptations[1 - _KEPT_ADAPTATIONS :], event]
+            self.adaptations = [*self.adaptations, event][-_KEPT_ADAPTATIONS:]
             self.trace(event)
 
     def trace(self, event: trace.Event) -> None:
@@ -162,10 +213,14 @@ class Session:
             "adaptations": [event.model_dump(exclude={"type"}) for event in self.adaptations],
         }
 
+    def wait_for_all(self) -> None:
+        """Wait until every rank has ended its work. Fails if another calls `map` instead."""
+        agree_on_the_end(self._groups.comm)
+
     def close(self) -> None:
-        if self._own and self._own[0] is not self.comm:
-            self._own[1].free()
-            self._own[0].Free()
-        self._own = None
+        groups: Groups | None = vars(self).pop("_groups", None)
+        if groups and groups.comm is not self.comm:
+            groups.free()
+            groups.comm.Free()
         if self.link:
-            self.link.channel.close()
+            self.link.close()

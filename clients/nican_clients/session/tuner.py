@@ -1,31 +1,45 @@
-"""Online tuning: candidates in, timings back, the next choice out."""
+"""Tuning while a program runs: it reports its timings, and gets the next setting to use."""
 
-from __future__ import annotations
+from collections.abc import Callable, Sequence
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from mpi4py import MPI
 
 from nican.protocol.replies import Advised
 from nican.protocol.requests import Timings, Tune
-from nican.protocol.work import Advice, Candidate
-
-if TYPE_CHECKING:
-    from nican_clients.session.session import Session
+from nican.protocol.work import Advice, Candidate, Slot
+from nican_clients.session.link import Link
 
 _UNGUIDED_S = 2.0
+"""How long to go on without a manager before looking for one again."""
 
 
 class Tuner:
-    def __init__(self, session: Session, key: str, candidates: Sequence[Candidate]) -> None:
-        self._session, self._key, self._candidates = session, key, tuple(candidates)
+    """Get one from a session's `tuner` method."""
+
+    def __init__(
+        self,
+        key: str,
+        candidates: Sequence[Candidate],
+        comm: MPI.Intracomm,
+        slots: tuple[Slot, ...],
+        link: Link | None = None,
+        follow: Callable[[Advised], None] = lambda _: None,
+    ) -> None:
+        """Every rank calls `follow` with each answer. Without a `link`, the first choice holds."""
+        self._key = key
+        self._candidates = tuple(candidates)
+        self._comm = comm
+        self._link = link
+        self._follow = follow
         self._round: int | None = None
         """None until the present manager knows the candidates."""
-        first = candidates[0]
-        reason = "the first choice: no manager was asked"
-        if session.link:
+        if link:
             first = min(candidates, key=lambda candidate: candidate.rank_bytes)
             reason = "the leanest choice: the manager is away"
-        self.advice = Advice(choice=first.choice, slots=session.slots, reason=reason)
+        else:
+            first = candidates[0]
+            reason = "the first choice: no manager was asked"
+        self.advice = Advice(choice=first.choice, slots=slots, reason=reason)
         """How to run the next `advice.steps` steps."""
         self._agree(0.0, [])
 
@@ -35,34 +49,36 @@ class Tuner:
         The busy time leaves out this rank's waits for others; the shares follow from it.
         """
         busy_s = seconds_per_step if busy_seconds_per_step is None else busy_seconds_per_step
-        self._agree(seconds_per_step, self._session.comm.gather(max(0.0, busy_s)) or [])
+        self._agree(seconds_per_step, self._comm.gather(max(0.0, busy_s)) or [])
         return self.advice
 
     def _agree(self, step_s: float, busy_s: list[float]) -> None:
-        session = self._session
-        answer = self._ask(step_s, busy_s) if session.comm.rank == 0 else None
-        answer = session.comm.bcast(answer)
-        self.advice = answer.advice
-        session.cancelled |= answer.stop
-        session.slots, session.choice = self.advice.slots, dict(self.advice.choice)
-        if session.link and (not self.advice.trial or not session.adaptations):
-            session.adapted(self.advice.reason)
+        answer = None
+        if self._comm.rank == 0:
+            answer = self._ask(step_s, busy_s) or self._same_again(step_s)
+        advised: Advised = self._comm.bcast(answer)
+        self.advice = advised.advice
+        self._follow(advised)
 
-    def _ask(self, step_s: float, busy_s: list[float]) -> Advised:
-        link, answer = self._session.link, None
-        if link and self._round is None:
-            tune = Tune(job=link.job, key=self._key, candidates=self._candidates)
-            answer = link.ask(tune, Advised)
-        elif link and self._round is not None:
-            timings = Timings(
-                job=link.job, round=self._round, seconds_per_step=step_s, busy_s=tuple(busy_s)
+    def _ask(self, step_s: float, busy_s: list[float]) -> Advised | None:
+        if self._link is None:
+            return None
+        request: Tune | Timings
+        if self._round is None:
+            request = Tune(job=self._link.job, key=self._key, candidates=self._candidates)
+        else:
+            request = Timings(
+                job=self._link.job, round=self._round, seconds_per_step=step_s, busy_s=tuple(busy_s)
             )
-            answer = link.ask(timings, Advised)
-        if answer and len(answer.advice.slots) == len(self.advice.slots):
-            self._round = 0 if self._round is None else self._round + 1
-            return answer
-        self._round = None
-        update: dict[str, object] = {"steps": max(1, int(_UNGUIDED_S / step_s)) if step_s else 1}
-        if link and step_s:
-            update |= {"reason": "the manager is away, so its last advice holds", "trial": False}
-        return Advised(advice=self.advice.model_copy(update=update))
+        answer = self._link.ask(request, Advised)
+        if answer is None or len(answer.advice.slots) != len(self.advice.slots):
+            self._round = None
+            return None
+        self._round = 0 if self._round is None else self._round + 1
+        return answer
+
+    def _same_again(self, step_s: float) -> Advised:
+        changes: dict[str, object] = {"steps": max(1, int(_UNGUIDED_S / step_s)) if step_s else 1}
+        if self._link and step_s:
+            changes |= {"reason": "the manager is away, so its last advice holds", "trial": False}
+        return Advised(advice=self.advice.model_copy(update=changes))

@@ -14,6 +14,7 @@ from typing import NoReturn
 from mpi4py import MPI
 
 from nican.errors import NicanError
+from nican_clients.session.waiting import wait
 
 _PATIENCE_S = 10.0
 
@@ -32,6 +33,37 @@ def ending_all_on_error(comm: MPI.Intracomm) -> Iterator[None]:
             await_abort(comm, error.exit_code)
         print(error, file=sys.stderr)
         abort(comm, error.exit_code)
+
+
+@contextmanager
+def failing_together(comm: MPI.Intracomm) -> Iterator[None]:
+    """Raise an error of one rank on all of them, so that the program can catch it and go on.
+
+    If the other ranks do not leave the block soon, they are waiting for this one. They are ended.
+    """
+    if comm.size == 1:
+        yield
+        return
+    wait(comm.Ibarrier())
+    own = comm.Dup()
+    try:
+        yield
+    except BaseException as error:
+        deadline = time.monotonic() + _PATIENCE_S
+        barrier = own.Ibarrier()
+        while not barrier.Test():
+            if time.monotonic() > deadline:
+                traceback.print_exc()
+                abort(comm, getattr(error, "exit_code", 1))
+            time.sleep(0.005)
+        own.allgather(f"Rank {comm.rank} failed: {type(error).__name__}: {error}")
+        own.Free()
+        raise
+    wait(own.Ibarrier())
+    failures = [failure for failure in own.allgather("") if failure]
+    own.Free()
+    if failures:
+        raise NicanError(failures[0])
 
 
 def abort(comm: MPI.Intracomm, exit_code: int) -> NoReturn:

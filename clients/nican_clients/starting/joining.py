@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from mpi4py import MPI
 
@@ -21,16 +21,15 @@ from nican.protocol.replies import Jobs, JobStatus, Ok
 from nican.protocol.requests import End, JobSpec, Submit
 from nican.protocol.work import Demand
 from nican.runs.submission import new_job_id
-from nican_clients.session.groups import wait
 from nican_clients.session.link import Link
 from nican_clients.session.session import Session
+from nican_clients.session.waiting import on_first, wait
 from nican_clients.starting.aborting import ending_all_on_error
 
 _WATCH_S = 0.5
 _START_S = 60.0
 
 Show = Callable[[Sequence[JobStatus]], None]
-Value = TypeVar("Value")
 
 
 @contextmanager
@@ -99,7 +98,7 @@ def join(
         session = Session(comm, status.slots, out, link)
         with _watching(services, spec, show, session, link):
             yield session
-            wait(comm.Ibarrier())
+            session.wait_for_all()
         session.close()
         wait(comm.Ibarrier())
     finally:
@@ -116,22 +115,6 @@ def refuse_split_world() -> None:
             f"{started} ranks were started, but each sees a world of one: the launcher does not "
             f"match the MPI library. {fix}"
         )
-
-
-def on_first(comm: MPI.Intracomm, work: Callable[[], Value]) -> Value:
-    """Do `work` on rank 0. Every rank gets its result, or its error."""
-    outcome: object = None
-    if comm.rank == 0:
-        try:
-            outcome = work()
-        except NicanError as error:
-            error.on_every_rank = True
-            outcome = error
-    wait(comm.Ibarrier())
-    outcome = comm.bcast(outcome)
-    if isinstance(outcome, NicanError):
-        raise outcome
-    return outcome
 
 
 def _monitored_nodes(
@@ -176,13 +159,15 @@ def _watching(
     services: Services, spec: JobSpec, show: Show, session: Session, link: Link
 ) -> Iterator[None]:
     """Do on rank 0 what a launcher would: show progress, and replace a manager that died."""
-    done, active = threading.Event(), session.comm.rank == 0
+    done = threading.Event()
+    active = session.comm.rank == 0
 
     def watch() -> None:
         while not done.wait(_WATCH_S):
             try:
                 [status] = services.channel.request(Submit(jobs=(spec,)), Jobs, _WATCH_S).jobs
-                session.cancelled |= status.order == "stop"
+                if status.order == "stop":
+                    session.cancelled = True
                 show([status])
             except ManagerAway:
                 services.start_manager()

@@ -27,11 +27,11 @@ from nican.runs.run_folder import RESULT_FORMAT, Orders, Outcome, RunFolder
 from nican.runs.submission import Request, Run, prepare
 from nican.solver import Source
 from nican_clients.session import signals
-from nican_clients.session.groups import wait
 from nican_clients.session.link import Link
 from nican_clients.session.session import Session
+from nican_clients.session.waiting import on_first, wait
 from nican_clients.starting.aborting import abort, await_abort
-from nican_clients.starting.joining import Show, join, on_first, refuse_split_world
+from nican_clients.starting.joining import Show, join, refuse_split_world
 
 comm = MPI.COMM_WORLD
 Say = Callable[[str, int], None]
@@ -96,7 +96,7 @@ def _solve(job: JobFile, session: Session, folder: RunFolder) -> None:
     except (Interrupted, Relayout):
         _trace_end(session)
         raise
-    wait(comm.Ibarrier())
+    session.wait_for_all()
     cpu_s = comm.reduce(time.process_time() - cpu_before)
     if comm.rank == 0:
         assert result is not None

@@ -51,8 +51,8 @@ class Store:
                         self._places.setdefault(entry["task"], []).append((path, entry["at"]))
                         file.seek(entry["bytes"], os.SEEK_CUR)
 
-    def get(self, task: str) -> Record:
-        """Empty if the record is missing or fails its checksum, so that its task runs again."""
+    def get(self, task: str) -> Record | None:
+        """None if the record is missing or fails its checksum, so that its task runs again."""
         for path, at in self._places.get(task, ()):
             with self._failing("read"), path.open("rb") as file:
                 file.seek(at)
@@ -60,7 +60,7 @@ class Store:
                 payload = file.read(entry["bytes"]) if entry else b""
             if entry and _checksum(task, entry["arrays"], payload) == entry.get("crc32"):
                 return dict(_arrays(entry["arrays"], payload))
-        return {}
+        return None
 
     def put(self, task: str, record: Mapping[str, Any]) -> None:
         arrays = {name: np.asarray(value) for name, value in record.items()}

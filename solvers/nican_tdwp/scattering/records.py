@@ -6,7 +6,6 @@ import json
 import math
 import zlib
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -70,8 +69,7 @@ def density_of(problem: Problem, history: PacketHistory) -> dict[str, Any]:
 def write(path: Path, name: str, record: Record) -> None:
     plain = as_json(record)
     stored = {"format": FORMAT, "name": name, "crc32": _checksum(plain), "record": plain}
-    with suppress(OSError):  # A full disk must not cost the result that is in hand.
-        write_text(path, json.dumps(stored))
+    write_text(path, json.dumps(stored))
 
 
 def read(path: Path, note: Callable[[str], None]) -> Record | None:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from nican.protocol.work import Implementation, Task
-from nican_clients import Group, Session
+from nican_clients import BaseSession, Group, Session
 from nican_tdwp.model.digest import digest
 from nican_tdwp.reactant.spectrum import Level
 from nican_tdwp.scattering import records
@@ -19,7 +20,9 @@ _WORTH_A_CHECKPOINT_S = 30
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class Propagation:
+    """One channel of one collision."""
+
     name: str
     collision: Collision
     level: Level
@@ -29,61 +32,94 @@ class Run:
     def key(self) -> str:
         return self.collision.key(self.channel)
 
+    @property
+    def has_stated_time(self) -> bool:
+        """Such a propagation can be extended later, from its last checkpoint."""
+        return self.collision.job.propagation.time_au is not None
 
-def run_alone(session: Session, run: Run) -> Record:
+
+def run_alone(session: Session, run: Propagation) -> Record:
     """Collective. The only propagation of a job has all its ranks, and is tuned as it goes."""
-    (stored,) = _stored(session, [run])
-    if stored:
-        return stored
-    record = _propagate(session, run, session.out and session.out / "checkpoint.h5")
-    _store(session, run, record)
+    if session.out is None:
+        return _propagate(session, run, None)
+    store = _RecordFiles(session, session.out, [run])
+    if stored := session.recall([run.name], store):
+        return stored[run.name]
+    record = _propagate(session, run, session.out / "checkpoint.h5")
+    if session.comm.rank == 0:
+        store.put(run.name, record)
     return record
 
 
-def run_as_tasks(session: Session, runs: Sequence[Run]) -> list[Record]:
-    """Collective."""
-    found = dict(zip([run.name for run in runs], _stored(session, runs), strict=True))
-    waiting = {run.name: run for run in runs if found[run.name] is None}
+def run_as_tasks(session: Session, runs: Sequence[Propagation]) -> list[Record]:
+    """Collective. Each propagation runs on the ranks, and the GPU, that the manager gives it."""
+    by_name = {run.name: run for run in runs}
+    store = _RecordFiles(session, session.out, runs) if session.out else None
 
     def work(task: Task, group: Group) -> Record:
-        run, inner = waiting[task.name], Session.unmanaged(group.comm, session.out, session.threads)
-        path = session.out and session.out / "tasks" / f"{run.key}.h5"
-        can_be_extended = run.collision.job.propagation.time_au is not None
-        record = _propagate(inner, run, path if task.size > _WORTH_A_CHECKPOINT_S else None)
-        _store(inner, run, record)
-        if path and not can_be_extended and group.comm.rank == 0:
-            path.unlink(missing_ok=True)
-        return record
+        run = by_name[task.name]
+        checkpoint = store.checkpoint(run) if store else None
+        return _propagate(group, run, checkpoint, is_short=task.size <= _WORTH_A_CHECKPOINT_S)
 
-    # Sizes rest on a timing of the surface, so one rank's must serve for all.
-    tasks = [_task(run) for run in waiting.values()] if session.comm.rank == 0 else None
-    done = session.map(session.comm.bcast(tasks), work, label="propagations")
-    found |= dict(zip(waiting, done, strict=True))
-    return [record for record in found.values() if record]
+    return session.map([_task(run) for run in runs], work, "propagations", store)
 
 
-def _task(run: Run) -> Task:
+class _RecordFiles:
+    """A `TaskStore` with one file for each finished propagation."""
+
+    def __init__(self, session: Session, out: Path, runs: Sequence[Propagation]) -> None:
+        self._session = session
+        self._folder = out / "tasks"
+        self._runs = {run.name: run for run in runs}
+
+    def checkpoint(self, run: Propagation) -> Path:
+        return self._folder / f"{run.key}.h5"
+
+    def get(self, name: str) -> Record | None:
+        return records.read(self._path(self._runs[name]), self._session.note)
+
+    def put(self, name: str, record: Record) -> None:
+        run = self._runs[name]
+        try:
+            records.write(self._path(run), name, record)
+            if not run.has_stated_time:
+                self.checkpoint(run).unlink(missing_ok=True)
+        except OSError as error:  # A full disk must not cost the result that is in hand.
+            self._session.note(
+                f"Cannot write to {self._folder}: {error.strerror}. The run goes on, but a "
+                "second run would have to repeat its propagations."
+            )
+
+    def _path(self, run: Propagation) -> Path:
+        return self._folder / f"{digest(run.key, run.collision.job.propagation.time_au)}.json"
+
+
+def _task(run: Propagation) -> Task:
     demand = run.collision.demand(run.channel)
-    way = Implementation(rank_bytes=demand.rank_bytes, shared_bytes=demand.shared_bytes)
+    memory = Implementation(rank_bytes=demand.rank_bytes, shared_bytes=demand.shared_bytes)
     return Task(
         name=run.name,
         kind="propagation",
         size=demand.work_s,
         parallel_fraction=0.95 if demand.work_s > _WORTH_A_CHECKPOINT_S else 0,
-        implementations=(way,),
+        implementations=(memory,),
     )
 
 
-def _propagate(session: Session, run: Run, checkpoint: Path | None) -> Record:
+def _propagate(
+    session: BaseSession, run: Propagation, checkpoint: Path | None, is_short: bool = False
+) -> Record:
+    """A short propagation writes its checkpoint only if it is stopped."""
     from nican_tdwp.driver import propagate  # Levels and stored results need no Numba.
 
     analysis = run.collision.flux_analysis(run.channel, run.level)
     problem = run.collision.problem(run.channel, run.level, analysis)
     options = run.collision.options
-    if checkpoint is None:
+    if checkpoint is None or is_short:
         options = replace(options, checkpoint_every_s=0)
-    elif session.comm.rank == 0:
-        checkpoint.parent.mkdir(parents=True, exist_ok=True)
+    if checkpoint and session.comm.rank == 0:
+        with suppress(OSError):  # Saving the checkpoint then fails too, and says why.
+            checkpoint.parent.mkdir(parents=True, exist_ok=True)
     goes_on = session.comm.bcast(checkpoint is not None and checkpoint.exists())
     outcome = propagate(problem, session, options, checkpoint)
     history = outcome.history
@@ -93,19 +129,3 @@ def _propagate(session: Session, run: Run, checkpoint: Path | None) -> Record:
     if not (run.collision.job.sums_over_J and run.channel.J):
         record = replace(record, density=records.density_of(problem, history))
     return record
-
-
-def _path(out: Path, run: Run) -> Path:
-    return out / "tasks" / f"{digest(run.key, run.collision.job.propagation.time_au)}.json"
-
-
-def _store(session: Session, run: Run, record: Record) -> None:
-    if session.out and session.comm.rank == 0:
-        records.write(_path(session.out, run), run.name, record)
-
-
-def _stored(session: Session, runs: Sequence[Run]) -> list[Record | None]:
-    out = session.out if session.comm.rank == 0 else None
-    return session.comm.bcast(
-        [records.read(_path(out, run), session.note) if out else None for run in runs]
-    )

@@ -17,7 +17,7 @@ from nican_tdwp.scattering import sums
 from nican_tdwp.scattering.collision import Collision
 from nican_tdwp.scattering.rates import with_rates
 from nican_tdwp.scattering.results import CrossSections, Record
-from nican_tdwp.scattering.runs import Run, run_alone, run_as_tasks
+from nican_tdwp.scattering.runs import Propagation, run_alone, run_as_tasks
 
 Starts = Mapping[str, tuple[Collision, Level]]
 """By a name that tells them apart in the manager's lists."""
@@ -29,14 +29,14 @@ _SUMMED = {"probability", "probability_error", "exchange_probability", "time_err
 
 def probabilities(session: Session, starts: Starts) -> list[Record]:
     runs = [
-        Run(name, collision, level, collision.stated_channel(level.reflection))
+        Propagation(name, collision, level, collision.stated_channel(level.reflection))
         for name, (collision, level) in starts.items()
     ]
     records = [run_alone(session, runs[0])] if len(runs) == 1 else run_as_tasks(session, runs)
     return [_with_allowance(run, record) for run, record in zip(runs, records, strict=True)]
 
 
-def _with_allowance(run: Run, record: Record) -> Record:
+def _with_allowance(run: Propagation, record: Record) -> Record:
     """One run cannot see the error of its basis and its step. Only the convergence mode does."""
     job = run.collision.job
     atoms = len(run.collision.reactant.system.masses)
@@ -73,16 +73,16 @@ class _Series:
         self.by_J: list[_Term] = []
         self.density: dict[str, Any] | None = None
 
-    def next_runs(self, count: int) -> list[Run]:
+    def next_runs(self, count: int) -> list[Propagation]:
         if self._converged_at() is not None:
             return []
         return [
-            Run(f"{self.name}, {channel}", self.collision, self.level, channel)
+            Propagation(f"{self.name}, {channel}", self.collision, self.level, channel)
             for J in range(len(self.by_J), min(len(self.by_J) + count, self.limit + 1))
             for channel in self.collision.channels(J, self.level.reflection)
         ]
 
-    def add(self, run: Run, record: Record) -> None:
+    def add(self, run: Propagation, record: Record) -> None:
         if len(self.by_J) == run.channel.J:
             self.by_J.append(_Term())
         self.density = self.density or record.density

@@ -35,7 +35,7 @@ from mpi4py import MPI
 from nican_clients import Session
 import nican_fmo
 
-def together(self, tasks, work, label):
+def together(self, tasks, work, label, store):
     chosen = lambda task: task.implementations[int(sys.argv[2])].name
     groups = (SimpleNamespace(comm=self.comm, implementation=chosen(task)) for task in tasks)
     return self.comm.bcast([work(task, group) for task, group in zip(tasks, groups)])

@@ -72,7 +72,7 @@ import json, os, signal, time
 from concurrent.futures import wait, FIRST_COMPLETED
 from nican_clients import Executor, Implementation, Task
 from nican.errors import InputError
-from nican.home import Home
+from nican.base.home import Home
 def width(group):
     return group.comm.allreduce(1)
 gate = Home.find().root / "gate"

@@ -1,0 +1,125 @@
+"""The ranks' side of the talk with the manager in one phase of tasks.
+
+    idle rank  --Next, with what it last finished-->  manager
+    idle rank  <--Assignment, Wait or PhaseOver-----  manager
+
+Any message may be lost or come twice. So idle ranks ask again and again, and an assignment counts
+only if it is newer than the last that its rank finished. A rank of `Session.map` speaks for itself
+here, and rank 0 of an `Executor` speaks for all its workers.
+"""
+
+import time
+from collections.abc import Iterable
+from typing import Literal
+
+from nican.errors import ManagerAway, NicanError
+from nican.protocol.replies import Assignment, PhaseOver, Refusal, Reply
+from nican.protocol.requests import Finished, Next
+from nican.transport.channel import as_error
+from nican_clients.session.link import PATIENCE_S, Link
+
+ASK_AGAIN_S = 0.5
+_LISTEN_S = 0.05
+
+Ending = Literal["go_on", "stop", "relayout", "manager_away"]
+
+
+class Assignments:
+    def __init__(self, link: Link, phase: int, ranks: Iterable[int]) -> None:
+        """`ranks` are those that this process speaks for."""
+        self.phase = phase
+        self.ending: Ending | None = None
+        """Why the phase is over, once it is."""
+        self._link = link
+        self._ranks = frozenset(ranks)
+        self._idle = set(self._ranks)
+        self._finished: dict[int, Finished] = {}
+        """The last assignment that each rank led to its end."""
+        self._refusal: NicanError | None = None
+        self._heard_at = time.monotonic()
+        self._ask_at = 0.0
+        self._listen_at = 0.0
+
+    def receive(self, wait_s: float) -> Assignment | None:
+        """A new assignment, if one comes within `wait_s`. Raises the manager's refusal."""
+        now = time.monotonic()
+        if not self._idle:
+            self._heard_at = now  # Nobody asks, so silence means nothing.
+        if now >= self._ask_at:
+            self._ask_for_idle_ranks()
+        assignment = None
+        reply = self._link.channel.receive(wait_s)
+        if reply is None and 0 < wait_s < 0.001:
+            time.sleep(wait_s)  # ZeroMQ waits for whole milliseconds only.
+        while reply is not None and (assignment := self._hear(reply)) is None:
+            reply = self._link.channel.receive(0)
+        if self._refusal:
+            raise self._refusal
+        if assignment is None and self.ending is None and now - self._heard_at > PATIENCE_S:
+            self.ending = "manager_away"
+        return assignment
+
+    def listen(self) -> None:
+        """Take in what the manager has sent while a task runs. This is cheap to call often."""
+        now = time.monotonic()
+        if now >= self._listen_at:
+            self._listen_at = now + _LISTEN_S
+            while (reply := self._link.channel.receive(0)) is not None:
+                self._hear(reply)
+
+    def began(self, assignment: Assignment) -> None:
+        """Busy ranks do not ask: that would vouch for a rank that may be frozen."""
+        self._idle.difference_update(assignment.ranks)
+
+    def ended(self, assignment: Assignment, finished: Finished) -> None:
+        if not self._idle:
+            self._heard_at = time.monotonic()
+        leader = assignment.ranks[0]
+        if leader in self._ranks:
+            self._finished[leader] = finished
+        for rank in assignment.ranks:
+            if rank in self._ranks:
+                self._idle.add(rank)
+                self._ask(rank)
+
+    def leave(self) -> None:
+        """Say that these ranks take no more tasks, which ends the phase for all."""
+        for rank in self._ranks:
+            self._ask(rank, leaving=True)
+
+    def _ask_for_idle_ranks(self) -> None:
+        self._link.channel.follow_manager()
+        for rank in sorted(self._idle):
+            if not self._ask(rank, wait_s=ASK_AGAIN_S):
+                break
+        self._ask_at = time.monotonic() + ASK_AGAIN_S
+
+    def _ask(self, rank: int, leaving: bool = False, wait_s: float = 0) -> bool:
+        request = Next(
+            job=self._link.job,
+            phase=self.phase,
+            rank=rank,
+            finished=self._finished.get(rank),
+            leaving=leaving,
+        )
+        return self._link.channel.send(request, wait_s)
+
+    def _hear(self, reply: Reply) -> Assignment | None:
+        if isinstance(reply, Refusal):
+            error = as_error(reply)
+            if isinstance(error, ManagerAway):
+                self.ending = self.ending or "manager_away"
+            else:
+                self._refusal = error
+        elif getattr(reply, "phase", None) == self.phase:
+            self._heard_at = time.monotonic()
+            if isinstance(reply, PhaseOver):
+                self.ending = reply.then
+            elif isinstance(reply, Assignment) and self._is_new(reply):
+                return reply
+        return None
+
+    def _is_new(self, assignment: Assignment) -> bool:
+        leader = assignment.ranks[0]
+        last = self._finished.get(leader)
+        return leader in self._idle and (last is None or assignment.id > last.assignment)
