@@ -45,7 +45,7 @@ def run(system: System, session: Session) -> Outcome | None:
     table = comm.bcast(hybrids.table(structure) if system.cuts and comm.rank == 0 else np.empty(0))
     costs, neighbours = Costs(structure), structure.neighbours
     engine = Engine(structure, costs.caches, table)
-    fingerprints = system.fingerprint(), structure.basis.fingerprint()
+    fingerprints = system.fingerprint(), structure.tables_fingerprint()
     opening = closing(Store(session.out / "tasks", *fingerprints)) if session.out else nullcontext()
     with opening as store:
         phases = _Phases(session, store)

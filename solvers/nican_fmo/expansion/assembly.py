@@ -34,7 +34,7 @@ def assemble(
     neighbours = structure.neighbours
     internal = np.array([monomer.energy for monomer in monomers])
     correlation = np.zeros(structure.count)
-    if system.method == "mp2":
+    if system.has_mp2:
         correlation[:] = [nmers[index,].correlation for index in range(structure.count)]
 
     def mp2_excess(members: Members) -> float:
@@ -57,7 +57,7 @@ def assemble(
 
     rhf = np.cumsum([math.fsum(terms) for terms in (internal, pair_rhf, triple_rhf)])
     mp2 = np.cumsum([math.fsum(terms) for terms in (correlation, pairs.dispersion, triple_mp2)])
-    totals = {"rhf": rhf, "mp2": rhf + mp2} if system.method == "mp2" else {"rhf": rhf}
+    totals = {"rhf": rhf, "mp2": rhf + mp2} if system.has_mp2 else {"rhf": rhf}
     energies = {
         f"fmo{n + 1}_{method}": float(by_order[n])
         for method, by_order in totals.items()

@@ -93,7 +93,7 @@ class Neighbours:
             yield from (tuple(sorted((centre, one, k))) for k in others[keep].tolist())
 
     def correlated(self, members: Members) -> bool:
-        if self._system.method != "mp2":
+        if not self._system.has_mp2:
             return False
         match sorted(self.separation[pair] for pair in itertools.combinations(members, 2)):
             case [side]:

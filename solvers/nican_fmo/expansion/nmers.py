@@ -9,6 +9,7 @@ import numpy as np
 from nican.errors import InputError
 from nican_fmo.expansion.neighbours import RADII_ANGSTROM, Members, Neighbours
 from nican_fmo.integrals import basis_sets
+from nican_fmo.integrals.fitting import FittingBasis
 from nican_fmo.integrals.functions import ElementBasis
 from nican_fmo.integrals.shells import Basis, Shells
 from nican_fmo.methods import frozen_core
@@ -54,6 +55,10 @@ class Structure:
         if system.cuts and system.hybrids is not None:
             elements[TABLE_CARBON] = _table_carbon(system, system.hybrids)
         self.basis = Basis(elements)
+        self.fitting: FittingBasis | None = None
+        """The auxiliary functions, in RI-MP2."""
+        if system.method == "ri-mp2":
+            self.fitting = FittingBasis(self.basis, {z: system.basis_of(z) for z in numbers})
         self.atom_sizes = np.array([elements[z].size for z in system.numbers.tolist()])
         replaced = np.array([elements[z].core_electrons for z in system.numbers.tolist()])
         self.nuclear_charges = system.numbers - replaced
@@ -112,6 +117,10 @@ class Structure:
                 for member in members
             ),
         )
+
+    def tables_fingerprint(self) -> str:
+        """Return a hash of the basis sets' tables, with the auxiliary ones if there are any."""
+        return (self.fitting.basis if self.fitting else self.basis).fingerprint()
 
     def atoms_of(self, members: Members) -> list[int]:
         return list(dict.fromkeys(atom for member in members for atom in self._sites[member]))

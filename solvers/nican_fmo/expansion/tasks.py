@@ -18,6 +18,7 @@ from nican_fmo.expansion.sweeps import Sweep
 from nican_fmo.expansion.team import Team
 from nican_fmo.integrals.products import Products
 from nican_fmo.integrals.repulsion import IntegralColumns
+from nican_fmo.integrals.three_centre import ThreeCentreIntegrals
 from nican_fmo.methods import mp2
 from nican_fmo.model.arrays import Floats
 
@@ -139,7 +140,7 @@ class Settled:
         if not correlated:
             tolerance *= 10  # The RHF term is variational, so its error is the square of this.
         solved = self.solve(nmer, products, tolerance, team)
-        correlation = self._correlation(products, solved, team) if correlated else 0.0
+        correlation = self._correlation(nmer, products, solved, team) if correlated else 0.0
         is_dimer = len(members) == 2
         electrostatic = 0.0
         if is_dimer:
@@ -176,7 +177,17 @@ class Settled:
             structure, nmer, products, monomers, matrices, guess, hamiltonian.nuclear, solution
         )
 
-    def _correlation(self, products: Products, solved: SolvedNmer | None, team: Team) -> float:
+    def _correlation(
+        self, nmer: Nmer, products: Products, solved: SolvedNmer | None, team: Team
+    ) -> float:
         active = team.comm.bcast(solved.active_orbitals() if solved else None)
+        structure = self._structure
+        if fitting := structure.fitting:
+            from nican_fmo.methods import ri_mp2
+
+            numbers = structure.system.numbers[nmer.atoms].tolist()
+            auxiliary = fitting.shells(numbers, structure.positions[nmer.atoms])
+            integrals = ThreeCentreIntegrals(fitting.basis, nmer.shells, auxiliary)
+            return ri_mp2.correlation(integrals, active, team.comm)
         columns = IntegralColumns(products)
         return mp2.correlation(columns, active, team.budget_bytes - columns.nbytes, team.comm)

@@ -53,7 +53,7 @@ def describe(name: str, number: int, cartesian: bool) -> dict[str, Any]:
             "that it comes without, or a relativistic Hamiltonian. Choose a set that is complete, "
             "such as def2-svp."
         )
-    angular = tuple(_angular(l, cartesian) for l in range(top + 1))
+    angular = tuple(angular_parts(l, cartesian) for l in range(top + 1))
     element = ElementBasis(shells_from(rows), angular, np.empty(0), potential)
     atom, ours = molecule({number: element}, [number], np.zeros((1, 3)), cartesian)
     back = np.linalg.inv(ours)
@@ -134,31 +134,31 @@ def _pyscf_order(l: int) -> list[int]:
     return [theirs.index(powers) for powers in monomials(l)]
 
 
-def _angular(l: int, cartesian: bool) -> Floats:
+def angular_parts(l: int, cartesian: bool) -> Floats:
     if not cartesian:
         return np.asarray(gto.cart2sph(l)[_pyscf_order(l)].T)
     means = [math.prod(map(odd_factorial, p)) / odd_factorial(l + 1) for p in monomials(l)]
     return np.diag((4 * math.pi * np.array(means)) ** -0.5)
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return re.sub(r"[-_ ]", "", name.lower()).replace("(d,p)", "**").replace("(d)", "*")
 
 
 def _from_exchange(name: str, number: int) -> Found | None:
     """Preferred, as it has the digits that GAMESS uses."""
-    known = {_plain(each): each for each in bse.get_all_basis_names()}
+    known = {plain_name(each): each for each in bse.get_all_basis_names()}
     try:
-        found = bse.get_basis(known[_plain(name)], [number])["elements"][str(number)]
+        found = bse.get_basis(known[plain_name(name)], [number])["elements"][str(number)]
         shells = found["electron_shells"]
     except KeyError:
         return None
     if any(len(shell["coefficients"]) > len(shell["angular_momentum"]) for shell in shells):
-        lean = bse.get_basis(known[_plain(name)], [number], optimize_general=True)
+        lean = bse.get_basis(known[plain_name(name)], [number], optimize_general=True)
         shells = lean["elements"][str(number)]["electron_shells"]
     potential = []
     if "ecp_potentials" in found:
-        text = bse.get_basis(known[_plain(name)], [number], fmt="nwchem", header=False)
+        text = bse.get_basis(known[plain_name(name)], [number], fmt="nwchem", header=False)
         potential = gto.basis.parse_ecp(text[text.index("\nECP") :], ELEMENTS[number])
     return [
         (shell["angular_momentum"][k % len(shell["angular_momentum"])], shell["exponents"], column)
@@ -174,14 +174,14 @@ def _from_pyscf(name: str, number: int) -> Found:
         with warnings.catch_warnings(action="ignore"):
             found = _or_nothing(gto.basis.load, name, symbol)
             potential = found and _or_nothing(gto.basis.load_ecp, name, symbol)
-        if found and not potential and _VALENCE_ONLY.search(_plain(name)):
+        if found and not potential and _VALENCE_ONLY.search(plain_name(name)):
             raise InputError(
                 f"The basis {name} is for {symbol}'s valence alone, and comes without a potential "
                 "for its core. Choose one that is complete, such as def2-svp."
             )
     if not found:
         names = [each.lower() for each in bse.get_all_basis_names()]
-        if _plain(name) in map(_plain, names):
+        if plain_name(name) in map(plain_name, names):
             raise InputError(
                 f"The basis {name} has no functions for {symbol}. Choose another, or give {symbol} "
                 f'its own, as in basis = {{ default = "{name}", {symbol} = "def2-svp" }}.'

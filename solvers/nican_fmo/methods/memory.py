@@ -16,3 +16,15 @@ def mp2_doubles(functions: int, occupied: int, virtual: int, products: int, wide
     first_half = LANES * (products * widest + functions * (functions + 3 * occupied))
     second_half = virtual * (products + occupied * (functions + virtual))
     return max(first_half, second_half) + 16 * functions**2
+
+
+def ri_mp2_doubles(
+    functions: int, occupied: int, virtual: int, auxiliary: int, products: int
+) -> int:
+    """What RI-MP2 holds on each rank besides its share of the fitted integrals B."""
+    widest_shell = 9
+    column = LANES * (
+        widest_shell * (products + auxiliary) + functions * (functions + 3 * occupied)
+    )
+    one_orbital = 3 * auxiliary * virtual
+    return auxiliary**2 + max(column, auxiliary**2 + one_orbital) + 16 * functions**2

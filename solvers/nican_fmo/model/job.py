@@ -68,7 +68,7 @@ class FmoJob(Settings):
     altloc: Annotated[str, Field(min_length=1, max_length=1)] | None = None
     basis: Name | dict[str, Name] = DEFAULT_BASIS
     cartesian: bool = False
-    method: Literal["rhf", "mp2"] = "rhf"
+    method: Literal["rhf", "mp2", "ri-mp2"] = "rhf"
     order: Annotated[Whole, Field(ge=1, le=3)] = 2
     charge: Charge | None = None
     fragments: Annotated[list[list[Whole]], Field(min_length=1)] | None = None

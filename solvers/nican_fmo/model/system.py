@@ -63,6 +63,11 @@ class System:
     def charge(self) -> int:
         return sum(fragment.charge for fragment in self.fragments)
 
+    @property
+    def has_mp2(self) -> bool:
+        """Whether exact or fitted."""
+        return self.method != "rhf"
+
     @cached_property
     def fragment_of(self) -> Integers:
         """Each atom's fragment."""

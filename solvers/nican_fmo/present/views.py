@@ -40,7 +40,7 @@ def show_result(result: Json) -> list[View]:
 
 
 def shown_terms(result: Json) -> list[str]:
-    return list(TERMS if result["job"]["method"] == "mp2" else TERMS[:-1])
+    return list(TERMS[:-1] if result["job"]["method"] == "rhf" else TERMS)
 
 
 def strongest(entries: Sequence[Json], most: int) -> list[Json]:

@@ -15,7 +15,7 @@ from nican_fmo.expansion.cache import CacheSizes
 from nican_fmo.expansion.neighbours import Members, within
 from nican_fmo.expansion.nmers import Structure
 from nican_fmo.integrals.kernels.tables import GAUSSIAN, LANES
-from nican_fmo.methods.memory import mp2_doubles, scf_doubles
+from nican_fmo.methods.memory import mp2_doubles, ri_mp2_doubles, scf_doubles
 from nican_fmo.model.limits import MAX_LISTED_PAIRS
 from nican_fmo.resources.screening import ScreenedSizes, SizeEstimator
 
@@ -41,6 +41,7 @@ _SWEEP_CYCLES = 5
 _SWEEPS = 8
 _FAR_PAIR_S = 4e-5
 _SERIAL_BELOW_S = 0.05
+_THREE_CENTRE_S = 2e-8
 _RECOMPUTED = 0.7
 """The part of the integrals that a direct cycle computes, on average."""
 
@@ -66,6 +67,15 @@ class _Seconds(NamedTuple):
     divided: float
     recomputing: float
     """What the direct implementation adds."""
+
+
+class _Orbitals(NamedTuple):
+    """The sizes of an n-mer's MP2."""
+
+    occupied: int
+    virtual: int
+    auxiliary: int
+    """Its auxiliary functions, or 0 in exact MP2."""
 
 
 class Costs:
@@ -110,10 +120,7 @@ class Costs:
 
     def _task(self, name: str, kind: str, members: Members, mp2: bool, cycles: int) -> Task:
         own = self._monomers[members[0]] if len(members) == 1 else self._estimate(members)
-        monomers = [self.structure.monomers[member] for member in members]
-        occupied = sum(each.occupied - each.frozen for each in monomers)
-        virtual = max(0, own.size - sum(each.occupied for each in monomers))
-        orbitals = (occupied, virtual) if mp2 else None
+        orbitals = self._orbitals(members, own.size) if mp2 else None
         time = self._seconds(own, members, cycles, orbitals)
         seconds = time.serial + time.divided
         in_core, direct = _memory(own, orbitals)
@@ -139,8 +146,21 @@ class Costs:
             ),
         )
 
+    def _orbitals(self, members: Members, functions: int) -> _Orbitals:
+        structure = self.structure
+        monomers = [structure.monomers[member] for member in members]
+        auxiliary = 0
+        if structure.fitting:
+            numbers = structure.system.numbers[structure.atoms_of(members)]
+            auxiliary = sum(map(structure.fitting.size, numbers.tolist()))
+        return _Orbitals(
+            occupied=sum(each.occupied - each.frozen for each in monomers),
+            virtual=max(0, functions - sum(each.occupied for each in monomers)),
+            auxiliary=auxiliary,
+        )
+
     def _seconds(
-        self, own: ScreenedSizes, members: Members, cycles: int, mp2: tuple[int, int] | None
+        self, own: ScreenedSizes, members: Members, cycles: int, mp2: _Orbitals | None
     ) -> _Seconds:
         structure = self.structure
         separation = structure.neighbours.separation_from(members)
@@ -151,8 +171,12 @@ class Costs:
         serial_s = cycles * (_CYCLE_S + 25 * _FLOP_S * own.size**3) + 1e-6 * own.gaussians
         divided_s = field_s + integrals_s + cycles * _DIGEST_S * own.integrals
         recomputing_s = cycles * _RECOMPUTED * integrals_s
-        if mp2:  # A pass computes each integral twice.
-            divided_s += 2 * integrals_s + 4 * _FLOP_S * own.products * own.size**2 * mp2[0]
+        if mp2 and mp2.auxiliary:
+            amplitudes = mp2.occupied * mp2.virtual
+            flops = mp2.auxiliary * amplitudes * (amplitudes / 4 + mp2.auxiliary + 4 * own.size)
+            divided_s += _FLOP_S / 2 * flops + _THREE_CENTRE_S * own.gaussians * mp2.auxiliary
+        elif mp2:  # A pass computes each integral twice.
+            divided_s += 2 * integrals_s + 4 * _FLOP_S * own.products * own.size**2 * mp2.occupied
             recomputing_s += 2 * integrals_s * (_MP2_PASSES - 1)
         return _Seconds(serial_s, divided_s, recomputing_s)
 
@@ -184,15 +208,20 @@ def least_bytes(task: Task) -> int:
     return min(each.bytes_per_rank(1) for each in task.implementations)
 
 
-def _memory(own: ScreenedSizes, mp2: tuple[int, int] | None) -> tuple[_Doubles, _Doubles]:
-    """In-core and direct. `mp2` gives the numbers of occupied and virtual orbitals, in MP2 jobs."""
+def _memory(own: ScreenedSizes, mp2: _Orbitals | None) -> tuple[_Doubles, _Doubles]:
+    """Return what the in-core and the direct implementation need."""
     base = own.held + own.scratch
     column = LANES * own.products * own.widest  # Of fresh integrals, which in-core never has.
     in_core = _Doubles(base + scf_doubles(own.size), own.integrals)
     direct = _Doubles(base + scf_doubles(own.size) + column, 0)
     if not mp2:
         return in_core, direct
-    occupied, virtual = mp2
+    occupied, virtual, auxiliary = mp2
+    if auxiliary:
+        working = ri_mp2_doubles(own.size, occupied, virtual, auxiliary, int(own.products))
+        # B is in single precision, and the products are held twice, for a while three times.
+        fitted = _Doubles(3 * own.held + working, occupied * virtual * auxiliary / 2)
+        return in_core.covering(fitted), direct.covering(fitted)
     working = base + mp2_doubles(own.size, occupied, virtual, int(own.products), own.widest)
     per_orbital = virtual * own.products
     return (

@@ -61,12 +61,16 @@ nican_fmo.run(sys.argv[1], basis="6-31g", out=sys.argv[2])
 """
 
 
-@pytest.mark.parametrize("implementation", [0, -1], ids=["in-core", "direct"])
-def test_group_of_three_gets_the_energy_of_one_rank(implementation, tmp_path):
+@pytest.mark.parametrize(
+    ("implementation", "more", "tolerance"),
+    [(0, {}, 1e-8), (-1, {}, 1e-8), (0, {"method": "ri-mp2"}, 2e-7)],
+    ids=["in-core", "direct", "fitted"],
+)
+def test_group_of_three_gets_the_energy_of_one_rank(implementation, more, tolerance, tmp_path):
     """With a cut, a far pair, and a hydrogen molecule that has less work than there are ranks."""
     job = tmp_path / "job.xyz"
     job.write_text(ETHANE_WATER_HYDROGEN)
-    keys = {"basis": "3-21g", "method": "mp2", "order": 3, "cut_bonds": [[1, 5]]}
+    keys = {"basis": "3-21g", "method": "mp2", "order": 3, "cut_bonds": [[1, 5]], **more}
     alone = nican_fmo.run(job, **keys)
     command = [
         Path(sys.executable).with_name("mpiexec"),
@@ -86,7 +90,7 @@ def test_group_of_three_gets_the_energy_of_one_rank(implementation, tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout) == pytest.approx(
-        [*alone.energies.values(), *alone.pairs.exchange], abs=1e-8
+        [*alone.energies.values(), *alone.pairs.exchange], abs=tolerance
     )
 
 

@@ -32,7 +32,13 @@ def settle(system):
 
 @pytest.mark.parametrize(
     ("basis", "method", "waters"),
-    [("6-31g*", "rhf", 2), ("6-31g*", "mp2", 5), ("sto-3g", "mp2", 8), ("cc-pvdz", "rhf", 3)],
+    [
+        ("6-31g*", "rhf", 2),
+        ("6-31g*", "mp2", 5),
+        ("sto-3g", "mp2", 8),
+        ("cc-pvdz", "rhf", 3),
+        ("6-31g*", "ri-mp2", 5),
+    ],
 )
 def test_memory_estimates_hold_and_implementations_agree(basis, method, waters):
     whole = loading.from_file(EXAMPLES / "water16.xyz")
@@ -48,6 +54,7 @@ def test_memory_estimates_hold_and_implementations_agree(basis, method, waters):
         )
     )
     settled.embedding.electrostatic(0, 1, MPI.COMM_SELF)  # What a rank keeps is no task's memory.
+    settled.nmer((0,), Team(MPI.COMM_SELF, np.inf))  # Nor is what a first task imports.
     energies = []
     for implementation in costs.task((0, 1)).implementations:
         estimate = implementation.bytes_per_rank(1)
@@ -57,7 +64,7 @@ def test_memory_estimates_hold_and_implementations_agree(basis, method, waters):
         tracemalloc.stop()
         assert peak <= estimate <= 1.3 * peak
         energies.append(terms.rhf + terms.correlation)
-    assert energies[0] == pytest.approx(energies[1], abs=2e-9)
+    assert energies[0] == pytest.approx(energies[1], abs=1e-7 if method == "ri-mp2" else 2e-9)
 
 
 @settings(max_examples=30)
