@@ -39,7 +39,10 @@ class Solver(Protocol):
         """Check the job and size it, quickly. Only `nican plan` asks for a detailed summary."""
 
     def run(self, source: Source, session: Any) -> dict[str, Any] | None:
-        """Compute, on every rank of a `nican_clients.Session`. Rank 0 returns the result."""
+        """Compute, on every rank of a `nican_clients.Session`. Rank 0 returns the result.
+
+        If a part of the job failed, the result has an `exit_code`, and a sentence under `error`.
+        """
 
     def show_plan(self, summary: dict[str, Any]) -> list[View]: ...
 

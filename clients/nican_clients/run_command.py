@@ -97,6 +97,10 @@ def _conclude(ended: list[tuple[Run, Outcome]], as_json: bool, several: bool) ->
         else:
             results.append({"error": outcome.text, "exit_code": outcome.exit_code})
     failed = [(run, outcome) for run, outcome in ended if outcome.kind != "done"]
+    for (run, outcome), result in zip(ended, results, strict=True):
+        if outcome.kind == "done" and result.get("exit_code"):  # A part of the job failed.
+            part = {"text": result.get("error", ""), "exit_code": result["exit_code"]}
+            failed.append((run, outcome.model_copy(update={"kind": "error", **part})))
     for text in dict.fromkeys(
         f"{run.spec.name}: {outcome.text}" if several and outcome.kind == "error" else outcome.text
         for run, outcome in failed

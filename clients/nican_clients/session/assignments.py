@@ -13,10 +13,11 @@ from collections.abc import Iterable
 from typing import Literal
 
 from nican.errors import ManagerAway, NicanError
-from nican.protocol.replies import Assignment, PhaseOver, Refusal, Reply
-from nican.protocol.requests import Finished, Next
+from nican.protocol.replies import Assignment, Ok, PhaseOver, Refusal, Reply
+from nican.protocol.requests import Finished, GiveBack, Next
 from nican.transport.channel import as_error
 from nican_clients.session.link import PATIENCE_S, Link
+from nican_clients.session.measuring import LONGEST_BATCH_S
 
 ASK_AGAIN_S = 0.5
 _LISTEN_S = 0.05
@@ -39,6 +40,9 @@ class Assignments:
         self._heard_at = time.monotonic()
         self._ask_at = 0.0
         self._listen_at = 0.0
+        self._batch: tuple[Assignment, int] | None = None
+        """The batch that this process is running, and how many of its tasks have begun."""
+        self._batch_due_at = 0.0
 
     def receive(self, wait_s: float) -> Assignment | None:
         """A new assignment, if one comes within `wait_s`. Raises the manager's refusal."""
@@ -66,12 +70,43 @@ class Assignments:
             self._listen_at = now + _LISTEN_S
             while (reply := self._link.channel.receive(0)) is not None:
                 self._hear(reply)
+            self._give_back_slow_batch()
+
+    def goes_on(self, assignment: Assignment, begun: int) -> bool:
+        """Ask before each task. A batch on one rank that proves slow ends early."""
+        if len(assignment.tasks) == 1 or len(assignment.ranks) > 1:
+            return True
+        if begun == 0:
+            self._batch_due_at = time.monotonic() + LONGEST_BATCH_S
+        else:
+            self._give_back_slow_batch()
+            if self._batch is None:
+                return False
+        self._batch = assignment, begun + 1
+        return True
+
+    def _give_back_slow_batch(self) -> None:
+        if self._batch and time.monotonic() > self._batch_due_at:
+            self.give_back(*self._batch)  # If the manager misses it, the next round has them.
+            self._batch = None
+
+    def give_back(self, assignment: Assignment, keep: int) -> bool:
+        """Run only the first `keep` tasks of a batch. Returns whether the manager has heard."""
+        request = GiveBack(
+            job=self._link.job,
+            phase=self.phase,
+            rank=assignment.ranks[0],
+            assignment=assignment.id,
+            keep=keep,
+        )
+        return self._link.ask(request, Ok) is not None
 
     def began(self, assignment: Assignment) -> None:
         """Busy ranks do not ask: that would vouch for a rank that may be frozen."""
         self._idle.difference_update(assignment.ranks)
 
     def ended(self, assignment: Assignment, finished: Finished) -> None:
+        self._batch = None
         if not self._idle:
             self._heard_at = time.monotonic()
         leader = assignment.ranks[0]

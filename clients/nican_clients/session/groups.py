@@ -1,25 +1,20 @@
 """Ranks that run one task together: their session, their communicator, and what the task cost."""
 
-import resource
-import sys
-import time
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-import psutil
 from mpi4py import MPI
 
 from nican.protocol.requests import Finished
 from nican.protocol.work import Candidate, Slot
 from nican_clients.session.assignments import Assignments
 from nican_clients.session.base import BaseSession
+from nican_clients.session.measuring import Meter
 from nican_clients.session.tuner import Tuner
 from nican_clients.session.waiting import wait
 
 _KEPT_COMMUNICATORS = 256
 """MPICH has room for about 2,000 on each rank."""
-_MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
-_WORTH_MEASURING_S = 0.005
 
 Result = TypeVar("Result")
 
@@ -34,6 +29,7 @@ class Group(BaseSession):
         comm: MPI.Intracomm,
         implementation: str,
         assignments: Assignments | None = None,
+        meter: Meter | None = None,
     ) -> None:
         """`ranks` are the members' numbers in the session of the whole `job`."""
         super().__init__(comm, _sharing_one_task([job.slots[rank] for rank in ranks]), job.out)
@@ -41,6 +37,12 @@ class Group(BaseSession):
         """The name of the task's implementation that the manager chose."""
         self._job = job
         self._assignments = assignments
+        self._meter = meter
+
+    def report_peak(self, peak_bytes: int) -> None:
+        """Tell the manager how much memory a program that this task started has taken."""
+        if self._meter:
+            self._meter.report_peak(peak_bytes)
 
     def stop_requested_here(self) -> bool:
         if self._assignments:
@@ -71,41 +73,20 @@ class Groups:
     def __init__(self, comm: MPI.Intracomm) -> None:
         self.comm = comm
         self._kept: dict[tuple[int, ...], MPI.Intracomm] = {}
-        self._process = psutil.Process()
-        self._warm = False
-        self._resident = self._resident_bytes()
+        self.meter = Meter()
 
     def run(
         self, assignment: int, ranks: tuple[int, ...], work: Callable[[MPI.Intracomm], Result]
     ) -> tuple[Result, Finished]:
         """Call on each of `ranks`, and on no other."""
         comm = self._join(ranks)
-        start = time.monotonic()
-        peak_before = _peak_bytes()
-        resident_before = self._resident
+        self.meter.start()
         result = work(comm)
         if len(ranks) > 1:
             wait(comm.Ibarrier())  # No rank may be given new work before all have left this.
             if self._kept.get(ranks) is not comm:
                 comm.Free()
-        seconds = time.monotonic() - start
-        peak = _peak_bytes()
-        if seconds > _WORTH_MEASURING_S:
-            self._resident = self._resident_bytes()
-        transient = None
-        if peak > peak_before:
-            memory = self._process.memory_info()
-            mapped = getattr(memory, "shared", 0)
-            transient = max(0, peak - mapped - max(resident_before, self._resident))
-        finished = Finished(
-            assignment=assignment,
-            seconds=seconds,
-            peak_bytes=transient if self._warm else None,
-            resident_bytes=self._resident,
-            warm_up=not self._warm,
-        )
-        self._warm = True
-        return result, finished
+        return result, Finished(assignment=assignment, **self.meter.stop()._asdict())
 
     def _join(self, ranks: tuple[int, ...]) -> MPI.Intracomm:
         if len(ranks) == 1:
@@ -121,15 +102,6 @@ class Groups:
             self._kept[ranks] = comm
         return comm
 
-    def _resident_bytes(self) -> int:
-        """The memory that this rank holds, without mapped files, which the kernel can drop."""
-        memory = self._process.memory_info()
-        return max(0, memory.rss - getattr(memory, "shared", 0))
-
     def free(self) -> None:
         while self._kept:
             self._kept.pop(next(iter(self._kept))).Free()
-
-
-def _peak_bytes() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _MAXRSS_UNIT

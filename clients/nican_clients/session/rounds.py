@@ -130,11 +130,11 @@ class Round:
         for invitation in [self._comm.isend(assignment, rank, _INVITATION) for rank in others]:
             wait(invitation)
         start_s = time.monotonic() - self._start
-        self._run(assignment)
+        count = self._run(assignment)
         self._report.spans.append(
             Span(
                 task=self._tasks[assignment.tasks[0]],
-                count=len(assignment.tasks),
+                count=count,
                 ranks=assignment.ranks,
                 implementation=assignment.implementation,
                 start_s=start_s,
@@ -156,11 +156,18 @@ class Round:
             news.recv()
         return news is not None
 
-    def _run(self, assignment: Assignment) -> None:
+    def _run(self, assignment: Assignment) -> int:
+        """Returns how many of its tasks began."""
+        begun = 0
+
         def run_tasks(comm: MPI.Intracomm) -> bool:
             """Returns whether they all ran to their ends."""
+            nonlocal begun
             try:
                 for number in assignment.tasks:
+                    if self._assignments and not self._assignments.goes_on(assignment, begun):
+                        break
+                    begun += 1
                     self._run_task(number, assignment, comm)
             except Interrupted:  # The task has stored its state. The other ranks must not wait.
                 self._report.ending = "stop"
@@ -172,11 +179,19 @@ class Round:
         complete, finished = self._groups.run(assignment.id, assignment.ranks, run_tasks)
         if self._assignments and complete:
             self._assignments.ended(assignment, finished)
+        return begun
 
     def _run_task(self, number: int, assignment: Assignment, comm: MPI.Intracomm) -> None:
         task = self._tasks[number]
         implementation = task.implementations[assignment.implementation].name
-        group = Group(self._session, assignment.ranks, comm, implementation, self._assignments)
+        group = Group(
+            self._session,
+            assignment.ranks,
+            comm,
+            implementation,
+            self._assignments,
+            self._groups.meter,
+        )
         result = self._work(task, group)
         if comm.rank == 0:
             self._report.results[number] = pack(task, result)

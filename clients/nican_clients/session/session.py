@@ -111,6 +111,10 @@ class Session(BaseSession):
                 raise Relayout("The manager has a better place for this job.")
         return [results[task.name] for task in tasks]
 
+    def on_first(self, work: Callable[[], Result]) -> Result:
+        """Do `work` on rank 0, and give every rank its result. Call it on every rank alike."""
+        return on_first(self.comm, work)
+
     def recall(self, names: Sequence[str], store: TaskStore[Result]) -> dict[str, Result]:
         """The results that `store` has under these names. Call it on every rank alike."""
 

@@ -121,3 +121,17 @@ with connect() as session:
     done = on_ranks(bench, 2, program)
     assert done.returncode != 0
     assert done.stderr.count(words) == 1 and "Traceback" not in done.stderr
+
+
+def test_a_batch_that_proves_slow_is_shared_out_again(bench):
+    (bench.folder / "program.py").write_text("""
+import time
+from nican_clients import Task, connect
+def work(task, group):
+    time.sleep(0.6 if 600 <= int(task.name) < 606 else 0)
+    return session.comm.rank
+with connect() as session:
+    ranks = session.map([Task(name=str(n)) for n in range(2000)], work)
+    assert len(set(ranks[600:606])) == 2 and len(ranks) == 2000
+""")
+    subprocess.run([MPIEXEC, "-n", "2", sys.executable, "program.py"], cwd=bench.folder, check=True)
