@@ -18,7 +18,8 @@ from nican.protocol.work import Advice, Candidate
 from nican_tdwp.engine import tuning
 from nican_tdwp.engine.exchange.wave_function import neighbours
 from nican_tdwp.engine.history import PacketHistory, Propagated
-from nican_tdwp.engine.kernels import Kernels, choose_kernels
+from nican_tdwp.engine.kernels import choose_kernels
+from nican_tdwp.engine.kernels.gpu import NeedsCpu
 from nican_tdwp.engine.layout import LANES, LINE_BYTES, TileLayout
 from nican_tdwp.engine.problem import Problem
 from nican_tdwp.engine.propagator import Propagator
@@ -47,13 +48,12 @@ def propagate(
     setup_seconds = 0.0
     details: dict[str, Any] = {}
     if progress is None or not _is_over(problem, progress):
-        with (
-            announcing(partial(session.note, _COMPILING)),
-            closing(choose_kernels(options.device, session.slots[comm.rank])) as kernels,
-        ):
-            run = _TimeLoop(problem, session, options, kernels, store, progress)
-            setup_seconds = time.perf_counter() - began
-            progress, details = run.to_the_end()
+        with announcing(partial(session.note, _COMPILING)):
+            packet = _propagator(problem, session, options.device)
+            with closing(packet.kernels):
+                loop = _TimeLoop(packet, session, options, store, progress)
+                setup_seconds = time.perf_counter() - began
+                progress, details = loop.to_the_end()
     seconds, setup_seconds = comm.bcast((progress.seconds, setup_seconds))
     return Propagated(
         history=progress.history,
@@ -63,6 +63,18 @@ def propagate(
         setup_seconds=setup_seconds,
         details=details,
     )
+
+
+def _propagator(problem: Problem, session: BaseSession, device: str) -> Propagator:
+    """On the device that was asked for, or on the CPU if a card cannot run this problem."""
+    slot = session.slots[session.comm.rank]
+    kernels = choose_kernels(device, slot)
+    try:
+        return Propagator(problem, session.comm, kernels)
+    except NeedsCpu as reason:
+        kernels.close()
+        session.note(f"This propagation runs on the CPU, because {reason}.")
+        return Propagator(problem, session.comm, choose_kernels("cpu", slot))
 
 
 def _is_over(problem: Problem, progress: Reached) -> bool:
@@ -80,23 +92,22 @@ class _TimeLoop:
 
     def __init__(
         self,
-        problem: Problem,
+        packet: Propagator,
         session: BaseSession,
         options: EngineSettings,
-        kernels: Kernels,
         store: Checkpoint | None,
         stored: Reached | None,
     ) -> None:
-        self.problem = problem
+        self.packet = packet
+        self.problem = packet.problem
         self.session = session
         self.options = options
         self.comm = session.comm
-        self.kernels = kernels
+        self.kernels = packet.kernels
         self.store = store
         self.saved_steps = stored.steps if stored else 0
         self.saved_at = time.monotonic()
-        self.packet = Propagator(problem, self.comm, kernels)
-        self.on_cards = self.comm.allreduce(kernels.device != "cpu", MPI.LOR)
+        self.on_cards = self.comm.allreduce(self.kernels.device != "cpu", MPI.LOR)
         layout = self.packet.layout_for([slot.share for slot in session.slots])
         self.sharing = [self.comm.rank] if self.on_cards else self._neighbours(layout)
         candidates = self._candidates()

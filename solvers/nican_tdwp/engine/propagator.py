@@ -41,7 +41,10 @@ def sampling_stride(problem: Problem) -> int:
 
 
 class Propagator:
-    """All methods are collective. Call `allocate`, fill the arrays, `arrange`, and then `step`."""
+    """All methods are collective. Call `allocate`, fill the arrays, `arrange`, and then `step`.
+
+    Making one is not collective, and raises `NeedsCpu` if a card cannot run the problem.
+    """
 
     def __init__(self, problem: Problem, comm: MPI.Intracomm, kernels: Kernels) -> None:
         self.problem = problem
@@ -57,6 +60,8 @@ class Propagator:
         self._angular = [kernels.prepare(each, tiles(self.shape.rows) * LANES) for each in programs]
         self._radial: dict[tuple[bool, bool, bool], Any] = {}
         self._exchange: Exchange | None = None
+        # Kernels that cannot run a step say so now, before anything has been computed.
+        self._radial_step(1)
 
     def layout_for(self, shares: Sequence[float]) -> TileLayout:
         return TileLayout.of(tiles(self.shape.rows), tiles(self.shape.columns), shares)

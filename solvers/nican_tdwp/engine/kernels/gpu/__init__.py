@@ -1,1 +1,5 @@
 """The kernels for an NVIDIA card."""
+
+
+class NeedsCpu(Exception):
+    """A card cannot run this propagation. The message says why."""

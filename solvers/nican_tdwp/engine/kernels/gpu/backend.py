@@ -15,6 +15,7 @@ from numba import cuda
 from nican.base.compiling import kept
 from nican.errors import InputError, NicanError
 from nican_tdwp.engine.copying import assign
+from nican_tdwp.engine.kernels.gpu import NeedsCpu
 from nican_tdwp.engine.kernels.gpu import cuda as kernels
 from nican_tdwp.engine.kernels.gpu.cuda_stages import QUADS, SLOT, STAGED, TILES
 from nican_tdwp.engine.kernels.gpu.passes import Pass, in_passes
@@ -104,9 +105,8 @@ class GpuKernels:
                 continue
             room = part.slots * self._shared_bytes // _shared_bytes(part)
             if part.slots > room:
-                raise InputError(
-                    f"This grid couples {part.slots} points at once, and this card has room for "
-                    f'{room}. Set device = "cpu", or use fewer points.'
+                raise NeedsCpu(
+                    f"its grid couples {part.slots} points at once, and the card holds {room}"
                 )
             prepared.append(Pass._make([*map(cupy.asarray, part[:6]), *part[6:]]))
         return prepared

@@ -1,0 +1,84 @@
+"""The GPU's code on a simulated card. tests/integration has the tests for a real one."""
+
+from dataclasses import replace
+from importlib.util import find_spec
+
+import pytest
+
+from nican_clients import Session
+from nican_tdwp.driver import propagate
+from nican_tdwp.engine import sizes
+from nican_tdwp.engine.settings import EngineSettings
+from simulated_card import SimulatedCard
+from tdwp_dense import assert_same_history, toy_problem
+from tdwp_programs import check_along_columns, check_along_rows
+
+pytestmark = pytest.mark.slow
+
+TINY = {"L_max": 1, "R": (3, 2), "R3": (2, 1), "steps": 2}
+
+
+@pytest.fixture
+def card(monkeypatch):
+    card = SimulatedCard()
+    card.install(monkeypatch)
+    return card
+
+
+def run(problem, device, session=None, checkpoint=None):
+    return propagate(problem, session or Session.alone(), EngineSettings(device), checkpoint)
+
+
+@pytest.mark.parametrize("check", [check_along_columns, check_along_rows])
+def test_the_kernels_do_what_the_stages_define(card, check):
+    from nican_tdwp.engine.kernels.gpu.backend import GpuKernels
+
+    check(GpuKernels(0, 1), seed=264, largest=11)
+    assert card.launches
+
+
+def test_a_propagation_gives_the_cpus_result_and_takes_its_checkpoint(card, tmp_path):
+    problem = toy_problem(atoms=4, L=1, angles=(2,), spectators=(2,), **TINY)
+    run(replace(problem, steps=1), "gpu", checkpoint=tmp_path / "state.h5")
+    assert card.launches
+    ended = run(problem, "cpu", checkpoint=tmp_path / "state.h5")
+    assert_same_history(ended.history, run(problem, "cpu").history)
+
+
+def test_what_does_not_fit_is_streamed_from_the_host(card):
+    problem = toy_problem(atoms=3, J=1, L=1, **TINY)
+    card.free_bytes = sizes.GPU_WORK_BYTES
+    outcome = run(problem, "gpu")
+    assert outcome.details["devices"] == ["gpu 0"]
+    assert outcome.details["streamed_from_host"] == ["flux sums", "potential", "wave function"]
+    assert_same_history(outcome.history, run(problem, "cpu").history)
+
+
+def test_a_grid_too_large_for_the_card_runs_on_the_cpu_with_a_note(card):
+    problem = toy_problem(atoms=3, R=(25, 4), steps=2)
+    card.attributes["MaxSharedMemoryPerBlockOptin"] = 4096
+    session, notes = Session.alone(), []
+    session.note = notes.append
+    outcome = run(problem, "gpu", session)
+    assert outcome.details["devices"] == ["cpu"]
+    assert any("runs on the CPU" in note and "points at once" in note for note in notes)
+    assert_same_history(outcome.history, run(problem, "cpu").history, 0)
+
+
+@pytest.mark.skipif(not find_spec("numba_cuda"), reason="needs the gpu extra, but no GPU")
+def test_the_kernels_compile_for_a_card():
+    from numba import complex64, cuda, float32, int32, int64, types
+
+    from nican_tdwp.engine.kernels.gpu import cuda as kernels
+
+    tables = (int32[:, ::1], *[int32[::1]] * 4, float32[::1], int64)
+    lanes = (complex64[::1], types.UniTuple(int64, 3), int64, int64)
+    tiles = complex64[:, :, ::1]
+    sums = complex64[:, :, :, :, ::1]
+    signatures = {
+        kernels.run_pass: (*tables, *lanes, float32[::1], int64, int64),
+        kernels.transpose: (complex64[:, :, :], tiles, int64, types.boolean),
+        kernels.run_probe: (int32[:, ::1], complex64[:, ::1], int64, tiles, sums, complex64[::1]),
+    }
+    for kernel, signature in signatures.items():
+        assert ".entry" in cuda.compile_ptx(kernel, signature, cc=(9, 0))[0]
