@@ -156,6 +156,12 @@ def test_abstraction_and_exchange_are_the_two_arrangements_of_the_smaller_system
     result = nican_tdwp.run(job, grid=grid, flux={"products": "abstraction"})
     assert result.probability == pytest.approx([0.01983, 0.03139, 0.03482], abs=0.002)
     assert result.data["exchange_probability"] == pytest.approx([0.0984, 0.223, 0.3335], abs=0.01)
+    both = nican_tdwp.run(job, grid=grid).data
+    three = nican_tdwp.run(with_idle_spectators(0)).data["products"]
+    for abstraction in (both["abstraction_probability"], three["XY"]["probability"]):
+        assert abstraction == pytest.approx([0.01983, 0.03139, 0.03482], abs=0.002)
+    for exchange in (both["exchange_probability"], three["XN"]["probability"]):
+        assert exchange == pytest.approx([0.0984, 0.223, 0.3335], abs=0.01)
 
 
 def stated(energies_ev, **keys):

@@ -82,4 +82,6 @@ def check_along_rows(kernels, seed, largest):
     assert_close(state, in_tiles(whole))
     assert_close(tiled_sums, in_tiles(sums))
     assert_close(kernels.densities(state), (np.abs(whole) ** 2).sum(axis=1))
-    assert_close(kernels.currents(tiled_sums), (sums[:, 0].conj() * sums[:, 1]).imag.sum(axis=2))
+    currents, marked = (sums[:, 0].conj() * sums[:, 1]).imag, random.random(sums.shape[2:]) < 0.5
+    wanted = [currents.sum(axis=2), (marked * currents).sum(axis=2)]
+    assert_close(kernels.currents(tiled_sums, in_tiles(marked)), wanted)

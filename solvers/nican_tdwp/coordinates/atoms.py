@@ -3,11 +3,12 @@
 import math
 
 import gemmi
+import numpy as np
 
 from nican.errors import InputError
 from nican_tdwp.coordinates.arrangements import arrangement_of
 from nican_tdwp.coordinates.system import System
-from nican_tdwp.model.constants import ANGSTROM, DALTON
+from nican_tdwp.model.constants import ANGSTROM, DALTON, Array
 from nican_tdwp.model.job import Atom, Atoms
 
 _CLEAR_GAP = 1.7
@@ -47,6 +48,21 @@ def exchange_boundary(system: System, R3: float) -> float:
     beside_Y = math.hypot(R3 - core_R, bond_length(X, Y))
     is_clear = bool(system.angles) and beside_Y - in_place > _CLEAR_GAP
     return (in_place + beside_Y) / 2 if is_clear else 0.0
+
+
+def takes_Ys_place(system: System, R: Array, R3: float, cos_beta_Y: Array) -> Array:
+    """Whether X, with Y this far out, is bound to N (exchange) and not to Y (abstraction).
+
+    It is bound to the one from which it is the less far beyond a bond's length. With spectators,
+    their centre of mass with N stands for N.
+    """
+    X, Y, N = system.elements[:3]
+    behind = R3 * system.masses[1] / sum(system.masses[1:])
+
+    def distance_to(z: float) -> Array:
+        return np.sqrt(np.maximum(R**2 - 2 * R * z * cos_beta_Y + z**2, 0))
+
+    return distance_to(-behind) - bond_length(X, N) < distance_to(R3 - behind) - bond_length(X, Y)
 
 
 def _identify(atom: Atom) -> tuple[str, float]:

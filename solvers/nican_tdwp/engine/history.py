@@ -22,7 +22,7 @@ class PacketHistory:
     nonreactive: np.ndarray
     """The same for the net flux outwards through the surface in R."""
     exchange: np.ndarray
-    """The part of `reactive` at R below the problem's `exchange_R`."""
+    """The part of `reactive` in which X takes Y's place: for a diatom, the flux of XN + Y."""
 
     @property
     def norm(self) -> np.ndarray:

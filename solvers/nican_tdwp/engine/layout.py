@@ -33,6 +33,13 @@ def tiles(count: int) -> int:
     return -(-count // LANES)
 
 
+def in_tiles(rows: np.ndarray) -> np.ndarray:
+    """[row, ...] as [tile, ..., lane], with zeros in the last tile's spare lanes."""
+    padded = np.pad(rows, [(0, -len(rows) % LANES), *[(0, 0)] * (rows.ndim - 1)])
+    tiled = padded.reshape(len(padded) // LANES, LANES, *rows.shape[1:])
+    return np.ascontiguousarray(np.moveaxis(tiled, 1, -1))
+
+
 def deal(count: int, shares: Sequence[float]) -> tuple[range, ...]:
     """Cut range(count) into consecutive runs, each within one of its share."""
     total = sum(shares)

@@ -77,8 +77,6 @@ class Problem:
     finished: Callable[[PacketHistory], bool] | None
     likely_steps: int = 0
     """A guess at where `finished` will end the run, for showing progress."""
-    exchange_R: float = 0
-    """Reactive flux at smaller R is that of X taking Y's place."""
 
     @property
     def reflection(self) -> int:

@@ -53,7 +53,7 @@ class Propagator:
         self.shape = Shape.of(problem)
         self.rows = Rows(problem, self.shape, on_card=kernels.device != "cpu")
         self.columns = Columns(problem, self.shape)
-        self.flux = FluxObserver(self.columns)
+        self.flux = FluxObserver(self.rows, self.columns)
         self.observers: list[Observer] = [self.flux]
         self.stride = sampling_stride(problem)
         programs, self.operators_cached = kept_programs(self.rows, self.columns, comm.rank == 0)

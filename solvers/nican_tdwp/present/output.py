@@ -13,9 +13,14 @@ import numpy as np
 from nican import __version__
 from nican.base.files import replacing
 from nican.base.views import csv_text
-from nican_tdwp.present.show import state_name, states_of
+from nican_tdwp.present.show import flattened, state_name, states_of
 
 HDF5_FORMAT = 1
+
+
+def _apart(key: str) -> tuple[str, ...]:
+    return tuple(f"{way}_{key}" for way in ("abstraction", "exchange", "XY", "XN"))
+
 
 # A table is written if the result has its second column, and with those columns that it has.
 _TABLES = {
@@ -24,19 +29,25 @@ _TABLES = {
         "collision_energy_ev",
         "probability",
         "probability_error",
-        "exchange_probability",
         "nonreactive_probability",
         "flux_sum_error",
         "time_error",
+        *_apart("probability"),
     ),
     "cross-section": (
         "collision_energy_ev",
         "cross_section_bohr2",
         "cross_section_error_bohr2",
-        "exchange_cross_section_bohr2",
         "flux_sum_error",
+        *_apart("cross_section_bohr2"),
     ),
-    "rate": ("temperature_k", "rate_cm3_per_s", "rate_error_cm3_per_s", "electronic_factor"),
+    "rate": (
+        "temperature_k",
+        "rate_cm3_per_s",
+        "rate_error_cm3_per_s",
+        "electronic_factor",
+        *_apart("rate_cm3_per_s"),
+    ),
 }
 # A key's ending names its unit. Longer endings come first.
 _UNITS = {
@@ -55,11 +66,10 @@ def write_outputs(result: dict[str, Any], out: Path) -> list[str]:
     """Returns the names of the files."""
     tables = {name: keys for name, keys in _TABLES.items() if keys[1] in result}
     for name, keys in tables.items():
-        _write_csv(out / f"{name}.csv", keys, states_of(result))
+        _write_csv(out / f"{name}.csv", keys, [flattened(state) for state in states_of(result)])
     _write_hdf5(out / "result.h5", result)
-    from nican_tdwp.present.plots import (
-        figures,  # Matplotlib comes last, once the numbers are safe.
-    )
+    # Matplotlib comes last, once the numbers are safe.
+    from nican_tdwp.present.plots import figures
 
     plots = figures(result)
     for name, figure in plots.items():
@@ -91,9 +101,11 @@ def _write_hdf5(path: Path, result: dict[str, Any]) -> None:
 
 
 def _fill(group: h5py.Group, values: dict[str, Any]) -> None:
-    """Lists become datasets, and the rest attributes, with tables as JSON."""
+    """Lists become datasets, and the rest attributes. Tables of settings become JSON."""
     for key, value in values.items():
-        if key == "density":
+        if key in ("density", "products") or (
+            "/products" in group.name and isinstance(value, dict)
+        ):
             _fill(group.create_group(key), value)
         elif not isinstance(value, list):
             group.attrs[key] = json.dumps(value) if isinstance(value, dict) else value

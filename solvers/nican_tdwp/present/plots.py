@@ -2,31 +2,57 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from nican_tdwp.present.show import Result, reaction_name, state_name, states_of
+from nican_tdwp.model.constants import Array
+from nican_tdwp.present.show import (
+    Result,
+    flattened,
+    reaction_name,
+    state_name,
+    states_of,
+    ways_to_react,
+    what_counts,
+)
 
 _MOST_STATES = 10
 _MOST_BARS = 60
-_ENERGY = ("collision_energy_ev", "Collision energy (eV)")
-_CURVES = {
-    "probability": (*_ENERGY, "probability", "probability_error", "Reaction probability"),
-    "cross-section": (
-        *_ENERGY,
-        "cross_section_bohr2",
-        "cross_section_error_bohr2",
-        "Cross section (bohr²)",
+_TUNNELLING = 1e-2
+"""A curve that falls below this share of its peak is also drawn on a logarithmic axis."""
+_DEEPEST = 1e-12
+"""The share of the peak at which that axis ends."""
+
+
+class _Quantity(NamedTuple):
+    key: str
+    error_key: str
+    label: str
+
+
+_AGAINST_ENERGY = {
+    "probability": _Quantity("probability", "probability_error", "Reaction probability"),
+    "cross-section": _Quantity(
+        "cross_section_bohr2", "cross_section_error_bohr2", "Cross section (bohr²)"
     ),
-    "rate": ("temperature_k", "1000 K / T", "rate_cm3_per_s", "rate_error_cm3_per_s", "k (cm³/s)"),
 }
+_RATE = _Quantity("rate_cm3_per_s", "rate_error_cm3_per_s", "k (cm³/s)")
 
 
 def figures(result: Result) -> dict[str, Figure]:
     """By the stem of the file that each is saved in."""
     if result["compute"] == "levels":
         return {"levels": _levels(result)}
-    found = {name: _curve(result, *keys) for name, keys in _CURVES.items() if keys[2] in result}
+    found = {
+        name: _against_energy(result, quantity)
+        for name, quantity in _AGAINST_ENERGY.items()
+        if quantity.key in result
+    }
+    if _RATE.key in result:
+        found["rate"] = _arrhenius(result)
     return found | {"density": _density(result)}
 
 
@@ -41,37 +67,70 @@ def _figure_of_states(result: Result) -> tuple[Figure, list[Result]]:
     """A figure, and as many states as it has colours for."""
     states = states_of(result)
     title = reaction_name(result)
+    if result["compute"] != "levels":
+        title += f": {what_counts(result)}"
     if len(states) > _MOST_STATES:
         title += f", the first {_MOST_STATES} of {len(states)} states"
     return _figure(title), states[:_MOST_STATES]
 
 
-def _curve(
-    result: Result, x_key: str, x_label: str, key: str, error_key: str, label: str
-) -> Figure:
+def _against_energy(result: Result, quantity: _Quantity) -> Figure:
+    """Where the reaction tunnels, a second panel has a logarithmic axis."""
+    figure, states = _figure_of_states(result)
+    values, errors = (
+        np.concatenate([np.array(state[key], dtype=float) for state in states])
+        for key in (quantity.key, quantity.error_key)
+    )
+    known = values[values > errors]
+    tunnels = known.size > 0 and known.min() < _TUNNELLING * known.max()
+    panels = figure.subplots(2 if tunnels else 1, sharex=True, squeeze=False)[:, 0]
+    for axes in panels:
+        for state in states:
+            _draw(axes, state, np.array(state["collision_energy_ev"]), quantity, len(states) == 1)
+        axes.set_ylabel(quantity.label)
+    panels[0].set_ylim(bottom=0)
+    panels[0].legend(frameon=False)
+    panels[-1].set_xlabel("Collision energy (eV)")
+    if tunnels:
+        figure.set_figheight(6.4)
+        panels[1].set_yscale("log")
+        panels[1].set_ylim(max(known.min() / 3, _DEEPEST * known.max()), 3 * known.max())
+    return figure
+
+
+def _arrhenius(result: Result) -> Figure:
     figure, states = _figure_of_states(result)
     axes = figure.subplots()
-    is_rate = x_key == "temperature_k"
     for state in states:
-        x, y, error = (np.array(state[k], dtype=float) for k in (x_key, key, error_key))
-        order = np.argsort(x)
-        x = (1000 / x if is_rate else x)[order]
-        y = y[order]
-        error = error[order]
-        name = state_name(state) + (" (small basis)" if state["small_basis"] else "")
-        below = np.minimum(error, 0.9 * y if is_rate else y)
-        if len(x) <= _MOST_BARS:
-            axes.errorbar(x, y, (below, error), marker="o", markersize=3, capsize=2, label=name)
-        else:
-            (line,) = axes.plot(x, y, label=name)
-            axes.fill_between(x, y - below, y + error, color=line.get_color(), alpha=0.3, lw=0)
-    if not is_rate:
-        axes.set_ylim(bottom=0)
-    elif any(any(state[key]) for state in states):
+        _draw(axes, state, 1000 / np.array(state["temperature_k"]), _RATE, len(states) == 1)
+    if any(any(state[_RATE.key]) for state in states):
         axes.set_yscale("log")
-    axes.set(xlabel=x_label, ylabel=label)
+    axes.set(xlabel="1000 K / T", ylabel=_RATE.label)
     axes.legend(frameon=False)
     return figure
+
+
+def _draw(axes: Axes, state: Result, x: Array, quantity: _Quantity, apart: bool) -> None:
+    """One state's curve with its errors and, if `apart`, each way to react as a dashed line."""
+    order = np.argsort(x)
+    flat = flattened(state)
+
+    def ordered(key: str) -> Array:
+        return np.array(flat[key], dtype=float)[order]
+
+    x = x[order]
+    y = ordered(quantity.key)
+    error = ordered(quantity.error_key)
+    name = state_name(state) + (" (small basis)" if state["small_basis"] else "")
+    below = np.minimum(error, 0.9 * y)  # A logarithmic axis has no zero.
+    if len(x) <= _MOST_BARS:
+        axes.errorbar(x, y, (below, error), marker="o", markersize=3, capsize=2, label=name)
+    else:
+        (line,) = axes.plot(x, y, label=name)
+        axes.fill_between(x, y - below, y + error, color=line.get_color(), alpha=0.3, lw=0)
+    for way, heading in ways_to_react(state).items():
+        if apart and f"{way}_{quantity.key}" in flat:
+            axes.plot(x, ordered(f"{way}_{quantity.key}"), "--", linewidth=1, label=heading)
 
 
 def _density(result: Result) -> Figure:

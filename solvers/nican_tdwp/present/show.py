@@ -11,16 +11,37 @@ from nican.base.views import Table, View
 Result = dict[str, Any]
 
 _COUNTED = {
-    "all": "The bond N-Y counts as broken whether X takes Y or its place (exchange). "
-    'flux.products = "abstraction" counts the first alone.',
-    "abstraction": "Only X taking Y counts. Exchange, in which X takes Y's place, comes on top.",
-    "exchange": "Only exchange counts, in which X takes Y's place.",
+    "all": "abstraction and exchange together",
+    "abstraction": "abstraction alone",
+    "exchange": "exchange alone",
 }
 _WRITTEN_LAST = {"O", "S", "Se", "F", "Cl", "Br", "I"}
 
 
 def states_of(result: Result) -> list[Result]:
     return result.get("states") or [result]
+
+
+def flattened(state: Result) -> Result:
+    """A state with each product's own values under keys such as "XY_probability"."""
+    flat = dict(state)
+    for product, values in state.get("products", {}).items():
+        flat |= {f"{product}_{key}": value for key, value in values.items()}
+    return flat
+
+
+def ways_to_react(state: Result) -> dict[str, str]:
+    """The heading of each, by the prefix of its keys in `flattened`."""
+    if "products" in state:
+        return {product: f"{product}: {own['name']}" for product, own in state["products"].items()}
+    return {"abstraction": "Abstraction", "exchange": "Exchange"}
+
+
+def what_counts(result: Result) -> str:
+    """For a heading. With spectators, the bond N-Y can break in two ways."""
+    if len(result["reactant"]["elements"]) == 3:
+        return "both products"
+    return _COUNTED[result["job"]["flux"]["products"]]
 
 
 def state_name(state: Result) -> str:
@@ -87,7 +108,7 @@ def show_result(result: Result) -> list[View]:
         if result["compute"] == "levels":
             views += _levels(title, state, result["reactant"]["harmonic_cm1"])
         else:
-            views += [*_curves(title, state), *_cautions(result, state)]
+            views += [*_curves(title, state, what_counts(result)), *_cautions(result, state)]
         if "convergence" in state:
             views += _convergence(state["convergence"])
     return views
@@ -119,45 +140,55 @@ def _levels(title: str, state: Result, harmonic_cm1: list[float]) -> Iterator[Vi
     yield f"Energies count from the minimum. Labels give the quanta of the modes at {modes} cm-1."
 
 
-def _curves(title: str, state: Result) -> Iterator[View]:
+def _curves(title: str, state: Result, counted: str) -> Iterator[View]:
+    flat = flattened(state)
     energy = ("E (eV)", "collision_energy_ev", ".4g")
     missing = ("|Flux sum - 1|", "flux_sum_error", ".1e")
+
+    def apart(key: str, form: str) -> list[tuple[str, str, str]]:
+        return [(heading, f"{way}_{key}", form) for way, heading in ways_to_react(state).items()]
+
     if "probability" in state:
         columns = [
             ("P", "probability", ".5g"),
             ("Error", "probability_error", ".1e"),
-            ("Exchange", "exchange_probability", ".4g"),
+            *apart("probability", ".4g"),
             ("Non-reactive", "nonreactive_probability", ".4f"),
         ]
-        yield _table(title, state, [energy, *columns, missing])
+        yield _table(f"{title}: {counted}", flat, [energy, *columns, missing])
         return
     columns = [
         ("Cross section (bohr²)", "cross_section_bohr2", ".4g"),
         ("Error", "cross_section_error_bohr2", ".1e"),
-        ("Exchange", "exchange_cross_section_bohr2", ".4g"),
+        *apart("cross_section_bohr2", ".4g"),
     ]
-    yield _table(f"{title}, J up to {state['J_max']}", state, [energy, *columns, missing])
+    yield _table(f"{title}, J up to {state['J_max']}: {counted}", flat, [energy, *columns, missing])
     if "rate_cm3_per_s" in state:
         columns = [
             ("T (K)", "temperature_k", "g"),
             ("k (cm³/s)", "rate_cm3_per_s", ".3e"),
             ("Error", "rate_error_cm3_per_s", ".1e"),
+            *apart("rate_cm3_per_s", ".3e"),
             ("Electronic factor", "electronic_factor", ".4g"),
         ]
-        yield _table("Rate constants", state, columns)
+        yield _table(f"Rate constants of {counted}", flat, columns)
 
 
 def _cautions(result: Result, state: Result) -> Iterator[str]:
-    if len(result["reactant"]["elements"]) == 3:
-        yield "Both products count: X may take either atom of the diatom."
-    else:
-        yield _COUNTED[state["job"]["flux"]["products"]]
+    if len(result["reactant"]["elements"]) > 3:
+        yield (
+            "In abstraction X takes Y, and in exchange it takes Y's place. "
+            "flux.products chooses which of them count."
+        )
     if state.get("equivalent_atoms", 1) > 1:
         yield f"This is one bond's result times the {state['equivalent_atoms']} equivalent atoms."
     if not all(state["covered"]):
         yield "The packet does not cover the energies marked -. Narrow it, or move its energy."
     if None in state.get("rate_cm3_per_s", ()):
-        yield "The energies do not span the temperatures marked -. Leave energies_ev out."
+        yield (
+            "At the temperatures marked -, most of the rate lies outside the energies, or tunnels "
+            'below the noise. Leave energies_ev out, or try accuracy = "high".'
+        )
     if not state["flux_died_away"]:
         yield "The flux had not died away. A longer propagation.time_au lowers the errors."
     if not state.get("J_converged", True):

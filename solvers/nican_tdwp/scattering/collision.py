@@ -11,7 +11,6 @@ import numpy as np
 
 from nican.errors import InputError
 from nican.protocol.work import Demand
-from nican_tdwp.coordinates.atoms import exchange_boundary
 from nican_tdwp.coordinates.dvr import Axis, SineGrid
 from nican_tdwp.engine.problem import Absorber, Problem
 from nican_tdwp.engine.settings import EngineSettings
@@ -248,5 +247,4 @@ class Collision:
             steps=steps,
             finished=finished,
             likely_steps=self.expected_steps,
-            exchange_R=exchange_boundary(system, self.job.flux.R3_bohr),
         )

@@ -26,6 +26,8 @@ class Probabilities:
 
     reactive: Array
     """Of the products that the job counts."""
+    abstraction: Array
+    """That X takes Y, whether or not that counts."""
     exchange: Array
     """That X takes Y's place, whether or not that counts."""
     nonreactive: Array
@@ -39,7 +41,10 @@ class Probabilities:
 
 @dataclass(frozen=True, eq=False)
 class FluxAnalysis:
-    """Reads probabilities off a history."""
+    """Turns the fluxes F of a history into probabilities, P(E) = F(E) / (2 pi |a(E)|²).
+
+    a(E) is the incoming packet's amplitude at the collision energy E.
+    """
 
     packet: Incoming
     gaussian: Gaussian
@@ -97,7 +102,8 @@ class FluxAnalysis:
         if not self.absorbs_products:
             error = np.maximum(error, 1)
         exchange = history.exchange[-1] * self.packet.weights
-        values = (reactive[-1], exchange, nonreactive[-1], missing, drift, error)
+        abstraction = history.reactive[-1] * self.packet.weights - exchange
+        values = (reactive[-1], abstraction, exchange, nonreactive[-1], missing, drift, error)
         return Probabilities(*(np.where(self.packet.covered, v, np.nan) for v in values))
 
     def _amplitude_error(self) -> Array:

@@ -13,6 +13,12 @@ from nican_tdwp.scattering.collision import Collision
 from nican_tdwp.scattering.results import CrossSections
 
 _FINE_POINTS = 4000
+_TUNNELLING = 1e-3
+"""Below this share of its peak, E σ is taken to be under a threshold."""
+_FLOOR = 1e-6
+"""Below this share of its peak, an E σ that does not fall with the energy is taken for noise."""
+_CLEAR_OF_NOISE = 4
+_CLEAR_OF_FLOOR = 10
 
 
 def with_rates(found: CrossSections, collision: Collision) -> CrossSections:
@@ -20,19 +26,30 @@ def with_rates(found: CrossSections, collision: Collision) -> CrossSections:
     temperatures_k = collision.job.temperatures_k
     if not temperatures_k:
         return found
-    rate, error = rate_constants(
-        collision.energies,
-        found.cross_section_bohr2,
-        found.cross_section_error_bohr2,
-        collision.reactant.system.mass("R"),
-        temperatures_k,
-    )
     factor = electronic_factor(collision.job.electronic, temperatures_k)
+
+    def rates_of(sigma: Array) -> tuple[Array, Array]:
+        rate, error = rate_constants(
+            collision.energies,
+            sigma,
+            found.cross_section_error_bohr2,
+            collision.reactant.system.mass("R"),
+            temperatures_k,
+            noise=found.time_error_bohr2,
+        )
+        return factor * rate, factor * error
+
+    def part(sigma: Array | None) -> Array | None:
+        return None if sigma is None else rates_of(sigma)[0]
+
+    rate, error = rates_of(found.cross_section_bohr2)
     return replace(
         found,
         temperature_k=np.array(temperatures_k),
-        rate_cm3_per_s=factor * rate,
-        rate_error_cm3_per_s=factor * error,
+        rate_cm3_per_s=rate,
+        rate_error_cm3_per_s=error,
+        abstraction_rate_cm3_per_s=part(found.abstraction_cross_section_bohr2),
+        exchange_rate_cm3_per_s=part(found.exchange_cross_section_bohr2),
         electronic_factor=factor,
     )
 
@@ -50,41 +67,89 @@ def electronic_factor(electronic: Electronic | None, temperatures_k: Sequence[fl
 
 
 def rate_constants(
-    energies: Array, sigma: Array, error: Array, mass: float, temperatures_k: Sequence[float]
+    energies: Array,
+    sigma: Array,
+    error: Array,
+    mass: float,
+    temperatures_k: Sequence[float],
+    noise: Array | None = None,
 ) -> tuple[Array, Array]:
-    """The Maxwell average of speed times σ in cm³/s, and its error.
+    """The Maxwell average of speed times σ in cm³/s, and its error:
 
-    A temperature gets NaN if most of its rate lies outside the energies that have a number.
+        k(T) = sqrt(8 / (π m (kB T)³)) ∫ E σ(E) exp(-E / kB T) dE.
+
+    `noise` is how much σ still moved as the runs ended. A temperature gets NaN if most of its rate
+    lies outside the energies at which σ has a number and stands clear of the noise.
     """
     known = np.flatnonzero(np.isfinite(sigma))
     known = known[np.unique(energies[known], return_index=True)[1]]
+    noise = np.zeros_like(sigma) if noise is None else noise
+    drowned = _drowned(energies[known], sigma[known], noise[known])
+    known = known[drowned:]
     if len(known) < 4:
         return (np.full(len(temperatures_k), np.nan),) * 2
     energies = energies[known]
     sigma = sigma[known]
-    error = error[known]
     thermal = KELVIN * np.array(temperatures_k)
-    inside, outside = _thermal_integral(energies, sigma, thermal)
+    inside = _thermal_integral(energies, sigma, thermal)
+    outside = _below(energies, sigma, thermal, drowned > 0) + _above(energies, sigma, thermal)
     halved = np.unique([*range(0, len(known), 2), len(known) - 1])
-    coarse = _thermal_integral(energies[halved], sigma[halved], thermal)[0]
-    spread = _thermal_integral(energies, error, thermal)[0] + np.abs(coarse - inside) / 3 + outside
+    quadrature = np.abs(_thermal_integral(energies[halved], sigma[halved], thermal) - inside) / 3
+    spread = _thermal_integral(energies, error[known], thermal) + quadrature + outside
     scale = np.where(outside < inside, CM3_PER_S * np.sqrt(8 / (np.pi * mass * thermal**3)), np.nan)
     return scale * (inside + outside), scale * spread
 
 
-def _thermal_integral(energies: Array, sigma: Array, thermal: Array) -> tuple[Array, Array]:
-    """∫ E σ exp(-E/kT) dE over the energies, and an estimate of the rest.
+def _drowned(energies: Array, sigma: Array, noise: Array) -> int:
+    """How many of the lowest energies have nothing but noise.
 
-    Above them σ is held, and below them E σ follows the power of E that it has at the start.
+    Under a threshold, a propagation leaves a false P near 1e-10, which the Boltzmann factor can
+    raise above the true rate. So σ is followed down from its peak, as far as it can be trusted.
     """
+    strength = energies * sigma
+    if not strength.any():
+        return 0
+    peak = int(strength.argmax())
+    for index in reversed(range(peak)):
+        share = strength[index] / strength[peak]
+        is_unsettled = share < _TUNNELLING and sigma[index] <= _CLEAR_OF_NOISE * noise[index]
+        is_level = share < _FLOOR and strength[index] >= strength[index + 1]
+        if is_unsettled or is_level:
+            # The next ones may lie on the same floor, and have fallen by chance.
+            clear = min(_CLEAR_OF_FLOOR * strength[index], _TUNNELLING * strength[peak])
+            return index + 1 + int(np.argmax(strength[index + 1 :] > clear))
+    return 0
+
+
+def _logarithm(energies: Array, sigma: Array) -> Array:
+    return np.log(np.maximum(energies * sigma, 1e-40))
+
+
+def _thermal_integral(energies: Array, sigma: Array, thermal: Array) -> Array:
+    """∫ E σ exp(-E/kT) dE from the first energy to the last."""
     from scipy.interpolate import PchipInterpolator  # Slow to import.
 
-    logarithm = np.log(np.maximum(energies * sigma, 1e-40))
     fine = np.linspace(energies[0], energies[-1], _FINE_POINTS)
-    smooth = PchipInterpolator(np.sqrt(energies), logarithm)(np.sqrt(fine))
-    inside = np.trapezoid(np.exp(smooth - fine / thermal[:, None]), fine)
-    power = max(0.5, (logarithm[1] - logarithm[0]) / np.log(energies[1] / energies[0]))
+    smooth = PchipInterpolator(np.sqrt(energies), _logarithm(energies, sigma))(np.sqrt(fine))
+    return np.asarray(np.trapezoid(np.exp(smooth - fine / thermal[:, None]), fine))
+
+
+def _below(energies: Array, sigma: Array, thermal: Array, tunnels: bool) -> Array:
+    """The same below the energies, where E σ goes on falling as it does between the first two.
+
+    That is exponentially if it tunnels, and otherwise as a power of E.
+    """
+    first, second = _logarithm(energies[:2], sigma[:2])
     low = np.linspace(0, energies[0], _FINE_POINTS // 10)
-    falling = np.exp(logarithm[0] - low / thermal[:, None]) * (low / energies[0]) ** power
-    above = sigma[-1] * thermal * (energies[-1] + thermal) * np.exp(-energies[-1] / thermal)
-    return np.asarray(inside), np.trapezoid(falling, low) + above
+    if tunnels:
+        slope = max(0.0, (second - first) / (energies[1] - energies[0]))
+        falling = np.exp(slope * (low - energies[0]))
+    else:
+        power = max(0.5, (second - first) / np.log(energies[1] / energies[0]))
+        falling = (low / energies[0]) ** power
+    return np.asarray(np.trapezoid(falling * np.exp(first - low / thermal[:, None]), low))
+
+
+def _above(energies: Array, sigma: Array, thermal: Array) -> Array:
+    """The same above the energies, where σ is held at its last value."""
+    return sigma[-1] * thermal * (energies[-1] + thermal) * np.exp(-energies[-1] / thermal)

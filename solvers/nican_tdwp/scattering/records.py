@@ -30,9 +30,11 @@ def record_of(
 ) -> Record:
     """`history` is the part of the outcome's that the job asks for."""
     found = analysis.read(history)
+    is_split = history.exchange[-1].any()  # A checkpoint of version 1 may hold only zeros.
     return Record(
         probability=found.reactive.clip(min=0),
-        exchange_probability=found.exchange.clip(min=0) if problem.exchange_R else None,
+        abstraction_probability=found.abstraction.clip(min=0) if is_split else None,
+        exchange_probability=found.exchange.clip(min=0) if is_split else None,
         probability_error=found.error,
         nonreactive_probability=found.nonreactive,
         flux_sum_error=found.flux_sum_error,

@@ -19,6 +19,7 @@ class Record:
     """One finished propagation."""
 
     probability: Array
+    abstraction_probability: Array | None = None
     exchange_probability: Array | None = None
     probability_error: Array
     nonreactive_probability: Array
@@ -41,6 +42,8 @@ class CrossSections:
 
     cross_section_bohr2: Array
     cross_section_error_bohr2: Array
+    time_error_bohr2: Array
+    abstraction_cross_section_bohr2: Array | None = None
     exchange_cross_section_bohr2: Array | None = None
     flux_sum_error: Array
     equivalent_atoms: int
@@ -55,6 +58,8 @@ class CrossSections:
     temperature_k: Array | None = None
     rate_cm3_per_s: Array | None = None
     rate_error_cm3_per_s: Array | None = None
+    abstraction_rate_cm3_per_s: Array | None = None
+    exchange_rate_cm3_per_s: Array | None = None
     electronic_factor: Array | None = None
 
 

@@ -24,7 +24,13 @@ Starts = Mapping[str, tuple[Collision, Level]]
 
 _ENERGIES_AT_ONCE = 400_000
 """Every rank gets the records of all the tasks in a batch, which this keeps to some 100 MB."""
-_SUMMED = {"probability", "probability_error", "exchange_probability", "time_error"}
+_SUMMED = {
+    "probability",
+    "probability_error",
+    "abstraction_probability",
+    "exchange_probability",
+    "time_error",
+}
 
 
 def probabilities(session: Session, starts: Starts) -> list[Record]:
@@ -108,19 +114,23 @@ class _Series:
         )
         return system.equivalent_atoms * sigma, system.equivalent_atoms * error
 
+    def _part(self, key: str) -> Array | None:
+        """The cross section of one way to react, unless some record is too old to have it."""
+        is_whole = all(key not in term.lacking for term in self.by_J)
+        return self._cross_section(key)[0] if is_whole else None
+
     def result(self) -> CrossSections:
         last = self._converged_at()
         terms = self.by_J = self.by_J[: None if last is None else last + 1]
         sigma, error = self._cross_section("probability")
         elements, seconds_per_step = max(term.largest for term in terms)
-        exchange = None
-        if "exchange_probability" in terms[0].sums:
-            exchange, _ = self._cross_section("exchange_probability")
         channels = 2 * np.minimum(np.arange(len(terms)), self.collision.L) + 1
         found = CrossSections(
             cross_section_bohr2=sigma,
             cross_section_error_bohr2=error,
-            exchange_cross_section_bohr2=exchange,
+            time_error_bohr2=self._cross_section("time_error")[0],
+            abstraction_cross_section_bohr2=self._part("abstraction_probability"),
+            exchange_cross_section_bohr2=self._part("exchange_probability"),
             flux_sum_error=np.max([term.flux_sum_error for term in terms], axis=0),
             equivalent_atoms=self.collision.reactant.system.equivalent_atoms,
             J_max=len(terms) - 1,
@@ -140,6 +150,7 @@ class _Term:
     """What the channels of one J add up to. Their records would take far more memory."""
 
     sums: dict[str, Array] = field(default_factory=dict)
+    lacking: set[str] = field(default_factory=set)
     flux_sum_error: Any = 0.0
     flux_died_away: bool = True
     propagations: int = 0
@@ -150,6 +161,8 @@ class _Term:
         for key in _SUMMED:
             if (values := getattr(record, key)) is not None:
                 self.sums[key] = self.sums.get(key, 0) + copies * values
+            else:
+                self.lacking.add(key)
         self.flux_sum_error = np.maximum(self.flux_sum_error, record.flux_sum_error)
         self.flux_died_away &= record.flux_died_away
         self.propagations += 1

@@ -15,6 +15,7 @@ from nican_tdwp.driver import propagate
 from nican_tdwp.engine import sizes
 from nican_tdwp.engine.kernels import arrays
 from nican_tdwp.engine.kernels.cpu.backend import CpuKernels
+from nican_tdwp.engine.observers import flux
 from nican_tdwp.engine.operators.angular import angular_programs
 from nican_tdwp.engine.operators.columns import Columns
 from nican_tdwp.engine.operators.rows import Rows
@@ -143,12 +144,17 @@ def test_rare_flux_samples_give_the_sums_of_every_step(steps):
     np.testing.assert_allclose(rare.reactive, every.reactive, rtol=0.05)
 
 
-def test_exchange_is_the_reactive_flux_inside_its_radius():
-    problem = toy_problem(atoms=4)
-    none, some, whole = (run(replace(problem, exchange_R=R)).history for R in (0, 2.4, 9))
-    assert not none.exchange.any()
-    assert np.all(some.exchange[-1] != 0) and np.all(some.exchange[-1] != whole.exchange[-1])
-    np.testing.assert_allclose(whole.exchange, whole.reactive)
+@pytest.mark.parametrize("atoms", [3, 4])
+def test_exchange_is_the_reactive_flux_where_X_takes_Ys_place(atoms, monkeypatch):
+    def history(where):
+        monkeypatch.setattr(flux, "takes_Ys_place", lambda _, R, R3, cos: where(R + 0 * cos, cos))
+        return run(toy_problem(atoms=atoms, J=1, L=1)).history
+
+    behind = history(lambda R, cos: (cos < 0) & (R < 2.4))
+    others = history(lambda R, cos: (cos >= 0) | (R >= 2.4))
+    assert np.all(behind.exchange[-1] != 0) and np.all(others.exchange[-1] != 0)
+    np.testing.assert_allclose(behind.exchange + others.exchange, behind.reactive, rtol=1e-4)
+    assert not history(lambda R, cos: R < 0).exchange.any()
 
 
 def test_the_run_ends_when_the_problem_says_so():

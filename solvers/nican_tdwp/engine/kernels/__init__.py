@@ -57,8 +57,9 @@ class Kernels(Protocol):
     def densities(self, state: Any) -> np.ndarray:
         """The sum of |state|² in each column."""
 
-    def currents(self, sums: Any) -> np.ndarray:
-        """[energy, probe]: the sum over rows of Im conj(value) slope."""
+    def currents(self, sums: Any, marked: np.ndarray) -> np.ndarray:
+        """[2, energy, probe]: the sum of Im conj(value) slope over all rows, and over those that
+        are `marked[row tile, probe, lane]`."""
 
     def close(self) -> None:
         """Give back threads and buffers."""

@@ -11,10 +11,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from nican_tdwp.coordinates.atoms import takes_Ys_place
 from nican_tdwp.engine.kernels import Kernels
-from nican_tdwp.engine.layout import LANES
+from nican_tdwp.engine.layout import LANES, in_tiles
 from nican_tdwp.engine.observers.observer import Observer
 from nican_tdwp.engine.operators.columns import Columns
+from nican_tdwp.engine.operators.rows import Rows
 from nican_tdwp.engine.operators.stages import Blocks, Probe, Stage
 
 
@@ -24,7 +26,8 @@ class FluxObserver(Observer):
 
     name = "flux sums"
 
-    def __init__(self, columns: Columns) -> None:
+    def __init__(self, rows: Rows, columns: Columns) -> None:
+        self.rows = rows
         self.columns = columns
         self.problem = columns.problem
         self.shape = columns.shape
@@ -32,6 +35,18 @@ class FluxObserver(Observer):
     def allocate(self, row_tiles: range, kernels: Kernels) -> None:
         sizes = (len(row_tiles), self.shape.energies, 2, self.shape.probes, LANES)
         self.sums = kernels.zeros(self.name, sizes)
+        self._is_exchange = self._exchange_points(row_tiles)
+
+    def _exchange_points(self, row_tiles: range) -> np.ndarray:
+        """[row tile, point, lane]: whether the flux there is that of X taking Y's place."""
+        problem = self.problem
+        shape = self.shape
+        R = problem.R.points[: shape.interaction, None]
+        by_node = takes_Ys_place(problem.system, R, problem.flux_R3, self.rows.nodes)
+        by_node = np.tile(by_node, (shape.spectator_points, 1))
+        by_node = np.pad(by_node, ((0, shape.probes - len(by_node)), (0, 0)))
+        nodes = in_tiles(self.rows.polar_nodes())[row_tiles.start : row_tiles.stop]
+        return np.ascontiguousarray(by_node[:, nodes].swapaxes(0, 1))
 
     def probes(self, time: float) -> list[Stage]:
         """The stages that sample exp(-i time Trad) psi, while psi is in the functions of R3.
@@ -49,12 +64,11 @@ class FluxObserver(Observer):
         return [Probe(reactive, 0), Probe(nonreactive, len(reactive.source))]
 
     def reduce(self, kernels: Kernels) -> dict[str, np.ndarray]:
-        problem = self.problem
-        mass = problem.system.mass
-        R = np.tile(problem.R.points[: self.shape.interaction], self.shape.spectator_points)
-        reactive, nonreactive = np.split(kernels.currents(self.sums), [len(R)], axis=1)
-        return {
-            "reactive": reactive.sum(axis=1) / mass("R3"),
-            "nonreactive": nonreactive.sum(axis=1) / mass("R"),
-            "exchange": reactive[:, problem.exchange_R > R].sum(axis=1) / mass("R3"),
-        }
+        mass = self.problem.system.mass
+        currents, of_exchange = kernels.currents(self.sums, self._is_exchange)
+        reactive_points = self.shape.spectator_points * self.shape.interaction
+        reactive = currents[:, :reactive_points].sum(axis=1) / mass("R3")
+        nonreactive = currents[:, reactive_points:].sum(axis=1) / mass("R")
+        # For a diatom of like atoms, a row stands for both of the ways in which it can lie.
+        exchange = reactive / 2 if self.shape.symmetric else of_exchange.sum(axis=1) / mass("R3")
+        return {"reactive": reactive, "nonreactive": nonreactive, "exchange": exchange}

@@ -10,7 +10,7 @@ import numpy as np
 
 from nican_tdwp.coordinates.dvr import SineGrid
 from nican_tdwp.engine.copying import assign
-from nican_tdwp.engine.layout import LANES
+from nican_tdwp.engine.layout import LANES, in_tiles
 from nican_tdwp.engine.operators.stages import Blocks, Mix, Scale, Stage
 from nican_tdwp.engine.problem import Problem
 from nican_tdwp.engine.sizes import Shape
@@ -133,7 +133,7 @@ class Columns:
         runs = state.reshape(len(state), level.shape[1], -1, LANES)
         start = 0
         for across, along in zip((widened, level), packets, strict=True):
-            across, along = (library.asarray(_in_tiles(rows)) for rows in (across, along))
+            across, along = (library.asarray(in_tiles(rows)) for rows in (across, along))
             product = across[:, :, :, None] * along[:, None, None]
             size = across.shape[2] * along.shape[1]
             assign(runs[:, :, start : start + size], product.reshape(*runs.shape[:2], size, LANES))
@@ -155,13 +155,6 @@ class Columns:
             spread /= spread.sum(axis=0)
         in_R = np.concatenate([inner.sum(axis=0), outer.sum(axis=0)])
         return in_R, inner.sum(axis=1) + spread @ outer.sum(axis=1)
-
-
-def _in_tiles(rows: np.ndarray) -> np.ndarray:
-    """[row, ...] as [tile, ..., lane], with zeros in the last tile's spare lanes."""
-    padded = np.pad(rows, [(0, -len(rows) % LANES), *[(0, 0)] * (rows.ndim - 1)])
-    tiled = padded.reshape(len(padded) // LANES, LANES, *rows.shape[1:])
-    return np.ascontiguousarray(np.moveaxis(tiled, 1, -1))
 
 
 def _evolved(vectors: np.ndarray, energies: np.ndarray, time: float) -> np.ndarray:

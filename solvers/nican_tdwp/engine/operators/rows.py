@@ -150,6 +150,10 @@ class Rows:
             ]
         )
 
+    def polar_nodes(self) -> np.ndarray:
+        """The node of beta_Y of each row of the grid."""
+        return self.potential_points() // (self.shape.points // self.shape.nodes)
+
     def added(self) -> np.ndarray:
         """The rows of the basis above L_max."""
         return np.concatenate(

@@ -81,22 +81,22 @@ class CpuKernels:
         self.spread(run, len(potential), len(potential) * rows * LANES, poll)
 
     def densities(self, state: np.ndarray) -> np.ndarray:
-        return self._summed(tiles.add_densities, state, (state.shape[1],))
+        return self._summed(tiles.add_densities, [state], (state.shape[1],))
 
-    def currents(self, sums: np.ndarray) -> np.ndarray:
-        return self._summed(tiles.add_currents, sums, (sums.shape[1], sums.shape[3]))
+    def currents(self, sums: np.ndarray, marked: np.ndarray) -> np.ndarray:
+        return self._summed(tiles.add_currents, [sums, marked], (2, sums.shape[1], sums.shape[3]))
 
     def _summed(
-        self, add: Callable[..., None], array: np.ndarray, shape: tuple[int, ...]
+        self, add: Callable[..., None], arrays: list[np.ndarray], shape: tuple[int, ...]
     ) -> np.ndarray:
         """Each piece has its own totals, so the sum does not depend on the threads' turns."""
 
         def totals_of(_: int, piece: slice) -> np.ndarray:
             totals = np.zeros(shape)
-            add(array[piece], totals)
+            add(*(array[piece] for array in arrays), totals)
             return totals
 
-        return sum(self.spread(totals_of, len(array), array.size), np.zeros(shape))
+        return sum(self.spread(totals_of, len(arrays[0]), arrays[0].size), np.zeros(shape))
 
     def spread(
         self,

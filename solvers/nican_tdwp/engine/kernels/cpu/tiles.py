@@ -226,13 +226,17 @@ def add_densities(state: np.ndarray, totals: np.ndarray) -> None:
 
 
 @partial(kernel, fastmath=True)
-def add_currents(sums: np.ndarray, totals: np.ndarray) -> None:
+def add_currents(sums: np.ndarray, marked: np.ndarray, totals: np.ndarray) -> None:
     for tile in range(len(sums)):
         for energy in range(sums.shape[1]):
             for probe in range(sums.shape[3]):
                 total = np.float32(0)
+                of_marked = np.float32(0)
                 for lane in range(LANES):
                     value = sums[tile, energy, 0, probe, lane]
                     slope = sums[tile, energy, 1, probe, lane]
-                    total += value.real * slope.imag - value.imag * slope.real
-                totals[energy, probe] += total
+                    current = value.real * slope.imag - value.imag * slope.real
+                    total += current
+                    of_marked += current if marked[tile, probe, lane] else np.float32(0)
+                totals[0, energy, probe] += total
+                totals[1, energy, probe] += of_marked

@@ -207,9 +207,11 @@ class GpuKernels:
             total += (parts * parts).sum(axis=0).sum(axis=1)
         return total.get()
 
-    def currents(self, sums: Any) -> np.ndarray:
-        total = cupy.zeros(sums.shape[1::2][:2])
+    def currents(self, sums: Any, marked: np.ndarray) -> np.ndarray:
+        totals = cupy.zeros((2, sums.shape[1], sums.shape[3]))
         for piece in runs(len(sums), _PIECE_BYTES // max(sums[:1].nbytes, 1)):
             here = cupy.asarray(sums[piece])
-            total += (here[:, :, 0].conj() * here[:, :, 1]).imag.sum(axis=0).sum(axis=2)
-        return total.get()
+            currents = (here[:, :, 0].conj() * here[:, :, 1]).imag
+            totals[0] += currents.sum(axis=0).sum(axis=2)
+            totals[1] += (currents * cupy.asarray(marked[piece, None])).sum(axis=0).sum(axis=2)
+        return totals.get()
