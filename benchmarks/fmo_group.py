@@ -20,7 +20,7 @@ WORLD = MPI.COMM_WORLD
 def prepare(method):
     structure = Structure(loading.from_file(sys.argv[1], method=method))
     costs = Costs(structure)
-    return Engine(structure, costs.caches, structure.system.hybrids), costs
+    return Engine(structure, costs.caches, structure.system.hybrids, MPI.COMM_SELF), costs
 
 
 def settle(engine):

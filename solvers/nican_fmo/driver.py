@@ -11,23 +11,23 @@ from nican.protocol.work import Task
 from nican_clients import Group, Session
 from nican_clients.session.waiting import on_first
 from nican_fmo.expansion import hybrids, sweeps
-from nican_fmo.expansion.assembly import assemble
+from nican_fmo.expansion.assembly import Findings, assemble
 from nican_fmo.expansion.neighbours import Members
 from nican_fmo.expansion.nmers import Structure
-from nican_fmo.expansion.records import Far, Monomer, Terms
+from nican_fmo.expansion.records import Monomer, Row, Terms
 from nican_fmo.expansion.tasks import Engine
 from nican_fmo.expansion.team import Team
 from nican_fmo.integrals.warm_up import warm_up
 from nican_fmo.model.results import Result
 from nican_fmo.model.system import System
-from nican_fmo.resources.costs import Costs
+from nican_fmo.resources.costs import Costs, screened_rows
 from nican_fmo.resources.store import Record, Store
 
 _SETTLED = "sweeps"
 """The record that says which sweep was the last."""
 
 Subject = TypeVar("Subject")
-Found = TypeVar("Found", Monomer, Terms, Far)
+Found = TypeVar("Found", Monomer, Terms, Row)
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def run(system: System, session: Session) -> Outcome | None:
     warm_up(structure.basis, lambda: session.note(notice) if comm.rank == 0 else None)
     table = comm.bcast(hybrids.table(structure) if system.cuts and comm.rank == 0 else np.empty(0))
     costs, neighbours = Costs(structure), structure.neighbours
-    engine = Engine(structure, costs.caches, table)
+    engine = Engine(structure, costs.caches, table, comm)
     fingerprints = system.fingerprint(), structure.tables_fingerprint()
     opening = closing(Store(session.out / "tasks", *fingerprints)) if session.out else nullcontext()
     with opening as store:
@@ -56,12 +56,22 @@ def run(system: System, session: Session) -> Outcome | None:
             found = phases.run(label, listed, [*map(costs.task, listed)], settled.nmer, Terms)
             nmers |= zip(listed, found, strict=True)
         rows = neighbours.far_rows()
-        far = phases.run("far pairs", rows, [*map(costs.far_task, rows)], settled.far, Far)
+        far = phases.run("far pairs", rows, [*map(costs.far_task, rows)], settled.far, Row)
+        screened = screened_rows(system)
+        tasks = [*map(costs.screening_task, screened)]
+        screening = phases.run("screening", screened, tasks, settled.screening, Row)
     if comm.rank:
         return None
     counts = {"sweeps": sweep_count, "dimers": len(neighbours.dimers)}
     counts |= {"trimers": len(neighbours.trimers), **phases.counts()}
-    return Outcome(assemble(structure, monomers, nmers, dict(zip(rows, far, strict=True))), counts)
+    findings = Findings(
+        monomers=monomers,
+        nmers=nmers,
+        far=dict(zip(rows, far, strict=True)),
+        screening=dict(zip(screened, screening, strict=True)),
+        environment_energy=sum(term.energy() for term in settled.environment),
+    )
+    return Outcome(assemble(structure, findings), counts)
 
 
 def _sweep(phases: "_Phases", engine: Engine, costs: Costs, comm: Any) -> tuple[int, list[Monomer]]:

@@ -21,6 +21,7 @@ from nican_fmo.fragmenting.fragments import make_fragments
 from nican_fmo.fragmenting.names import find_ligand
 from nican_fmo.fragmenting.series import joined
 from nican_fmo.model.bases import FALLBACK_NOTE, choose_bases, main_basis
+from nican_fmo.model.combinations import check_combination
 from nican_fmo.model.geometry import ANGSTROM_PER_BOHR, Geometry
 from nican_fmo.model.job import FmoJob
 from nican_fmo.model.system import System
@@ -171,8 +172,7 @@ def _merged(table: dict[str, Any], job: FmoJob) -> dict[str, Any]:
 def _assemble(geometry: Geometry, job: FmoJob) -> System:
     fragments, cuts, notes = make_fragments(geometry, job)
     ligand = find_ligand(job.ligand, fragments, geometry)
-    if ligand and job.order == 1:
-        raise InputError("`ligand` ranks pair energies, so it needs `order` 2 or 3.")
+    check_combination(job)
     basis, element_bases, basis_notes = choose_bases(job.basis, geometry.numbers)
     return System(
         geometry=geometry,

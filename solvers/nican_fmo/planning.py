@@ -11,7 +11,7 @@ from nican_fmo.expansion.neighbours import Members
 from nican_fmo.expansion.nmers import Structure
 from nican_fmo.model.system import System
 from nican_fmo.present import output
-from nican_fmo.resources.costs import DIRECT, IN_CORE, Costs
+from nican_fmo.resources.costs import DIRECT, IN_CORE, Costs, screened_rows
 
 _SHOWN = 12
 _SAMPLED = 200
@@ -31,6 +31,7 @@ def plan(system: System, detailed: bool) -> Plan:
         tasks += [(costs.task(members), members) for members in largest + sample]
         stands_for += [1.0] * len(largest) + [len(rest) / len(sample) for _ in sample]
     tasks += [(costs.far_task(index), (index,)) for index in structure.neighbours.far_rows()]
+    tasks += [(costs.screening_task(index), (index,)) for index in screened_rows(system)]
     stands_for += [1.0] * (len(tasks) - len(stands_for))
     summary = output.system_json(system)
     if detailed:

@@ -10,88 +10,161 @@ With E'(I) a monomer's internal energy, and e(X) the excess of an n-mer over its
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import gemmi
 import numpy as np
 
 from nican_fmo.expansion.neighbours import Members
 from nican_fmo.expansion.nmers import Structure
-from nican_fmo.expansion.records import Far, Monomer, Terms
-from nican_fmo.model.arrays import Floats, Integers
+from nican_fmo.expansion.records import Monomer, Row, Terms
+from nican_fmo.model.arrays import Floats, Integers, Mask
 from nican_fmo.model.results import Pairs, Result
 
 DEBYE_PER_AU = 2.541746473
 
 
-def assemble(
-    structure: Structure,
-    monomers: Sequence[Monomer],
-    nmers: Mapping[Members, Terms],
-    far: Mapping[int, Far],
-) -> Result:
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """All that a run's tasks returned."""
+
+    monomers: Sequence[Monomer]
+    nmers: Mapping[Members, Terms]
+    far: Mapping[int, Row]
+    screening: Mapping[int, Row]
+    """Empty in vacuum."""
+    environment_energy: float
+    """What the terms of the environment add by themselves."""
+
+
+def assemble(structure: Structure, found: Findings) -> Result:
     system = structure.system
-    neighbours = structure.neighbours
-    internal = np.array([monomer.energy for monomer in monomers])
+    pairs = _pairs(structure, found)
+    if system.ligand_pairs_only:
+        unknown = (np.full(size, np.nan) for size in (structure.count, len(system.numbers), 3))
+        monomer_energies, charges, dipole = unknown
+        return Result(system, {}, monomer_energies, pairs, charges, dipole)
+
+    nmers = found.nmers
+    internal = np.array([monomer.energy for monomer in found.monomers])
+    pair_rhf = pairs.electrostatic + pairs.exchange + pairs.ct_mix
+    triple_rhf = _three_body(
+        structure.neighbours.trimers,
+        lambda trimer: nmers[trimer].rhf,
+        lambda side: pair_rhf[_place(structure, *side)],
+    )
+    totals = {"rhf": _by_order(internal, pair_rhf, triple_rhf)}
     correlation = np.zeros(structure.count)
     if system.has_mp2:
         correlation[:] = [nmers[index,].correlation for index in range(structure.count)]
-
-    def mp2_excess(members: Members) -> float:
-        """Zero for an n-mer that got no MP2."""
-        if members not in nmers or not neighbours.correlated(members):
-            return 0.0
-        return float(nmers[members].correlation - correlation[list(members)].sum())
-
-    pairs = _pairs(structure, nmers, far, mp2_excess)
-    pair_rhf = pairs.electrostatic + pairs.exchange + pairs.ct_mix
-    triple_rhf = []
-    triple_mp2 = []
-    counts = Counter(neighbours.dimers + neighbours.trimers)
-    for trimer in neighbours.trimers:
-        sides = list(itertools.combinations(trimer, 2))
-        counts.subtract(side for side in sides if side in nmers)
-        triple_rhf.append(nmers[trimer].rhf - sum(pair_rhf[_place(structure, *s)] for s in sides))
-        if neighbours.correlated(trimer):
-            triple_mp2.append(mp2_excess(trimer) - sum(map(mp2_excess, sides)))
-
-    rhf = np.cumsum([math.fsum(terms) for terms in (internal, pair_rhf, triple_rhf)])
-    mp2 = np.cumsum([math.fsum(terms) for terms in (correlation, pairs.dispersion, triple_mp2)])
-    totals = {"rhf": rhf, "mp2": rhf + mp2} if system.has_mp2 else {"rhf": rhf}
+        excess = partial(_mp2_excess, structure, nmers)
+        correlated = filter(structure.neighbours.correlated, structure.neighbours.trimers)
+        triple_mp2 = _three_body(correlated, excess, excess)
+        totals["mp2"] = totals["rhf"] + _by_order(correlation, pairs.dispersion, triple_mp2)
     energies = {
         f"fmo{n + 1}_{method}": float(by_order[n])
         for method, by_order in totals.items()
         for n in range(system.order)
     }
-    changes = [(nmers[members], count) for members, count in counts.items()]
-    charges, dipole = _properties(structure, monomers, changes)
-    return Result(system, energies, internal + correlation, pairs, charges, dipole)
+
+    changes = _density_changes(structure, nmers)
+    charges, dipole = _properties(structure, found.monomers, changes)
+    result = Result(system, energies, internal + correlation, pairs, charges, dipole)
+    if not system.job.solvent:
+        return result
+    responses = math.fsum(count * terms.solvent for terms, count in changes)
+    own = np.array([found.screening[k].energies[k] / 2 for k in range(structure.count)])
+    return replace(result, solvation=found.environment_energy + responses, monomer_solvation=own)
 
 
-def _place(structure: Structure, one: int, other: int | Integers) -> int | Integers:
-    """Of the pair one < other, in the order of `numpy.triu_indices`."""
+def _by_order(*terms: Iterable[float]) -> Floats:
+    """Return the totals of FMO1, FMO2 and FMO3, given the terms that each order adds."""
+    return np.cumsum([math.fsum(each) for each in terms])
+
+
+def _three_body(
+    trimers: Iterable[Members],
+    of_trimer: Callable[[Members], float],
+    of_side: Callable[[Members], float],
+) -> list[float]:
+    """Return e(IJK) - e(IJ) - e(IK) - e(JK) for each trimer."""
+    return [
+        of_trimer(trimer) - sum(map(of_side, itertools.combinations(trimer, 2)))
+        for trimer in trimers
+    ]
+
+
+def _mp2_excess(structure: Structure, nmers: Mapping[Members, Terms], members: Members) -> float:
+    """Return an n-mer's correlation energy less its monomers', or zero if it got no MP2."""
+    if members not in nmers or not structure.neighbours.correlated(members):
+        return 0.0
+    return nmers[members].correlation - sum(nmers[member,].correlation for member in members)
+
+
+def _density_changes(
+    structure: Structure, nmers: Mapping[Members, Terms]
+) -> list[tuple[Terms, int]]:
+    """Return each dimer and trimer, with how often its dD counts in the whole density."""
+    neighbours = structure.neighbours
+    counts = Counter(neighbours.dimers + neighbours.trimers)
+    for trimer in neighbours.trimers:
+        counts.subtract(side for side in itertools.combinations(trimer, 2) if side in nmers)
+    return [(nmers[members], count) for members, count in counts.items()]
+
+
+def _place(structure: Structure, one: Any, other: Any) -> Any:
+    """Return the place of each pair one < other, in the order of `numpy.triu_indices`."""
     return one * (2 * structure.count - one - 3) // 2 + other - 1
 
 
-def _pairs(
-    structure: Structure,
-    nmers: Mapping[Members, Terms],
-    far: Mapping[int, Far],
-    mp2_excess: Callable[[Members], float],
-) -> Pairs:
+def _listed_pairs(structure: Structure) -> tuple[Integers, Integers]:
+    system = structure.system
+    if not system.ligand_pairs_only:
+        first, second = np.triu_indices(structure.count if system.order > 1 else 0, 1)
+        return first, second
+    rest = np.setdiff1d(np.arange(structure.count), system.ligand)
+    crossing = np.array(np.meshgrid(system.ligand, rest)).reshape(2, -1)
+    first, second = np.unique(np.sort(crossing, axis=0), axis=1)
+    return first, second
+
+
+def _pairs(structure: Structure, found: Findings) -> Pairs:
     neighbours = structure.neighbours
-    first, second = np.triu_indices(structure.count if structure.system.order > 1 else 0, 1)
-    electrostatic, exchange, ct_mix, dispersion, transfer = np.zeros((5, len(first)))
-    for fragment, row in far.items():
-        electrostatic[_place(structure, fragment, neighbours.far_partners(fragment))] = row.energies
+    first, second = _listed_pairs(structure)
+    ligand_only = structure.system.ligand_pairs_only
+    listed = _place(structure, first, second) if ligand_only else np.empty(0)
+
+    def find(fragment: int, partners: Integers) -> tuple[Integers, Mask]:
+        """Return the places of this fragment's listed pairs, and which partners those are with."""
+        places = _place(structure, np.minimum(fragment, partners), np.maximum(fragment, partners))
+        if not ligand_only:
+            wanted = partners != fragment
+            return places[wanted], wanted
+        wanted = ~np.isin(partners, structure.system.ligand)
+        return np.searchsorted(listed, places[wanted]), wanted
+
+    electrostatic, exchange, ct_mix, dispersion, transfer, solvent = np.zeros((6, len(first)))
+    for fragment, row in found.far.items():
+        places, wanted = find(fragment, neighbours.far_partners(fragment))
+        electrostatic[places] = row.energies[wanted]
+    for fragment, row in found.screening.items():
+        places, wanted = find(fragment, np.arange(structure.count))
+        # With all pairs, each is in two rows, which agree but for the solver's residual.
+        solvent[places] += row.energies[wanted] if ligand_only else row.energies[wanted] / 2
     for members in neighbours.dimers:
-        terms = nmers[members]
+        terms = found.nmers[members]
         at = _place(structure, *members)
+        if ligand_only:
+            at = np.searchsorted(listed, at)
         electrostatic[at] = terms.electrostatic
         exchange[at] = terms.exchange
         ct_mix[at] = terms.rhf - terms.electrostatic - terms.exchange
-        dispersion[at] = mp2_excess(members)
+        dispersion[at] = _mp2_excess(structure, found.nmers, members)
         transfer[at] = terms.transfer
+        solvent[at] += terms.solvent
     return Pairs(
         fragments=np.column_stack([first, second]),
         separation=neighbours.separation[first, second],
@@ -100,6 +173,7 @@ def _pairs(
         ct_mix=ct_mix,
         dispersion=dispersion,
         charge_transfer=transfer,
+        solvent=solvent,
     )
 
 

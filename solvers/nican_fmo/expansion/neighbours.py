@@ -1,7 +1,7 @@
 """How far apart the fragments are, and so which n-mers get an SCF and which get MP2."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -56,19 +56,36 @@ class Neighbours:
 
     def phases(self) -> dict[str, list[Members]]:
         """The n-mers to solve once the monomers' field has settled."""
-        monomers: list[Members] = [(k,) for k in range(self._count) if self.correlated((k,))]
+        needed: Iterable[int] = range(self._count)
+        if self._system.ligand_pairs_only:
+            needed = sorted({k for dimer in self.dimers if self.correlated(dimer) for k in dimer})
+        monomers: list[Members] = [(k,) for k in needed if self.correlated((k,))]
         return {"monomers": monomers, "dimers": self.dimers, "trimers": self.trimers}
 
     @cached_property
     def dimers(self) -> list[Members]:
         if self._system.order < 2:
             return []
+        if self._system.ligand_pairs_only:
+            return self._ligand_dimers()
         every = (
             (one, one + 1 + after)
             for one, row in enumerate(self.separation)
             for after in np.flatnonzero(within(row[one + 1 :], self._limits.resdim)).tolist()
         )
         return _limited(every, "dimers", "resdim")
+
+    def _ligand_dimers(self) -> list[Members]:
+        ligand = self._system.ligand
+        return sorted(
+            (min(own, other), max(own, other))
+            for own in ligand
+            for other in np.flatnonzero(self._has_scf_with(own)).tolist()
+            if other not in ligand
+        )
+
+    def _has_scf_with(self, fragment: int) -> Mask:
+        return within(self.separation_from((fragment,)), self._limits.resdim)
 
     @cached_property
     def trimers(self) -> list[Members]:
@@ -103,7 +120,12 @@ class Neighbours:
         return True
 
     def far_partners(self, fragment: int) -> Integers:
-        """The later fragments whose pair with this one is electrostatic."""
+        """The later fragments whose pair with this one is electrostatic.
+
+        For a ligand's pairs alone, the earlier fragments count too.
+        """
+        if self._system.ligand_pairs_only:
+            return np.flatnonzero(~self._has_scf_with(fragment))
         far = ~within(self.separation[fragment, fragment + 1 :], self._limits.resdim)
         return np.flatnonzero(far) + fragment + 1
 
@@ -111,7 +133,8 @@ class Neighbours:
         """The fragments that have such partners."""
         if self._system.order < 2:
             return []
-        return [index for index in range(self._count) if len(self.far_partners(index))]
+        rows = self._system.ligand if self._system.ligand_pairs_only else range(self._count)
+        return [index for index in rows if len(self.far_partners(index))]
 
 
 def _squared_distances(positions: Floats, count: int) -> Floats:

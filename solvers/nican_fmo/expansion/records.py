@@ -44,10 +44,12 @@ class Terms:
     """The change in these atoms' net Mulliken charges."""
     moment: Floats
     """The change in the sum of the electrons' positions."""
+    solvent: float = 0.0
+    """Tr(dD W), the energy of its change in density in the solvent's potential."""
 
 
 @dataclass(frozen=True, eq=False)
-class Far:
-    """A fragment's electrostatic energy with each of its `far_partners`."""
+class Row:
+    """One fragment's energies with others: with its `far_partners`, or its screening with all."""
 
     energies: Floats

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from nican_fmo.expansion.environment.terms import EnvironmentTerm, potentials
 from nican_fmo.expansion.hamiltonian import NmerHamiltonian
 from nican_fmo.expansion.neighbours import Members
 from nican_fmo.expansion.nmers import Nmer, Structure
-from nican_fmo.expansion.records import Far, Monomer, Terms
+from nican_fmo.expansion.records import Monomer, Row, Terms
 from nican_fmo.expansion.sweeps import Sweep
 from nican_fmo.expansion.team import Team
 from nican_fmo.integrals.products import Products
@@ -22,6 +23,9 @@ from nican_fmo.integrals.three_centre import ThreeCentreIntegrals
 from nican_fmo.methods import mp2
 from nican_fmo.model.arrays import Floats
 
+if TYPE_CHECKING:
+    from nican_fmo.expansion.environment.solvent import Solvent
+
 _MOST_SLACK = 1e4
 """Early sweeps screen the field up to this much more loosely."""
 
@@ -29,12 +33,21 @@ _MOST_SLACK = 1e4
 class Engine:
     """One rank's part in a run. It keeps monomers' integrals from sweep to sweep, as they fit."""
 
-    def __init__(self, structure: Structure, caches: CacheSizes, hybrid_table: Floats) -> None:
+    def __init__(
+        self, structure: Structure, caches: CacheSizes, hybrid_table: Floats, comm: Any
+    ) -> None:
+        """All ranks of `comm` call `sweep` and `settle` alike, and share the solvent's work."""
         self.structure = structure
         self.hybrid_table = hybrid_table
         self._sources_bytes = caches.sources_bytes
         self._products = BoundedCache[Products](caches.products_bytes)
         self._hamiltonians = BoundedCache[NmerHamiltonian](caches.integrals_bytes)
+        self._comm = comm
+        self.solvent: Solvent | None = None
+        if settings := structure.system.job.solvent:
+            from nican_fmo.expansion.environment import solvent
+
+            self.solvent = solvent.Solvent(structure, settings, self.products)
 
     def overlaps(self) -> Iterator[Floats]:
         return (self.products(index).overlap for index in range(self.structure.count))
@@ -50,7 +63,10 @@ class Engine:
         slack = sweep.tolerance / self.structure.system.scf.density_tolerance
         threshold = THRESHOLD * np.clip(slack, 1, _MOST_SLACK)
         embedding = self._embedding(sweep.densities, sweep.site_charges, threshold)
-        return partial(self._monomer, sweep, [embedding])
+        if self.solvent is None:
+            return partial(self._monomer, sweep, [embedding])
+        self.solvent.follow(sweep.densities, sweep.tolerance, self._comm)
+        return partial(self._monomer, sweep, [embedding, self.solvent])
 
     def settle(self, monomers: Sequence[Monomer]) -> "Settled":
         """End the sweeps with these results."""
@@ -59,7 +75,10 @@ class Engine:
         charges = np.concatenate([monomer.charges for monomer in monomers])
         known = [monomer.potential for monomer in monomers]
         embedding = self._embedding(densities, charges, THRESHOLD, known)
-        return Settled(self.structure, self.hybrid_table, monomers, embedding)
+        if self.solvent:
+            tolerance = self.structure.system.scf.density_tolerance / 10
+            self.solvent.follow(densities, tolerance, self._comm)
+        return Settled(self.structure, self.hybrid_table, monomers, embedding, self.solvent)
 
     def _embedding(
         self,
@@ -119,17 +138,26 @@ class Settled:
         hybrid_table: Floats,
         monomers: Sequence[Monomer],
         embedding: Embedding,
+        solvent: "Solvent | None",
     ) -> None:
         self._structure = structure
         self._hybrid_table = hybrid_table
         self._monomers = monomers
         self.embedding = embedding
         self.environment: list[EnvironmentTerm] = [embedding]
+        self._solvent = solvent
+        if solvent:
+            self.environment.append(solvent)
 
-    def far(self, index: int, team: Team) -> Far:
+    def screening(self, index: int, team: Team) -> Row:
+        assert self._solvent
+        return Row(team.sum(self._solvent.screening(index, team.comm)))
+
+    def far(self, index: int, team: Team) -> Row:
         partners = self._structure.neighbours.far_partners(index).tolist()
-        shares = [self.embedding.electrostatic(index, partner, team.comm) for partner in partners]
-        return Far(team.sum(np.array(shares)))
+        pairs = [(min(index, partner), max(index, partner)) for partner in partners]
+        shares = [self.embedding.electrostatic(one, other, team.comm) for one, other in pairs]
+        return Row(team.sum(np.array(shares)))
 
     def nmer(self, members: Members, team: Team) -> Terms | None:
         """Solve an n-mer and take its contributions, with MP2 if its members are near enough."""
@@ -157,6 +185,7 @@ class Settled:
             atoms=nmer.atoms,
             charges=-solved.populations_gained(),
             moment=solved.moment_change(),
+            solvent=solved.response_to(self._solvent.name) if self._solvent else 0.0,
         )
 
     def solve(

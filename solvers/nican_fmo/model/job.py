@@ -61,6 +61,28 @@ class Scf(Settings):
     density_tolerance: Annotated[float, Field(ge=1e-11, le=1e-4)] = 1e-7
 
 
+class SolventSettings(Settings):
+    """C-PCM. The defaults are those of `solvent = "water"`."""
+
+    epsilon: Annotated[float, Field(ge=1)] = 78.39
+    radii_angstrom: dict[str, Annotated[float, Field(ge=0.01, le=5)]] = Field(default_factory=dict)
+    """The spheres' radii, for the elements that should not have 1.2 times Bondi's."""
+    screening: Literal["partial", "local"] = "partial"
+
+    @field_validator("radii_angstrom")
+    @classmethod
+    def _of_elements(cls, radii: dict[str, float]) -> dict[str, float]:
+        for key in radii:
+            if atomic_number(key) is None:
+                raise ValueError(f"'{key[:20]}' is not an element. Write as in {{ O = 1.8 }}.")
+        if len(set(map(atomic_number, radii))) < len(radii):
+            raise ValueError("an element is given twice. Keep one radius for it.")
+        return radii
+
+    def radii_by_number(self) -> dict[int, float]:
+        return {atomic_number(key) or 0: radius for key, radius in self.radii_angstrom.items()}
+
+
 class FmoJob(Settings):
     geometry: str | None = None
     units: Literal["angstrom", "bohr"] = "angstrom"
@@ -79,6 +101,8 @@ class FmoJob(Settings):
     cut_bonds: list[tuple[Whole, Whole]] | None = None
     hybrids: Annotated[list[list[float]], Field(min_length=5, max_length=5)] | None = None
     ligand: list[Name] = Field(default_factory=list)
+    pairs: Literal["all", "ligand"] | None = None
+    solvent: SolventSettings | None = None
     approximations: Approximations = Field(default_factory=Approximations)
     scf: Scf = Field(default_factory=Scf)
 
@@ -94,6 +118,18 @@ class FmoJob(Settings):
             if atoms > MAX_ATOMS:
                 raise ValueError(f"this lists more than the limit of {MAX_ATOMS:,} atoms.")
         return spelled
+
+    @field_validator("solvent", mode="before")
+    @classmethod
+    def _named_solvent(cls, solvent: Any) -> Any:
+        if not isinstance(solvent, str):
+            return solvent
+        if solvent.lower() not in ("water", "none"):
+            raise ValueError(
+                f"'{solvent[:20]}' is neither water nor none. For another solvent, give its "
+                "dielectric constant, as in solvent.epsilon = 4.7."
+            )
+        return {} if solvent.lower() == "water" else None
 
     @field_validator("ligand", mode="before")
     @classmethod

@@ -13,7 +13,8 @@ class Pairs:
     """Pair energies and their decomposition (PIEDA), with one entry per pair in each array."""
 
     fragments: Integers
-    """Shape (pairs, 2), in the order of `numpy.triu_indices(fragments, 1)`. Empty in FMO1."""
+    """Shape (pairs, 2), in the order of `numpy.triu_indices(fragments, 1)`. Empty in FMO1.
+    With `pairs = "ligand"`, only those between the ligand and the rest are here."""
     separation: Floats
     """The least distance, in units of the two atoms' van der Waals radii."""
     electrostatic: Floats
@@ -25,17 +26,21 @@ class Pairs:
     """The MP2 pair term, or zero in RHF."""
     charge_transfer: Floats
     """The electrons that the second fragment gains."""
+    solvent: Floats
+    """The solvent's screening at any distance, or zero in vacuum."""
 
     @property
     def total(self) -> Floats:
-        return self.electrostatic + self.exchange + self.ct_mix + self.dispersion
+        return self.electrostatic + self.exchange + self.ct_mix + self.dispersion + self.solvent
 
 
 @dataclass(frozen=True, eq=False)
 class Result:
+    """With `pairs = "ligand"`, there are no totals, and the arrays outside `pairs` hold NaN."""
+
     system: System
     energies: dict[str, float]
-    """Totals, by keys from `fmo1_rhf` to `fmo3_mp2`."""
+    """Totals, by keys from `fmo1_rhf` to `fmo3_mp2`. They leave out the solvent's terms."""
     monomer_energies: Floats
     """Each fragment's internal energy, with its correlation energy in MP2."""
     pairs: Pairs
@@ -43,3 +48,14 @@ class Result:
     """Each atom's net charge at the job's order, with a detached atom's copy added to it."""
     dipole_debye: Floats
     """About the centre of mass."""
+    solvation: float | None = None
+    """All the solvent's terms, at the densities in the solvent."""
+    monomer_solvation: Floats | None = None
+    """Each fragment's own part of that. The rest is in the pairs and the trimers."""
+
+    @property
+    def energy(self) -> float | None:
+        """The total at the highest level, with every term that the job asked for."""
+        if not self.energies:
+            return None
+        return [*self.energies.values()][-1] + (self.solvation or 0.0)

@@ -68,6 +68,11 @@ class System:
         """Whether exact or fitted."""
         return self.method != "rhf"
 
+    @property
+    def ligand_pairs_only(self) -> bool:
+        """Whether only the pairs between the ligand and the rest are computed."""
+        return self.job.pairs == "ligand"
+
     @cached_property
     def fragment_of(self) -> Integers:
         """Each atom's fragment."""

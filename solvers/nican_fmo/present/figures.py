@@ -21,16 +21,24 @@ _NAMED_FRAGMENTS = 30
 _MAP_PIXELS = 600
 _BARS = 15
 _BONDED_GREY = "0.55"
-_TERM_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7")
+_TERM_COLOURS = {
+    "es_kcal": "#0072B2",
+    "ex_kcal": "#D55E00",
+    "ct_mix_kcal": "#009E73",
+    "dispersion_kcal": "#CC79A7",
+    "solvent_kcal": "#56B4E9",
+}
 """From Okabe and Ito's palette, which readers with colour blindness can tell apart."""
 
 
 def figures(result: Json) -> list[Figure]:
-    if not result["interactions"]["pairs"]:
+    if all(pair["bonded"] for pair in result["pairs"]):
         return []
     pairs = strongest(result["pairs"], _BARS)
     labels = [" – ".join(fragment_label(result, n) for n in pair["fragments"]) for pair in pairs]
-    drawn = [pair_map(result), decomposition(result, "The strongest pairs", labels, pairs)]
+    drawn = []
+    if "interactions" in result:
+        drawn += [pair_map(result), decomposition(result, "The strongest pairs", labels, pairs)]
     if "ligand" in result and (partners := strongest(result["ligand"]["ranking"], _BARS)):
         labels = [fragment_label(result, partner["fragment"]) for partner in partners]
         title = f"Interactions of {ligand_label(result)}"
@@ -87,10 +95,10 @@ def decomposition(result: Json, title: str, labels: list[str], entries: list[Jso
     axes = figure.subplots()
     rows = np.arange(len(entries))
     left, right = np.zeros((2, len(entries)))
-    for term, colour in zip(shown_terms(result)[1:], _TERM_COLOURS, strict=False):
+    for term in shown_terms(result)[1:]:
         values = np.array([entry[term] for entry in entries])
         starts = np.where(values < 0, left, right)
-        axes.barh(rows, values, left=starts, color=colour, label=TERM_TITLES[term])
+        axes.barh(rows, values, left=starts, color=_TERM_COLOURS[term], label=TERM_TITLES[term])
         left = left + values.clip(max=0)
         right = right + values.clip(min=0)
     totals = [entry["total_kcal"] for entry in entries]
@@ -101,5 +109,5 @@ def decomposition(result: Json, title: str, labels: list[str], entries: list[Jso
     axes.set_ylim(len(entries) - 0.4, -0.6)
     axes.set_xlabel("kcal/mol")
     axes.set_title(title, parse_math=False)
-    figure.legend(loc="outside lower center", ncols=5, frameon=False)
+    figure.legend(loc="outside lower center", ncols=6, frameon=False)
     return figure

@@ -15,9 +15,9 @@ from nican_fmo.model.results import KCAL_PER_HARTREE, Pairs, Result
 from nican_fmo.model.system import System
 
 TERMS = ("total_kcal", "es_kcal", "ex_kcal", "ct_mix_kcal", "dispersion_kcal")
+SOLVENT_TERM = "solvent_kcal"
 STRONG_PAIRS = 1000
 NEAR_SEPARATION = 2.0
-_PAIR_KEYS = ("fragments", "bonded", "separation", *TERMS, "charge_transfer")
 _CSV_ROWS_AT_ONCE = 50_000
 
 
@@ -58,27 +58,48 @@ def _resolved_job(system: System, fragments: list[dict[str, Any]]) -> dict[str, 
 
 def result_json(result: Result) -> dict[str, Any]:
     system = result.system
-    pairs = result.pairs
-    described = system_json(system)
-    net_charges = np.bincount(system.fragment_of, result.mulliken_charges).tolist()
-    for fragment, energy, charge in zip(
-        described["fragments"], result.monomer_energies.tolist(), net_charges, strict=True
-    ):
-        fragment |= {"energy": energy, "mulliken_charge": charge}
     bonded = _bonded(result)
-    parts = [float(part.sum(where=~bonded)) * KCAL_PER_HARTREE for part in _parts(pairs)]
-    sums = dict(zip(TERMS, [sum(parts), *parts], strict=True))
-    rows = _pair_rows(pairs, bonded, _listed(pairs, bonded))
-    return {
+    described = system_json(system)
+    keys = ("fragments", "bonded", "separation", *terms_of(system), "charge_transfer")
+    rows = _pair_rows(result, bonded, _listed(result.pairs, bonded))
+    found = {} if system.ligand_pairs_only else _totals_json(result, bonded)
+    if system.ligand:
+        found["ligand"] = _ligand_json(result, bonded)
+    found |= described
+    if not system.ligand_pairs_only:
+        _add_own_terms(described["fragments"], result)
+        found["atoms"] = _atoms_json(result)
+    found["pair_count"] = len(bonded)
+    found["pairs"] = [dict(zip(keys, row, strict=True)) for row in rows]
+    return found
+
+
+def terms_of(system: System) -> tuple[str, ...]:
+    """Return the keys of a pair's energy and its parts. In vacuum there is none for the solvent."""
+    return (*TERMS, SOLVENT_TERM) if system.job.solvent else TERMS
+
+
+def _totals_json(result: Result, bonded: Mask) -> dict[str, Any]:
+    parts = [float(part.sum(where=~bonded)) * KCAL_PER_HARTREE for part in _parts(result)]
+    sums = dict(zip(terms_of(result.system), [sum(parts), *parts], strict=True))
+    totals = {
+        "energy": result.energy,
         "energies": {name: float(energy) for name, energy in result.energies.items()},
         "dipole_debye": result.dipole_debye.tolist(),
         "interactions": {"pairs": int((~bonded).sum()), **sums},
-        **({"ligand": _ligand_json(result, bonded)} if system.ligand else {}),
-        **described,
-        "atoms": _atoms_json(result),
-        "pair_count": len(bonded),
-        "pairs": [dict(zip(_PAIR_KEYS, row, strict=True)) for row in rows],
     }
+    if result.solvation is not None:
+        totals["solvation_kcal"] = result.solvation * KCAL_PER_HARTREE
+    return totals
+
+
+def _add_own_terms(fragments: list[dict[str, Any]], result: Result) -> None:
+    net_charges = np.bincount(result.system.fragment_of, result.mulliken_charges)
+    for index, fragment in enumerate(fragments):
+        fragment["energy"] = float(result.monomer_energies[index])
+        fragment["mulliken_charge"] = float(net_charges[index])
+        if result.monomer_solvation is not None:
+            fragment[SOLVENT_TERM] = float(result.monomer_solvation[index]) * KCAL_PER_HARTREE
 
 
 def write_pairs_csv(result: Result, path: Path) -> None:
@@ -88,10 +109,12 @@ def write_pairs_csv(result: Result, path: Path) -> None:
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
         heading = ["fragment_1", "name_1", "fragment_2", "name_2", "bonded", "separation"]
-        writer.writerow([*heading, *TERMS, "charge_transfer", "bonded_total_kcal"])
+        writer.writerow(
+            [*heading, *terms_of(result.system), "charge_transfer", "bonded_total_kcal"]
+        )
         for start in range(0, len(bonded), _CSV_ROWS_AT_ONCE):
             chosen = np.arange(start, min(start + _CSV_ROWS_AT_ONCE, len(bonded)))
-            for (i, j), joined, separation, *values in _pair_rows(result.pairs, bonded, chosen):
+            for (i, j), joined, separation, *values in _pair_rows(result, bonded, chosen):
                 cells = [f"{value:z.6f}" for value in values]
                 total = cells[0]
                 blanks = [""] * len(cells)
@@ -103,18 +126,22 @@ def write_pairs_csv(result: Result, path: Path) -> None:
 def _listed(pairs: Pairs, bonded: Mask) -> Integers:
     if len(bonded) <= MAX_LISTED_PAIRS:
         return np.arange(len(bonded))
-    strongest = np.argpartition(-np.abs(pairs.total) * ~bonded, STRONG_PAIRS)[:STRONG_PAIRS]
+    strongest = np.argpartition(np.where(bonded, 0, -np.abs(pairs.total)), STRONG_PAIRS)[
+        :STRONG_PAIRS
+    ]
     return np.union1d(strongest, np.flatnonzero(pairs.separation <= NEAR_SEPARATION))
 
 
-def _parts(pairs: Pairs) -> tuple[Floats, ...]:
-    """In the order of TERMS, after their total."""
-    return pairs.electrostatic, pairs.exchange, pairs.ct_mix, pairs.dispersion
+def _parts(result: Result) -> list[Floats]:
+    """Return the pairs' energies in the order of `terms_of`, but for their total."""
+    pairs = result.pairs
+    parts = [pairs.electrostatic, pairs.exchange, pairs.ct_mix, pairs.dispersion]
+    return [*parts, pairs.solvent] if result.system.job.solvent else parts
 
 
-def _terms_kcal(pairs: Pairs, chosen: Integers) -> Floats:
-    """A row for each chosen pair, and a column for each of TERMS."""
-    table = np.column_stack([part[chosen] for part in _parts(pairs)]) * KCAL_PER_HARTREE
+def _terms_kcal(result: Result, chosen: Integers) -> Floats:
+    """Return a row for each chosen pair, and a column for each of `terms_of`."""
+    table = np.column_stack([part[chosen] for part in _parts(result)]) * KCAL_PER_HARTREE
     return np.column_stack([table.sum(axis=1), table])
 
 
@@ -124,13 +151,14 @@ def _bonded(result: Result) -> Mask:
     return np.isin(result.pairs.fragments.reshape(-1, 2) @ (count, 1), joined)
 
 
-def _pair_rows(pairs: Pairs, bonded: Mask, chosen: Integers) -> Any:
-    """The values of `_PAIR_KEYS` for each chosen pair."""
+def _pair_rows(result: Result, bonded: Mask, chosen: Integers) -> Any:
+    """Yield each chosen pair's fragments, bond, separation, energies and charge transfer."""
+    pairs = result.pairs
     return zip(
         (pairs.fragments[chosen] + 1).tolist(),
         bonded[chosen].tolist(),
         pairs.separation[chosen].tolist(),
-        *_terms_kcal(pairs, chosen).T.tolist(),
+        *_terms_kcal(result, chosen).T.tolist(),
         pairs.charge_transfer[chosen].tolist(),
         strict=True,
     )
@@ -155,10 +183,11 @@ def _ligand_json(result: Result, bonded: Mask) -> dict[str, Any]:
     crossing = inside[:, 0] != inside[:, 1]
     chosen = np.flatnonzero(crossing & ~bonded)
     ligand_first = inside[chosen, 0]
-    partners = pairs.fragments[chosen, ligand_first.astype(int)]
+    partners = np.where(ligand_first, pairs.fragments[chosen, 1], pairs.fragments[chosen, 0])
     count = len(system.fragments)
-    sums = np.zeros((count, len(TERMS)))
-    np.add.at(sums, partners, _terms_kcal(pairs, chosen))
+    terms = terms_of(system)
+    sums = np.zeros((count, len(terms)))
+    np.add.at(sums, partners, _terms_kcal(result, chosen))
     gained = np.where(ligand_first, -1, 1) * pairs.charge_transfer[chosen]
     transfers = np.bincount(partners, gained, count)
     separations = np.full(count, np.inf)
@@ -166,14 +195,14 @@ def _ligand_json(result: Result, bonded: Mask) -> dict[str, Any]:
     joined = pairs.fragments[crossing & bonded][~inside[crossing & bonded]]
     return {
         "fragments": [index + 1 for index in system.ligand],
-        **dict(zip(TERMS, sums.sum(axis=0).tolist(), strict=True)),
+        **dict(zip(terms, sums.sum(axis=0).tolist(), strict=True)),
         "bonded_to": (np.unique(joined) + 1).tolist(),
         "ranking": [
             {
                 "fragment": index + 1,
                 "name": system.fragments[index].name,
                 "separation": float(separations[index]),
-                **dict(zip(TERMS, sums[index].tolist(), strict=True)),
+                **dict(zip(terms, sums[index].tolist(), strict=True)),
                 "charge_transfer": float(transfers[index]),
             }
             for index in sorted(np.unique(partners).tolist(), key=lambda index: sums[index, 0])

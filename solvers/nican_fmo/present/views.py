@@ -9,11 +9,12 @@ from typing import Any
 from nican.base.views import Table, View
 from nican_fmo.model.bases import main_basis
 from nican_fmo.model.ranges import show_ranges, some
-from nican_fmo.present.output import TERMS
+from nican_fmo.present.output import SOLVENT_TERM, TERMS
 
 Json = dict[str, Any]
 
 TERM_TITLES = dict(zip(TERMS, ("Total", "ES", "EX", "CT+mix", "Disp"), strict=True))
+TERM_TITLES[SOLVENT_TERM] = "Solvent"
 _FRAGMENT_ROWS = 40
 _PAIR_ROWS = 15
 _LIGAND_ROWS = 20
@@ -25,22 +26,35 @@ def show_system(summary: Json) -> list[View]:
 
 
 def show_result(result: Json) -> list[View]:
-    energies = [[_level(name), f"{value:.9f}"] for name, value in result["energies"].items()]
-    dipole = result["dipole_debye"]
     views: list[View] = [
         _headline(result),
         *result["notes"],
         *_charged_fragments(result["fragments"]),
-        Table("Energies", ["Level", "Hartree"], energies),
-        f"Dipole: {math.hypot(*dipole):.4f} debye ({', '.join(f'{x:z.4f}' for x in dipole)})",
     ]
+    if "energies" in result:
+        views += _total_views(result)
     if result["pair_count"]:
         views += _ligand_views(result) if "ligand" in result else _pair_views(result)
     return views
 
 
+def _total_views(result: Json) -> list[View]:
+    energies = [[_level(name), f"{value:.9f}"] for name, value in result["energies"].items()]
+    views: list[View] = [Table("Energies", ["Level", "Hartree"], energies)]
+    if "solvation_kcal" in result:
+        views.append(
+            f"The solvent adds {result['solvation_kcal']:z.3f} kcal/mol to these, for a free "
+            f"energy of {result['energy']:.6f} hartree."
+        )
+    dipole = result["dipole_debye"]
+    parts = ", ".join(f"{x:z.4f}" for x in dipole)
+    return [*views, f"Dipole: {math.hypot(*dipole):.4f} debye ({parts})"]
+
+
 def shown_terms(result: Json) -> list[str]:
-    return list(TERMS[:-1] if result["job"]["method"] == "rhf" else TERMS)
+    """Return the keys of the pair energy and of those parts that this job has."""
+    terms = list(TERMS[:-1] if result["job"]["method"] == "rhf" else TERMS)
+    return [*terms, SOLVENT_TERM] if "solvent" in result["job"] else terms
 
 
 def strongest(entries: Sequence[Json], most: int) -> list[Json]:
@@ -80,14 +94,21 @@ def _basis(basis: str | dict[str, str]) -> str:
     return ", ".join([main_basis(basis), *others])
 
 
+def level_of_theory(job: Json) -> str:
+    functions = "Cartesian" if job["cartesian"] else "spherical"
+    level = f"FMO{job['order']}-{job['method'].upper()}/{_basis(job['basis'])} ({functions})"
+    if solvent := job.get("solvent"):
+        level += f" in C-PCM (ε = {solvent['epsilon']:g}, {solvent['screening']} screening)"
+    return level
+
+
 def _headline(summary: Json) -> str:
     job = summary["job"]
     fragments = summary["fragments"]
     atoms = sum(len(fragment["atoms"]) for fragment in fragments)
     cuts = f", {_count(len(job['cut_bonds']), 'cut bond')}" if job["cut_bonds"] else ""
     return (
-        f"FMO{job['order']}-{job['method'].upper()}/{_basis(job['basis'])} "
-        f"({'Cartesian' if job['cartesian'] else 'spherical'}): {_count(atoms, 'atom')} in "
+        f"{level_of_theory(job)}: {_count(atoms, 'atom')} in "
         f"{_count(len(fragments), 'fragment')}{cuts}, charge {_signed(summary['charge'])}"
     )
 

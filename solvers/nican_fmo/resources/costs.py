@@ -17,6 +17,7 @@ from nican_fmo.expansion.nmers import Structure
 from nican_fmo.integrals.kernels.tables import GAUSSIAN, LANES
 from nican_fmo.methods.memory import mp2_doubles, ri_mp2_doubles, scf_doubles
 from nican_fmo.model.limits import MAX_LISTED_PAIRS
+from nican_fmo.model.system import System
 from nican_fmo.resources.screening import ScreenedSizes, SizeEstimator
 
 IN_CORE = "in-core"
@@ -27,6 +28,8 @@ _INTERPRETER_BYTES = 370 * MIB
 _CACHE_BYTES = 64 * MIB
 _MARGIN = 1.1
 _SHARED_MARGIN = 1.05
+_SOLVENT_ATOM_BYTES = 100_000
+_SOLVENT_LIBRARY_BYTES = 60 * MIB
 _MP2_PASSES = 8
 """Over the integrals, in the direct implementation."""
 
@@ -42,6 +45,8 @@ _SWEEPS = 8
 _FAR_PAIR_S = 4e-5
 _SERIAL_BELOW_S = 0.05
 _THREE_CENTRE_S = 2e-8
+_SOLVENT_ATOM_S = 5e-3
+_SURFACE_S = 3e-6
 _RECOMPUTED = 0.7
 """The part of the integrals that a direct cycle computes, on average."""
 
@@ -116,7 +121,25 @@ class Costs:
         seconds = _FIELD_S / 10 * self._gaussians[index] * partners.sum() + _FAR_PAIR_S * len(
             partners
         )
-        return Task(name=f"far {index + 1}", kind="far pairs", size=seconds)
+        name = f"far {index + 1}"
+        if self.structure.system.ligand_pairs_only:
+            name += " with all"  # The plain name holds only the later fragments.
+        return Task(name=name, kind="far pairs", size=seconds)
+
+    def screening_task(self, index: int) -> Task:
+        seconds = self.solvent_step_s()
+        return Task(
+            name=f"screening {index + 1}",
+            kind="screening",
+            size=seconds,
+            parallel_fraction=0.8 if seconds > _SERIAL_BELOW_S else 0,
+        )
+
+    def solvent_step_s(self) -> float:
+        """Return the time to find the surface charges for one potential, and their energies."""
+        if not self.structure.system.job.solvent:
+            return 0.0
+        return _SOLVENT_ATOM_S * len(self.structure.positions) + _SURFACE_S * self._gaussians.sum()
 
     def _task(self, name: str, kind: str, members: Members, mp2: bool, cycles: int) -> Task:
         own = self._monomers[members[0]] if len(members) == 1 else self._estimate(members)
@@ -189,11 +212,16 @@ class Costs:
         results_bytes = int(4000 * sum(stands_for))
         neighbour_bytes = int(8 * _MARGIN * max(sizes.unscreened for sizes in self._monomers))
         tables = sweeps_bytes + separations_bytes + results_bytes + neighbour_bytes
+        if structure.system.job.solvent:
+            tables += _SOLVENT_LIBRARY_BYTES + _SOLVENT_ATOM_BYTES * len(structure.positions)
         pairs = math.comb(structure.count, 2)  # One rank assembles and writes their energies.
+        if structure.system.ligand_pairs_only:
+            pairs = structure.count * len(structure.system.ligand)
         largest = max(tasks, key=least_bytes)
         work_s = float(
             np.dot([t.size * (_SWEEPS if t.kind == "monomer" else 1) for t in tasks], stands_for)
         )
+        work_s += _SWEEPS * self.solvent_step_s()
         return Demand(
             max_cores=int(np.clip(work_s / 0.5, 1, 4096)),
             rank_bytes=_INTERPRETER_BYTES + tables + sum(self.caches),
@@ -202,6 +230,13 @@ class Costs:
             work_s=work_s,
             shrink=f"The largest task is {largest.name}. Use smaller fragments or a smaller basis.",
         )
+
+
+def screened_rows(system: System) -> list[int]:
+    """Return the fragments whose screening by the solvent is a task."""
+    if not system.job.solvent:
+        return []
+    return list(system.ligand if system.ligand_pairs_only else range(len(system.fragments)))
 
 
 def least_bytes(task: Task) -> int:
@@ -218,7 +253,7 @@ def _memory(own: ScreenedSizes, mp2: _Orbitals | None) -> tuple[_Doubles, _Doubl
         return in_core, direct
     occupied, virtual, auxiliary = mp2
     if auxiliary:
-        working = ri_mp2_doubles(own.size, occupied, virtual, auxiliary, int(own.products))
+        working: float = ri_mp2_doubles(own.size, occupied, virtual, auxiliary, int(own.products))
         # B is in single precision, and the products are held twice, for a while three times.
         fitted = _Doubles(3 * own.held + working, occupied * virtual * auxiliary / 2)
         return in_core.covering(fitted), direct.covering(fitted)

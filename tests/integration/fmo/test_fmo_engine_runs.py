@@ -43,7 +43,7 @@ def together(self, tasks, work, label, store):
 Session.map = together
 result = nican_fmo.run(sys.argv[1], comm=MPI.COMM_WORLD, **json.loads(sys.argv[3]))
 if MPI.COMM_WORLD.rank == 1:
-    print(json.dumps([*result.energies.values(), *result.pairs.exchange]))
+    print(json.dumps([*result.energies.values(), *result.pairs.exchange, result.energy]))
 """
 
 KILLED_AT_TASK_70 = """
@@ -63,8 +63,8 @@ nican_fmo.run(sys.argv[1], basis="6-31g", out=sys.argv[2])
 
 @pytest.mark.parametrize(
     ("implementation", "more", "tolerance"),
-    [(0, {}, 1e-8), (-1, {}, 1e-8), (0, {"method": "ri-mp2"}, 2e-7)],
-    ids=["in-core", "direct", "fitted"],
+    [(0, {}, 1e-8), (-1, {}, 1e-8), (0, {"method": "ri-mp2", "solvent": "water"}, 2e-7)],
+    ids=["in-core", "direct", "fitted, in water"],
 )
 def test_group_of_three_gets_the_energy_of_one_rank(implementation, more, tolerance, tmp_path):
     """With a cut, a far pair, and a hydrogen molecule that has less work than there are ranks."""
@@ -90,7 +90,7 @@ def test_group_of_three_gets_the_energy_of_one_rank(implementation, more, tolera
     )
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout) == pytest.approx(
-        [*alone.energies.values(), *alone.pairs.exchange], abs=tolerance
+        [*alone.energies.values(), *alone.pairs.exchange, alone.energy], abs=tolerance
     )
 
 

@@ -22,7 +22,7 @@ from places import EXAMPLES
 def settle(system):
     structure = Structure(system)
     costs, alone = Costs(structure), Team(MPI.COMM_SELF, np.inf)
-    engine = Engine(structure, costs.caches, np.empty(0))
+    engine = Engine(structure, costs.caches, np.empty(0), MPI.COMM_SELF)
 
     def run(sweep):
         return [*map(engine.sweep(sweep), range(structure.count), itertools.repeat(alone))]

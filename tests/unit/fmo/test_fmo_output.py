@@ -27,7 +27,11 @@ def made_up(system):
     ones = np.ones(len(fragments))
     kcal = [-((fragments + 1) @ (10, 1)), ones, -0.5 * ones, 0 * ones]
     pairs = Pairs(
-        fragments, np.diff(fragments)[:, 0] * 1.0, *np.divide(kcal, KCAL_PER_HARTREE), 0.01 * ones
+        fragments,
+        np.diff(fragments)[:, 0] * 1.0,
+        *np.divide(kcal, KCAL_PER_HARTREE),
+        0.01 * ones,
+        0 * ones,
     )
     charges = np.zeros(len(system.numbers))
     return Result(system, {"fmo1_rhf": -1.0}, np.zeros(count), pairs, charges, np.ones(3))
