@@ -15,6 +15,16 @@ class InputError(NicanError):
     exit_code = 2
 
 
+class ChangedInput(InputError):
+    """A job's input, which the argument names, was edited after the job was submitted."""
+
+    def __str__(self) -> str:
+        return (
+            f"{self.args[0]} has changed since the job was submitted. Restore it and run the same "
+            "command to resume, or run the changed job in a new folder."
+        )
+
+
 class ManagerAway(NicanError):
     """No manager answered in time."""
 

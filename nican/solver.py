@@ -35,6 +35,12 @@ class Plan:
 
 
 class Solver(Protocol):
+    """Before each start, rank 0 calls `plan` again to see that the fingerprint still holds.
+
+    A solver saves that time with `guards_its_inputs = True`, if it reads the user's files only
+    through `nican.base.files.read_text`, or checks the others with `nican.base.submitted`.
+    """
+
     def plan(self, source: Source, detailed: bool) -> Plan:
         """Check the job and size it, quickly. Only `nican plan` asks for a detailed summary."""
 

@@ -4,8 +4,10 @@ import sys
 from pathlib import Path
 
 from nican.base.startup import hurry
+from nican_clients.session.signals import hold_stop_requests
 
 if __name__ == "__main__":
+    hold_stop_requests()
     hurry()
     from nican_clients.starting.solving import run_launched
 

@@ -68,8 +68,7 @@ def _launch(
         runs = [replace(run, spec=run.spec.model_copy(update={"nodes": nodes})) for run in runs]
         with detached.of(runs) if detached else Display() as display:
             program = [*PYTHON, "-m", "nican_clients.rank"]
-            tell = display.show, display.say, display.ended
-            outcomes = Supervisor(runs, program, services, *tell).run()
+            outcomes = Supervisor(runs, program, services, display).run()
     return list(zip(runs, outcomes, strict=True))
 
 
@@ -79,7 +78,7 @@ def _join(jobs: tuple[Path, ...], asked: dict[str, Any]) -> list[tuple[Run, Outc
     from nican.runs.submission import Request
     from nican_clients.starting.solving import run_joined
 
-    return run_joined(Request(jobs, **asked), Display().show, print_error)
+    return run_joined(Request(jobs, **asked), Display(), print_error)
 
 
 def _conclude(ended: list[tuple[Run, Outcome]], as_json: bool, several: bool) -> None:

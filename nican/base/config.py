@@ -40,6 +40,9 @@ class Settings(BaseModel):
             name = key if key in fields else known.get(key.lower())
             if name is None:
                 raise ValueError(f"unknown key '{key}'. {cls._suggest_key(key)}")
+            twins = [each for each in fields if each.lower() == key.lower()]
+            if key not in fields and len(twins) > 1:
+                raise ValueError(f"'{key}' is ambiguous. Write {' or '.join(twins)}.")
             if name in matched:
                 raise ValueError(f"'{name}' is given twice, in different letter case. Keep one.")
             if isinstance(value, str):
@@ -58,6 +61,16 @@ class Settings(BaseModel):
                 ):
                     return f"Did you mean '{name}.{key}'?"
         return suggest(key, list(cls.model_fields))
+
+
+def differs_by_case_alone(key: str) -> bool:
+    """Whether some table has two such keys, as TDWP's grid has k_max and K_max."""
+    tables = [Settings]
+    for table in tables:
+        tables += table.__subclasses__()
+    return any(
+        [name.lower() for name in table.model_fields].count(key.lower()) > 1 for table in tables
+    )
 
 
 def _choices(annotation: Any) -> dict[str, str]:

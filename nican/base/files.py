@@ -10,6 +10,7 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
+from nican.base.submitted import as_submitted
 from nican.base.units import MIB, show_bytes
 from nican.errors import InputError
 
@@ -22,8 +23,13 @@ def format_suffix(path: Path) -> str:
 def read_text(path: Path, limit_bytes: int = 64 * MIB) -> str:
     """Return a UTF-8 file's text, without a byte order mark and with plain newlines.
 
-    A file whose name ends in .gz is unpacked, and the limit is on its text.
+    A file whose name ends in .gz is unpacked, and the limit is on its text. A job's ranks get
+    the text that the file had when the job was submitted.
     """
+    return as_submitted(str(path.absolute()), partial(_read_text, path, limit_bytes))
+
+
+def _read_text(path: Path, limit_bytes: int) -> str:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with opener(path, "rt", encoding="utf-8-sig") as file:

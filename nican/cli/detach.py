@@ -80,6 +80,7 @@ class Detached(Display):
         super().show(jobs)
 
     def ended(self, run: Run, outcome: Outcome) -> None:
+        super().ended(run, outcome)
         entry = self._entries[run.spec.id]
         entry.ended_at = time.time()
         entry.exit_code = outcome.exit_code

@@ -2,6 +2,7 @@
 
 import sys
 from importlib import import_module
+from pathlib import Path
 from typing import NoReturn
 
 import click
@@ -57,7 +58,16 @@ def main() -> None:
     except NicanError as error:
         _leave(str(error), error.exit_code)
     except OSError as error:
+        if not _has_working_folder():
+            _leave("The working folder has been deleted. Change to one that exists.", 1)
         _leave(f"{error.filename or 'The system'}: {error.strerror or error}.", 1)
+
+
+def _has_working_folder() -> bool:
+    try:
+        return bool(Path.cwd())
+    except FileNotFoundError:
+        return False
 
 
 def _leave(text: str, exit_code: int, said: bool = False) -> NoReturn:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from nican.base.home import Home, already_running, node_name
 from nican.errors import InputError, ManagerAway, NicanError
+from nican.launch.children import MARK, RANK_VARIABLES
 from nican.launch.site import NICAN, Site
 from nican.manager.standing import Standing
 from nican.protocol.replies import Ok, Status
@@ -157,7 +158,7 @@ def spawn(command: list[str], home: Home, cpus: set[int] | None = None) -> subpr
     home.lock()  # Makes the folder.
     if home.log.exists() and home.log.stat().st_size > 2**22:
         home.log.replace(home.log.with_suffix(".log.old"))
-    environment = {k: v for k, v in os.environ.items() if not k.startswith(("PMI_", "PMIX_"))}
+    environment = {k: v for k, v in os.environ.items() if not k.startswith((*RANK_VARIABLES, MARK))}
     try:
         with home.log.open("ab") as log:
             process = subprocess.Popen(

@@ -4,9 +4,10 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from nican.base.submitted import recording
 from nican.errors import InputError
 from nican.protocol.policy_file import load_policy
 from nican.protocol.requests import JobSpec
@@ -53,8 +54,10 @@ def prepare(request: Request, detailed: bool = False) -> list[Run]:
     for path in request.paths:
         if re.search("[\ud800-\udfff]", f"{path.absolute()}{request.out}{request.settings}"):
             raise InputError(f"A name in the command for {path} is not UTF-8 text. Rename it.")
-        job = open_job(path, request.settings)
-        plan = job.solver.plan(job.source, detailed)
+        with recording() as inputs:
+            job = open_job(path, request.settings)
+            plan = job.solver.plan(job.source, detailed)
+        job = replace(job, fingerprint=plan.fingerprint, inputs=inputs)
         name = path.stem[:100] or "job"
         spec = JobSpec(
             id=new_job_id(),

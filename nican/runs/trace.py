@@ -55,8 +55,9 @@ Event = Annotated[Started | PhaseRan | Adapted | Ended, Field(discriminator="typ
 
 def append(path: Path, event: Event) -> None:
     # A start begins on a new line, in case the last ranks were killed in the middle of one.
+    before = "\n" if isinstance(event, Started) else ""
     with path.open("a", encoding="utf-8") as file:
-        file.write("\n" * isinstance(event, Started) + event.model_dump_json() + "\n")
+        file.write(f"{before}{event.model_dump_json()}\n")
 
 
 def read(path: Path) -> list[list[Event]]:

@@ -46,8 +46,8 @@ def run(system: System, session: Session) -> Outcome | None:
     costs, neighbours = Costs(structure), structure.neighbours
     engine = Engine(structure, costs.caches, table, comm)
     fingerprints = system.fingerprint(), structure.tables_fingerprint()
-    opening = closing(Store(session.out / "tasks", *fingerprints)) if session.out else nullcontext()
-    with opening as store:
+    store = Store(session.out / "tasks", *fingerprints, session.note) if session.out else None
+    with closing(store) if store else nullcontext():
         phases = _Phases(session, store)
         sweep_count, monomers = _sweep(phases, engine, costs, comm)
         settled = engine.settle(monomers)

@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from nican.solver import Plan, Source
     from nican_clients import Session
 
+guards_its_inputs = True
+"""All its files are text, which the ranks read as it was submitted."""
+
 
 def plan(source: Source, detailed: bool) -> Plan:
     from nican_fmo import loading, planning

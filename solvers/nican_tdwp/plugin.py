@@ -16,13 +16,16 @@ if TYPE_CHECKING:
     from nican_tdwp.numerics.study import Study
 
 __all__ = ["figures", "plan", "run", "show_plan", "show_result"]
+guards_its_inputs = True
 
 
 def _study(source: Source) -> Study:
     job = validate(Job, source.table, source.path, "tdwp")
     from nican_tdwp.numerics.study import Study
 
-    return Study.of(job, source.path.parent)
+    study = Study.of(job, source.path.parent)
+    study.reactant.potential.confirm_as_submitted()
+    return study
 
 
 def plan(source: Source, detailed: bool) -> Plan:

@@ -9,6 +9,7 @@ import ctypes
 import os
 import signal
 import time
+from pathlib import Path
 
 from nican.base.units import MIB
 from nican.errors import Interrupted, NicanError, Relayout
@@ -23,7 +24,8 @@ def plan(source, detailed):
         shared_bytes=job.get("shared_mib", 0) * MIB,
         max_cores=job.get("max_cores", 64),
     )
-    return Plan(demand, str(job.get("tasks", 0)), {"tasks": job.get("tasks", 0)})
+    data = Path(job["data"]).read_text() if "data" in job else ""
+    return Plan(demand, f"{job.get('tasks', 0)}{data}", {"tasks": job.get("tasks", 0)})
 
 
 def run(source, session):
@@ -56,6 +58,7 @@ def _tasks(job, session):
             assert len(b"x" * (job["hog_mib"] * MIB))
         if number == 0 and "hold_gil_s" in job:
             ctypes.PyDLL(None).sleep(job["hold_gil_s"])
+        exec(job.get("python", ""))
         _sleep(session, job.get("seconds", 0))
         if group.comm.rank == 0:
             _log(session, "finished", number)

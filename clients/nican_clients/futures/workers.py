@@ -46,7 +46,8 @@ def serve(session: Session, comm: MPI.Intracomm) -> None:
         order: Order | None = large.recv(source=0, tag=ORDER)
         if order is None:
             return
-        outcomes, finished = groups.run(order.id, order.ranks, partial(_run, session, order))
+        with session.children.of_tasks():
+            outcomes, finished = groups.run(order.id, order.ranks, partial(_run, session, order))
         if comm.rank == order.ranks[0]:
             large.send(Report(finished, outcomes), 0, REPORT)
 

@@ -11,6 +11,7 @@ from mpi4py import MPI
 
 from nican.base.home import node_name
 from nican.errors import Interrupted, Relayout
+from nican.launch.children import Children
 from nican.protocol.replies import Advised
 from nican.protocol.requests import Progress, in_messages
 from nican.protocol.work import Candidate, Slot, Task
@@ -42,6 +43,7 @@ class Session(BaseSession):
     ) -> None:
         super().__init__(comm, slots, out)
         self.link = link
+        self.children = Children(end_with_job=link is not None)
         self.log = logging.getLogger("nican_clients")
         """Where notes go when there is no manager to show them."""
         self.notes: list[str] = []
@@ -94,7 +96,8 @@ class Session(BaseSession):
         self.resumed_tasks += len(results)
         self.computed_tasks += len(agreed) - len(results)
         while pending := [task for task in agreed if task.name not in results]:
-            reports = self._run_round(pending, work, label, store, len(results))
+            with self.children.of_tasks():
+                reports = self._run_round(pending, work, label, store, len(results))
             for report in reports:
                 if report.error:
                     report.error.on_every_rank = True
@@ -197,7 +200,11 @@ class Session(BaseSession):
 
     def trace(self, event: trace.Event) -> None:
         if self.link and self.out and self.comm.rank == 0:
-            trace.append(RunFolder(self.out).trace, event)
+            path = RunFolder(self.out).trace
+            try:
+                trace.append(path, event)
+            except OSError as error:
+                self.note(f"Cannot write {path}: {error.strerror}. The report will have gaps.")
 
     def elapsed_s(self) -> float:
         return time.monotonic() - self.started_at
@@ -226,5 +233,6 @@ class Session(BaseSession):
         if groups and groups.comm is not self.comm:
             groups.free()
             groups.comm.Free()
+        self.children.end()
         if self.link:
             self.link.close()

@@ -1,5 +1,7 @@
 """Make a job of ranks that someone else started, with `mpiexec` or `srun`."""
 
+import logging
+import math
 import os
 import socket
 import sys
@@ -21,13 +23,16 @@ from nican.protocol.replies import Jobs, JobStatus, Ok
 from nican.protocol.requests import End, JobSpec, Submit
 from nican.protocol.work import Demand
 from nican.runs.submission import new_job_id
+from nican_clients.session import signals
 from nican_clients.session.link import Link
 from nican_clients.session.session import Session
 from nican_clients.session.waiting import on_first, wait
-from nican_clients.starting.aborting import ending_all_on_error
+from nican_clients.starting.aborting import abort, ending_all_on_error
 
 _WATCH_S = 0.5
 _START_S = 60.0
+_SILENT_WAIT_S = 1.0
+_log = logging.getLogger("nican_clients")
 
 Show = Callable[[Sequence[JobStatus]], None]
 
@@ -80,14 +85,18 @@ def join(
     spec: JobSpec,
     out: Path | None = None,
     policy: str | None = None,
-    show: Show = lambda _: None,
+    show: Show | None = None,
 ) -> Iterator[Session]:
+    """Rank 0 calls `show` with the job's state now and then. By default, news is logged."""
     refuse_split_world()
+    show = show or _News().show
+    _wait_for_other_ranks(comm)
     home = Home.find()
     here = _Whereabouts(node_name(), socket.gethostname(), os.getpid(), allowed_cpus())
     ranks: list[_Whereabouts] = comm.allgather(here)
     services = Services(home, Site(list({rank.node: None for rank in ranks})), policy)
     services.listen_widely = len({rank.host for rank in ranks}) > 1
+    session = None
     try:
         nodes = _monitored_nodes(comm, services, ranks)
         threads = min(len(rank.cpus) for rank in ranks)
@@ -102,7 +111,39 @@ def join(
         session.close()
         wait(comm.Ibarrier())
     finally:
+        if session:
+            session.children.end()
         services.close()
+
+
+class _News:
+    """Logs the job's notes, and why it waits if that lasts."""
+
+    def __init__(self) -> None:
+        self._start = time.monotonic()
+        self._said: set[str] = set()
+
+    def show(self, jobs: Sequence[JobStatus]) -> None:
+        [job] = jobs
+        news = list(job.notes)
+        if job.state == "waiting" and time.monotonic() - self._start > _SILENT_WAIT_S:
+            news.append(f"waits: {job.reason}")
+        for text in news:
+            if text not in self._said:
+                _log.warning("%s: %s", job.name, text)
+        self._said = set(news)
+
+
+def _wait_for_other_ranks(comm: MPI.Intracomm) -> None:
+    say_at = time.monotonic() + _START_S
+
+    def say_so() -> None:
+        nonlocal say_at
+        if comm.rank == 0 and time.monotonic() > say_at:
+            say_at = math.inf
+            _log.warning("Rank 0 waits for the other ranks. Each of them must call `connect`.")
+
+    wait(comm.Ibarrier(), say_so)
 
 
 def refuse_split_world() -> None:
@@ -151,6 +192,10 @@ def _admission(services: Services, spec: JobSpec, show: Show) -> JobStatus:
             if status.state != "waiting":
                 raise (InputError if status.state == "refused" else NicanError)(status.reason)
             show([status])
+        if signals.stop_requested():
+            with suppress(NicanError):
+                services.channel.request(End(job=spec.id, outcome="stopped"), Ok, _WATCH_S)
+            raise Interrupted("Interrupted. Run the same command to resume.")
         time.sleep(0.2)
 
 
@@ -169,6 +214,9 @@ def _watching(
                 if status.order == "stop":
                     session.cancelled = True
                 show([status])
+                if status.state == "failed" and session.comm.size > 1 and not done.is_set():
+                    _log.error(status.reason)  # The others would wait for a lost rank for ever.
+                    abort(session.comm, 1)
             except ManagerAway:
                 services.start_manager()
 

@@ -1,12 +1,16 @@
 """What `nican run` does on each MPI rank: run the solver, and leave its result or its error."""
 
+import errno
+import math
 import os
 import signal
 import sys
+import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,26 +20,31 @@ from mpi4py import MPI
 from nican import __version__
 from nican.base.home import Home
 from nican.base.limits import address_space_bytes
+from nican.base.submitted import replaying
 from nican.base.units import show_bytes
 from nican.errors import InputError, Interrupted, NicanError, Relayout
+from nican.launch.children import Children
+from nican.launch.site import Site
+from nican.launch.supervisor import Audience
 from nican.launch.threads import limit_threads
+from nican.launch.time_limit import Deadlines, stopped_in_time
 from nican.protocol.replies import MemorySeries
 from nican.protocol.requests import AskMemory
 from nican.runs import trace
 from nican.runs.job_file import JobFile
 from nican.runs.run_folder import RESULT_FORMAT, Orders, Outcome, RunFolder
 from nican.runs.submission import Request, Run, prepare
-from nican.solver import Source
 from nican_clients.session import signals
 from nican_clients.session.link import Link
 from nican_clients.session.session import Session
 from nican_clients.session.waiting import on_first, wait
 from nican_clients.starting.aborting import abort, await_abort
-from nican_clients.starting.joining import Show, join, refuse_split_world
+from nican_clients.starting.joining import join, refuse_split_world
 
 comm = MPI.COMM_WORLD
-Say = Callable[[str, int], None]
+SayError = Callable[[str, int], None]
 """Tells the user of an error, given its text and exit code."""
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
 def run_launched(out: Path) -> None:
@@ -43,7 +52,7 @@ def run_launched(out: Path) -> None:
     signals.catch_stop_requests()
     folder = RunFolder(out)
 
-    def run() -> None:
+    def run() -> list[str]:
         orders = Orders.model_validate_json(folder.orders.read_bytes())
         if comm.size != len(orders.status.slots):
             raise InputError(
@@ -54,13 +63,16 @@ def run_launched(out: Path) -> None:
         link = Link(Home.find(), orders.spec, orders.status, comm.allgather(os.getpid()))
         if comm.rank == 0:
             link.attach()
-        job = JobFile(orders.solver, Source(orders.path, orders.table))
-        _solve(job, Session(comm, orders.status.slots, folder.path, link), folder)
+        session = Session(comm, orders.status.slots, folder.path, link)
+        session.children = Children(end_with_job=True, all_descendants=True)
+        return _solve(orders.job, session, folder)
 
     _guarded(run, folder)
 
 
-def run_joined(request: Request, show: Show, say: Say) -> list[tuple[Run, Outcome]] | None:
+def run_joined(
+    request: Request, audience: Audience, say_error: SayError
+) -> list[tuple[Run, Outcome]] | None:
     """On ranks that the user started. The jobs take turns; rank 0 returns how they ended."""
     refuse_split_world()
     signals.catch_stop_requests(signal.SIGINT)
@@ -68,15 +80,22 @@ def run_joined(request: Request, show: Show, say: Say) -> list[tuple[Run, Outcom
         raise InputError(f"The launcher started {comm.size} ranks. Drop --ranks and --hostfile.")
     ended = []
     try:
-        for run in on_first(comm, lambda: prepare(request)):
+        runs = on_first(comm, lambda: prepare(request))
+        limit = _TimeLimit.start(runs, say_error)
+        for run in runs:
+            folder = run.folder
             with ExitStack() as stack:
-                on_first(comm, partial(stack.enter_context, run.folder.claim(run.identity)))
+                on_first(comm, partial(stack.enter_context, folder.claim(run.identity)))
                 session = stack.enter_context(
-                    join(comm, run.spec, run.folder.path.absolute(), request.policy, show)
+                    join(comm, run.spec, folder.path.absolute(), request.policy, audience.show)
                 )
-                outcome = _guarded(partial(_solve, run.job, session, run.folder), run.folder, say)
+                outcome = _guarded(partial(_solve, run.job, session, folder), folder, say_error)
                 session.cancelled = outcome.kind == "interrupted"
+            if outcome.kind == "interrupted" and limit.is_near():
+                outcome = Outcome.of(stopped_in_time())
             ended.append((run, outcome))
+            if comm.rank == 0:
+                audience.ended(run, outcome)
             if outcome.kind == "interrupted":
                 break
     except NicanError as error:
@@ -85,30 +104,75 @@ def run_joined(request: Request, show: Show, say: Say) -> list[tuple[Run, Outcom
     return ended if comm.rank == 0 else None
 
 
-def _solve(job: JobFile, session: Session, folder: RunFolder) -> None:
+@dataclass(frozen=True)
+class _TimeLimit:
+    """Ranks that the user started have no supervisor, so they watch the batch job's clock."""
+
+    stop_at: float
+
+    @classmethod
+    def start(cls, runs: list[Run], say_error: SayError) -> "_TimeLimit":
+        def cut_short() -> None:
+            error = stopped_in_time(cut_short=True)
+            say_error(str(error), error.exit_code)
+            abort(comm, error.exit_code)
+
+        left_s = on_first(comm, _seconds_left)
+        deadlines = Deadlines.before(left_s, max(run.spec.demand.shared_bytes for run in runs))
+        _call_at(deadlines.stop_at, signals.request_stop)
+        if comm.rank == 0:
+            _call_at(deadlines.kill_at, cut_short)
+        return cls(deadlines.stop_at)
+
+    def is_near(self) -> bool:
+        return time.monotonic() >= self.stop_at - 1  # Another rank's clock may be a little ahead.
+
+
+def _seconds_left() -> float | None:
+    with suppress(InputError):  # A container, for example, has Slurm's variables but no `squeue`.
+        return Site.find().seconds_left()
+    return None
+
+
+def _call_at(moment: float, action: Callable[[], None]) -> None:
+    if moment < math.inf:
+        timer = threading.Timer(moment - time.monotonic(), action)
+        timer.daemon = True
+        timer.start()
+
+
+def _solve(job: JobFile, session: Session, folder: RunFolder) -> list[str]:
+    """Rank 0 writes the result, and returns the notes of all the ranks."""
     limit_threads(session.threads)
     os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # As the monitors number the cards.
     session.trace(trace.Started(slots=session.slots, reason=session.placement()["reason"]))
     cpu_before = time.process_time()
     try:
-        with _stdout_to_stderr():
+        with _stdout_to_stderr(), session.children.of_tasks(), replaying(job.inputs):
+            if not getattr(job.solver, "guards_its_inputs", False):
+                on_first(comm, job.confirm_unchanged)
             result = job.solver.run(job.source, session)
     except (Interrupted, Relayout):
         _trace_end(session)
         raise
     session.wait_for_all()
     cpu_s = comm.reduce(time.process_time() - cpu_before)
-    if comm.rank == 0:
-        assert result is not None
-        timing = {**result.get("timing", {}), "wall_s": session.elapsed_s(), "cpu_s": cpu_s}
-        about: dict[str, Any] = {
-            "solver": job.solver_name,
-            "version": __version__,
-            "format": RESULT_FORMAT,
-            "input": str(job.source.path),
-        }
-        _trace_end(session)
-        folder.write_result({**result, **about, "placement": session.placement(), "timing": timing})
+    notes = comm.gather(session.notes)
+    if notes is None:
+        return []
+    assert result is not None and session.link
+    timing = {**result.get("timing", {}), "wall_s": session.elapsed_s(), "cpu_s": cpu_s}
+    about: dict[str, Any] = {
+        "solver": job.solver_name,
+        "version": __version__,
+        "format": RESULT_FORMAT,
+        "input": str(job.source.path),
+    }
+    _trace_end(session)
+    whole = {**result, **about, "placement": session.placement(), "timing": timing}
+    spare = Home.find().root / f"result-{session.link.job}.json"
+    folder.write_result(whole, job.fingerprint, spare)
+    return list(dict.fromkeys(note for own in notes for note in own))
 
 
 def _trace_end(session: Session) -> None:
@@ -120,26 +184,27 @@ def _trace_end(session: Session) -> None:
         session.trace(trace.Ended(at_s=now, free_bytes=free))
 
 
-def _guarded(work: Callable[[], None], folder: RunFolder, say: Say | None = None) -> Outcome:
+def _guarded(
+    work: Callable[[], list[str]], folder: RunFolder, say_error: SayError | None = None
+) -> Outcome:
     """Run `work`. An error on this rank ends every rank, and only the first is told."""
     try:
-        work()
-        outcome = Outcome(kind="done")
+        outcome = Outcome(kind="done", notes=work())
     except Relayout:
         outcome = Outcome(kind="relayout")
-    except Interrupted as stop:
-        text = "Stopped. Run the same command to resume."
-        outcome = Outcome(kind="interrupted", text=text, exit_code=stop.exit_code)
+    except Interrupted:
+        outcome = Outcome.of(Interrupted("Stopped. Run the same command to resume."))
     except (Exception, SystemExit) as error:
-        outcome = _explain(error, folder)
-        # MPI fails when another rank has died. That is a crash, which the launcher retries.
-        first = (say or not isinstance(error, MPI.Exception)) and folder.leave_outcome(outcome)
+        outcome = Outcome.of(_explain(error, folder))
+        # MPI fails when another rank has died. That is a crash, which our launcher retries.
+        is_crash = isinstance(error, MPI.Exception) and say_error is None
+        is_first = not is_crash and folder.leave_outcome(outcome)
         if comm.size == 1:
             return outcome
-        if not first:
+        if not is_first:
             await_abort(comm, outcome.exit_code)
-        if say:
-            say(outcome.text, outcome.exit_code)
+        if say_error:
+            say_error(outcome.text, outcome.exit_code)
         abort(comm, outcome.exit_code)
     wait(comm.Ibarrier())
     if comm.rank == 0:
@@ -147,16 +212,26 @@ def _guarded(work: Callable[[], None], folder: RunFolder, say: Say | None = None
     return outcome
 
 
-def _explain(error: BaseException, folder: RunFolder) -> Outcome:
+def _explain(error: BaseException, folder: RunFolder) -> NicanError:
     if isinstance(error, NicanError):
-        return Outcome(kind="error", text=str(error), exit_code=error.exit_code)
+        return error
+    if not folder.path.is_dir():
+        return folder.loss()
     with suppress(OSError), folder.log.open("a", encoding="utf-8") as log:
         traceback.print_exception(error, file=log)
+    if isinstance(error, OSError) and (fault := folder.fault()):
+        return fault
+    if isinstance(error, OSError) and error.errno in _NO_ROOM:
+        return NicanError(
+            f"Rank {comm.rank} cannot write {error.filename or 'a file'}: {error.strerror}. Make "
+            f"room, and run the same command to resume. Details are in {folder.log}."
+        )
     what = "ran out of memory" if isinstance(error, MemoryError) else "failed"
     if isinstance(error, MemoryError) and (limit := address_space_bytes()):
         what += f" under a `ulimit -v` of {show_bytes(limit)} (raise it, or use more ranks)"
-    text = f"Rank {comm.rank} {what}: {type(error).__name__}: {error}. Details are in {folder.log}."
-    return Outcome(kind="error", text=text, exit_code=1)
+    return NicanError(
+        f"Rank {comm.rank} {what}: {type(error).__name__}: {error}. Details are in {folder.log}."
+    )
 
 
 @contextmanager
@@ -167,6 +242,7 @@ def _stdout_to_stderr() -> Iterator[None]:
     try:
         yield
     finally:
-        sys.stdout.flush()
+        with suppress(OSError):  # A log that cannot be written must not cost the result.
+            sys.stdout.flush()
         os.dup2(stdout, 1)
         os.close(stdout)

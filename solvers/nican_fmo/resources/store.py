@@ -9,7 +9,7 @@ import os
 import time
 import uuid
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -28,8 +28,11 @@ Record = dict[str, Any]
 
 
 class Store:
-    def __init__(self, folder: Path, fingerprint: str, basis: str) -> None:
-        """The two hashes are of the job and of its basis set's tables."""
+    def __init__(
+        self, folder: Path, fingerprint: str, basis: str, note: Callable[[str], None]
+    ) -> None:
+        """The two hashes are of the job and of its basis set's tables. `note` hears of damage."""
+        self._note = note
         self._folder = folder
         self._header = {
             "format": FORMAT,
@@ -50,6 +53,8 @@ class Store:
                     while entry := _entry(file):
                         self._places.setdefault(entry["task"], []).append((path, entry["at"]))
                         file.seek(entry["bytes"], os.SEEK_CUR)
+                if file.read(1):  # A killed process leaves a bad line only at the end.
+                    self._note_damage(path)
 
     def get(self, task: str) -> Record | None:
         """None if the record is missing or fails its checksum, so that its task runs again."""
@@ -60,7 +65,11 @@ class Store:
                 payload = file.read(entry["bytes"]) if entry else b""
             if entry and _checksum(task, entry["arrays"], payload) == entry.get("crc32"):
                 return dict(_arrays(entry["arrays"], payload))
+            self._note_damage(path)
         return None
+
+    def _note_damage(self, path: Path) -> None:
+        self._note(f"{path} is damaged or cut short, so some of its tasks are computed again.")
 
     def put(self, task: str, record: Mapping[str, Any]) -> None:
         arrays = {name: np.asarray(value) for name, value in record.items()}
@@ -91,7 +100,10 @@ class Store:
                 "Use the release of NICAN that wrote it, or choose another folder."
             )
         if header.get("fingerprint") != self._header["fingerprint"]:
-            raise InputError(f"{self._folder} holds another job's tasks. Choose another folder.")
+            raise InputError(
+                f"{path} holds another job's tasks, or its first line is damaged. Choose another "
+                "folder, or delete that file."
+            )
         if header.get("basis") != self._header["basis"]:
             raise InputError(
                 f"The tasks in {self._folder} were computed with other tables for this basis set. "

@@ -10,11 +10,11 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from nican.base import cache
-from nican.errors import InputError
+from nican.errors import ChangedInput, InputError
 from nican_tdwp.model.digest import digest
 
 _KIND = "tdwp/surfaces"
@@ -46,6 +46,18 @@ def files_digest(paths: Sequence[Path]) -> str:
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     return digest(hashes)
+
+
+def watch(paths: Sequence[Path]) -> Callable[[], None]:
+    """A function that refuses to go on if one of these files is no longer what it is now."""
+    digests = {path: files_digest([path]) for path in paths}
+
+    def check_unchanged() -> None:
+        for path, before in digests.items():
+            if files_digest([path]) != before:
+                raise ChangedInput(f"The surface's file {path}")
+
+    return check_unchanged
 
 
 def sources_digest(sources: Sequence[Path], flags: Sequence[str]) -> str:

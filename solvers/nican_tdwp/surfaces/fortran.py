@@ -22,7 +22,7 @@ from nican_tdwp.coordinates.system import System
 from nican_tdwp.model.constants import Array
 from nican_tdwp.model.digest import digest
 from nican_tdwp.model.surface_settings import SurfaceSettings
-from nican_tdwp.surfaces.files import compiled, files_digest, sources_digest
+from nican_tdwp.surfaces.files import compiled, files_digest, sources_digest, watch
 from nican_tdwp.surfaces.surface import FailedAt, Surface, wrapped
 
 _BATCH = 4096
@@ -61,6 +61,7 @@ def fortran_surface(
     name = name or str(settings.library or (settings.fortran or [""])[-1])
     data = [folder / file for file in settings.data_files]
     identity = digest(code, files_digest(data))
+    check_unchanged = watch(data if settings.fortran else [*data, library])
     idle: list[_Worker] = []
 
     def call(geometries: Array) -> Array:
@@ -68,6 +69,7 @@ def fortran_surface(
         try:
             worker = idle.pop()
         except IndexError:
+            check_unchanged()  # Each new worker reads them afresh.
             worker = _Worker(name, library, settings, folder, rows.shape[1], advice)
         energies = worker.energies(rows)
         idle.append(worker)

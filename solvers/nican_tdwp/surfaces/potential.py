@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import time
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from nican.errors import InputError
+from nican.base.submitted import as_submitted
+from nican.errors import ChangedInput, InputError
 from nican_tdwp.coordinates.atoms import bond_length
 from nican_tdwp.coordinates.system import System
 from nican_tdwp.coordinates.vectors import CoordinateValues, Vector, distance, stacked
@@ -83,11 +85,24 @@ class Potential:
         }
 
     @cached_property
-    def key(self) -> str:
-        """Changes with the values. A probe stands in for files that the job does not name."""
+    def _sample(self) -> Array:
+        """Some of its values, which stand in for files that the job does not name."""
         # Python can read any file, whereas Fortran runs in a folder with the named ones alone.
-        q = self._scattered(1000) if self.settings.python else self._probe(24)
-        probe = np.round(self.raw(q), 8) + 0.0
+        return self.raw(self._scattered(1000) if self.settings.python else self._probe(24))
+
+    def confirm_as_submitted(self) -> None:
+        """Refuse a surface whose files or values have changed since its job was submitted."""
+        now = [self.surface.identity, self._sample.tolist()]
+        identity, sample = json.loads(as_submitted("the surface", lambda: json.dumps(now)))
+        # Another processor may round a surface in single precision differently.
+        same_values = np.allclose(sample, self._sample, rtol=1e-6, atol=1e-6, equal_nan=True)
+        if identity != self.surface.identity or not same_values:
+            raise ChangedInput(f"The surface {self.surface.name}, or a file that it reads,")
+
+    @cached_property
+    def key(self) -> str:
+        """Changes with the values."""
+        probe = np.round(self._sample, 8) + 0.0
         stated = [self.settings.table(), self.system.elements, self.system.masses, self.cap]
         return digest(self.surface.identity, stated, round(self.zero, 9) + 0.0, probe)
 

@@ -30,15 +30,15 @@ def run_sample(out):
 
 
 def fill(folder):
-    store = Store(folder, "job", "basis")
+    store = Store(folder, "job", "basis", print)
     for number in range(3):
         store.put(f"task {number}", {"energy": 0.1 * number, "atoms": np.arange(number)})
     store.close()
     return next(folder.iterdir())
 
 
-def found(folder):
-    store = Store(folder, "job", "basis")
+def found(folder, note=print):
+    store = Store(folder, "job", "basis", note)
     store.scan()
     records = {number: store.get(f"task {number}") for number in range(3)}
     for number, record in records.items():
@@ -63,8 +63,20 @@ def test_store_never_returns_a_damaged_record(tmp_path):
     whole = path.read_bytes()
     for at in range(whole.index(b"\n") + 1, len(whole)):
         path.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
-        intact = found(tmp_path)
+        notes = []
+        intact = found(tmp_path, notes.append)
+        assert at < len(whole) - 24 or "damaged" in notes[0]
         assert at < len(whole) - 24 or intact == [0, 1]
+
+
+def test_a_lost_block_anywhere_before_the_last_record_is_named(tmp_path):
+    path = fill(tmp_path)
+    whole = path.read_bytes()
+    for at in range(whole.rindex(b'{"task"') - 32):
+        path.write_bytes(whole[:at] + bytes(32) + whole[at + 32 :])
+        notes = []
+        assert len(found(tmp_path, notes.append)) < 3
+        assert f"{path} is damaged" in notes[0]
 
 
 def test_version_1_opens_whole(tmp_path):
@@ -73,7 +85,7 @@ def test_version_1_opens_whole(tmp_path):
     assert run_sample(tmp_path).energies == pytest.approx(SAMPLE_ENERGIES, abs=1e-11)
     assert list(copy.parent.iterdir()) == [copy]  # Nothing had to be computed.
     header = json.loads(copy.read_bytes().partition(b"\n")[0])
-    store = Store(copy.parent, header["fingerprint"], header["basis"])
+    store = Store(copy.parent, header["fingerprint"], header["basis"], print)
     store.scan()
     sweeps = range(1, store.get("sweeps")["count"] + 1)
     assert all(store.get(f"sweep {n}: monomer {k}") for n in sweeps for k in (1, 2, 3, 4))
@@ -100,9 +112,9 @@ def test_last_sweep_is_repeated_if_it_is_damaged(tmp_path):
 def test_store_of_another_job_basis_or_release_is_refused(tmp_path):
     path = fill(tmp_path)
     with pytest.raises(InputError, match="another job"):
-        Store(tmp_path, "other", "basis").scan()
+        Store(tmp_path, "other", "basis", print).scan()
     with pytest.raises(InputError, match="other tables for this basis"):
-        Store(tmp_path, "job", "revised").scan()
+        Store(tmp_path, "job", "revised", print).scan()
     path.write_bytes(path.read_bytes().replace(b'"version": 1', b'"version": 2'))
     with pytest.raises(InputError, match="release"):
-        Store(tmp_path, "job", "basis").scan()
+        Store(tmp_path, "job", "basis", print).scan()

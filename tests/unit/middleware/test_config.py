@@ -1,12 +1,13 @@
 """Job and policy files as people save them."""
 
+import tomllib
 import tracemalloc
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nican.base.config import parse_toml
+from nican.base.config import parse_toml, validate
 from nican.base.files import read_text
 from nican.base.units import GIB, MIB
 from nican.errors import InputError
@@ -77,10 +78,46 @@ def test_set_changes_nested_keys_in_any_letter_case(tmp_path):
     (tmp_path / "job.toml").write_text("[TDWP]\ngrid = { L_max = 4 }\n")
     settings = ["GRID.l_max=6", "tdwp.surface=leps-h3", "fmo.basis=6-31g", "e=[1d0, 2]"]
     assert open_job(tmp_path / "job.toml", settings).source.table == {
-        "grid": {"L_max": 6},
+        "GRID": {"l_max": 6},
         "surface": "leps-h3",
         "e": [1.0, 2],
     }
+
+
+@pytest.mark.parametrize(
+    ("setting", "same_in_a_file"),
+    [
+        ("initial.j=2", "initial = { j = 2 }\ngrid = { k_max = 1 }"),
+        ("Initial.J=2", "initial = { J = 2 }\ngrid = { k_max = 1 }"),
+        ("grid.K_max=2", "initial = { J = 1 }\ngrid = { k_max = 1, K_max = 2 }"),
+        ("grid.K_MAX=2", "initial = { J = 1 }\ngrid = { k_max = 1, K_MAX = 2 }"),
+        ('"grid" . k_max = 3 # why', "initial = { J = 1 }\ngrid = { k_max = 3 }"),
+    ],
+)
+def test_set_means_what_the_same_key_means_in_the_file(tmp_path, setting, same_in_a_file):
+    from nican_tdwp.model.job import Job
+
+    def meaning(lines, settings):
+        atoms = ", ".join(f'{name} = {{ element = "H" }}' for name in "XYN")
+        common = f'[tdwp]\nsurface = "leps-h3"\nenergies_ev = [1]\natoms = {{ {atoms} }}\n'
+        (tmp_path / "job.toml").write_text(common + lines)
+        try:
+            return validate(Job, open_job(tmp_path / "job.toml", settings).source.table, "")
+        except InputError as error:
+            assert "ambiguous" in str(error)
+            return None
+
+    by_set = meaning("initial = { J = 1 }\ngrid = { k_max = 1 }", [setting])
+    assert by_set == meaning(same_in_a_file, [])
+    assert (by_set is None) == (setting in ("initial.j=2", "grid.K_MAX=2"))
+
+
+@given(st.lists(st.text("aB. =1", min_size=1).filter(str.strip), min_size=1, max_size=3))
+def test_set_reads_quoted_keys_as_toml_does(tmp_path_factory, keys):
+    path = tmp_path_factory.getbasetemp() / "empty.toml"
+    path.write_text("[fmo]")
+    line = ".".join(f'"{key}"' for key in keys) + "=[1, 'x=y']"
+    assert open_job(path, [line]).source.table == tomllib.loads(line)
 
 
 @pytest.mark.parametrize(
