@@ -1,9 +1,11 @@
-"""Run both solvers through random kills, freezes, partitions and memory squeezes.
+"""Run both solvers through random stops, kills, freezes, partitions and memory squeezes.
 
     tests/support/two-hosts .venv/bin/python tests/support/soak.py --faults 100
 
-Every result must equal an undisturbed run's. Partitions need the two hosts, and squeezes need
-cgroups v1; without them, the other faults are used.
+A job that is stopped or killed whole is run again on its folder, and every result must equal an
+undisturbed run's. Each job of several propagations is first stopped, killed and restarted once,
+so that even a short soak tries that. Partitions need the two hosts, and squeezes need cgroups
+v1; without them, the other faults are used.
 """
 
 import argparse
@@ -17,6 +19,7 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import ExitStack, suppress
+from itertools import cycle
 from pathlib import Path
 
 import psutil
@@ -25,6 +28,7 @@ import pytest
 from harness import Bench, until
 from limits import child_cgroup, own_cgroup
 from nican.base.units import MIB
+from nican.runs.run_folder import RunFolder
 from places import EXAMPLES
 
 POLICY = {
@@ -40,7 +44,23 @@ JOBS = {
         "--set=parallel.checkpoint_every_s=1",
         *(f"--set=grid.{key}" for key in SMALL),
     ],
+    # Three tasks on two ranks, so that one rank is idle at the end.
+    "states": [
+        EXAMPLES / "h-h2.toml",
+        "--set=accuracy=draft",
+        "--set=initial=[{level=0}, {level=1}, {level=0, J=3}]",
+        "--set=propagation.time_au=4e4",
+    ],
+    "cross-section": [
+        EXAMPLES / "h-h2.toml",
+        "--set=accuracy=draft",
+        "--set=compute=cross_section",
+        "--set=initial={level=0}",
+        "--set=energies_ev=[0.5, 0.7]",
+    ],
 }
+SEVERAL_PROPAGATIONS = ["states", "cross-section"]
+RANK = "nican_clients.rank"
 HOG = (
     "import time; from nican_monitors.probes.cgroups import Cgroups\n"
     "held = b'x' * max(0, min(f for _, f in Cgroups.find().memory_bytes()) - 150 * 2**20)\n"
@@ -48,20 +68,42 @@ HOG = (
 )
 
 
+def numbers_of(job, result):
+    """What must not change, and its tolerance."""
+    if job == "fmo":
+        return result["energies"], 1e-8
+    if job == "cross-section":
+        return result["cross_section_bohr2"], 1e-4
+    return [p for state in result.get("states", [result]) for p in state["probability"]], 1e-5
+
+
 class Soak:
     def __init__(self, bench, seed, limited):
-        self.bench, self.rng, self.limited = bench, random.Random(seed), limited
+        self.bench = bench
+        self.rng = random.Random(seed)
+        self.limited = limited
         self.hosts = ["--hostfile", os.environ["HOSTFILE"]] if "HOSTFILE" in os.environ else []
         self.policy = bench.toml("policy.toml", **POLICY)
         self.faults = [self.kill_rank, self.freeze_rank, self.kill_monitor, self.freeze_manager]
-        self.faults += [self.partition] * bool(self.hosts) + [self.squeeze] * bool(limited)
-        self.done, self.runs = Counter(), 0
+        self.faults += [self.stop_job, self.kill_job]
+        if self.hosts:
+            self.faults.append(self.partition)
+        if limited:
+            self.faults.append(self.squeeze)
+        self.done = Counter()
+        self.runs = 0
+        self.expected = {}
 
-    def start(self, solver):
+    def start(self, job):
         self.runs += 1
-        out = self.bench.folder / f"{solver}-{self.runs}"
-        options = ["--json", "--ranks", 2, "--out", out, "--policy", self.policy, *self.hosts]
-        return self.bench.start("run", *JOBS[solver], *options, prefix=self.limited)
+        self.out = self.bench.folder / f"{job}-{self.runs}"
+        options = ["--json", "--ranks", 2, "--out", self.out, "--policy", self.policy, *self.hosts]
+        self.arguments = ["run", *JOBS[job], *options]
+        self.start_again()
+
+    def start_again(self):
+        self.command = self.bench.start(*self.arguments, prefix=self.limited)
+        until(lambda: self.find(RANK) or self.command.poll() is not None, timeout_s=120)
 
     def start_manager(self):
         listen = ["--listen", "0.0.0.0"] if self.hosts else []
@@ -73,7 +115,8 @@ class Soak:
         for process in self.bench.processes():
             with suppress(psutil.Error):
                 words = process.cmdline()
-                found += [process] * (word in words and "python" in Path(words[0]).name)
+                if word in words and "python" in Path(words[0]).name:
+                    found.append(process)
         return found
 
     def signal_one(self, word, *signals):
@@ -81,15 +124,33 @@ class Soak:
             with suppress(psutil.NoSuchProcess):
                 for number in signals:
                     process.send_signal(number)
-                    time.sleep(self.rng.uniform(0.5, 4) * (number == signal.SIGSTOP))
+                    if number == signal.SIGSTOP:
+                        time.sleep(self.rng.uniform(0.5, 4))
                 return True
         return False
 
     def kill_rank(self):
-        return self.signal_one("nican_clients.rank", signal.SIGKILL)
+        return self.signal_one(RANK, signal.SIGKILL)
 
     def freeze_rank(self):
-        return self.signal_one("nican_clients.rank", signal.SIGSTOP, signal.SIGCONT)
+        return self.signal_one(RANK, signal.SIGSTOP, signal.SIGCONT)
+
+    def stop_job(self):
+        return self.end_job(signal.SIGTERM, (130, -signal.SIGTERM))
+
+    def kill_job(self):
+        return self.end_job(signal.SIGKILL, (-signal.SIGKILL,))
+
+    def end_job(self, number, exit_codes):
+        """Returns False if the job was done before the signal came."""
+        self.command.send_signal(number)
+        if self.command.wait(120) == 0:
+            return False
+        errors = self.command.communicate()[1]
+        assert self.command.returncode in exit_codes, errors
+        until(lambda: not self.find(RANK))
+        self.start_again()
+        return True
 
     def kill_monitor(self):
         return self.signal_one("monitor", signal.SIGKILL)
@@ -110,27 +171,53 @@ class Soak:
         subprocess.run([*self.limited, sys.executable, "-c", HOG], stderr=subprocess.DEVNULL)
         return True
 
-    def disturb(self, solver, faults, wanted, expected, watch=lambda: None):
-        run = self.start(solver)
-        until(lambda: self.find("nican_clients.rank") or run.poll() is not None, timeout_s=120)
-        while self.done.total() < wanted:
-            with suppress(subprocess.TimeoutExpired):
-                run.wait(self.rng.uniform(0.5, 4))
-                break
-            fault = self.rng.choice(faults)
-            self.done[fault.__name__] += fault()
+    def inflict(self, fault):
+        if fault():
+            self.done[fault.__name__] += 1
+
+    def is_done_within(self, seconds):
+        with suppress(subprocess.TimeoutExpired):
+            self.command.wait(seconds)
+        return self.command.poll() is not None
+
+    def check(self, job):
+        result = self.bench.result(self.command, timeout_s=600)
+        numbers, tolerance = numbers_of(job, result)
+        expected = self.expected.setdefault(job, numbers)
+        assert numbers == pytest.approx(expected, abs=tolerance, rel=0)
+        return result
+
+    def disturb(self, job, faults, wanted, watch=lambda: None):
+        self.start(job)
+        while self.done.total() < wanted and not self.is_done_within(self.rng.uniform(0.5, 4)):
+            self.inflict(self.rng.choice(faults))
             watch()
-        result = self.bench.result(run, timeout_s=600)
-        key, tolerance = ("energies", 1e-8) if solver == "fmo" else ("probability", 1e-5)
-        assert result[key] == pytest.approx(expected[solver][key], abs=tolerance, rel=0)
-        print(f"{solver} ok after {result['placement']['restarts']} restarts", flush=True)
+        print(f"{job} ok after {self.check(job)['placement']['restarts']} restarts", flush=True)
+
+    def stop_kill_and_restart(self, job):
+        def starts():
+            trace = RunFolder(self.out).trace
+            return trace.read_text().count('"started"') if trace.exists() else 0
+
+        self.start(job)
+        for before, fault in enumerate([self.stop_job, self.kill_job, self.kill_rank]):
+            until(lambda before=before: starts() > before or self.is_done_within(0), 120)
+            if not self.is_done_within(self.rng.uniform(0.3, 1.5)):
+                self.inflict(fault)
+        self.check(job)
+        print(f"{job} ok after {starts()} starts", flush=True)
 
     def run(self, wanted):
-        expected = {solver: self.bench.result(self.start(solver), 600) for solver in JOBS}
-        solvers = list(JOBS)
-        while self.done.total() < wanted // 2:  # Private managers, which get killed too.
-            solvers.reverse()
-            self.disturb(solvers[0], [*self.faults, self.kill_manager], wanted // 2, expected)
+        for job in JOBS:
+            self.start(job)
+            self.check(job)
+        for job in SEVERAL_PROPAGATIONS:
+            self.stop_kill_and_restart(job)
+        jobs = cycle(JOBS)
+        half = self.done.total() + wanted // 2
+        wanted += self.done.total()
+        while self.done.total() < half:  # Private managers, which get killed too.
+            self.disturb(next(jobs), [*self.faults, self.kill_manager], half)
         until(lambda: not self.bench.processes(), timeout_s=60)
         self.start_manager()  # One that stays, so that its memory can be watched.
         sizes = []
@@ -139,9 +226,9 @@ class Soak:
             sizes.append(psutil.Process(self.manager.pid).memory_info().rss / MIB)
 
         while self.done.total() < wanted:
-            solvers.reverse()
-            self.disturb(solvers[0], self.faults, wanted, expected, watch)
-        print(f"{self.done.total()} faults in {self.runs - 2} runs: {json.dumps(self.done)}")
+            self.disturb(next(jobs), self.faults, wanted, watch)
+        runs = self.runs - len(JOBS)
+        print(f"{self.done.total()} faults in {runs} runs: {json.dumps(self.done)}")
         print(f"the manager held {sizes[0]:.1f} MiB at first and {sizes[-1]:.1f} MiB at last")
         assert sizes[-1] < sizes[0] + 5
 

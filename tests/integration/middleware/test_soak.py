@@ -16,4 +16,6 @@ def test_both_solvers_give_the_undisturbed_result_under_random_faults():
     command = [*hosts, sys.executable, SUPPORT / "soak.py", "--faults", "8"]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert "fmo ok" in done.stdout and "tdwp ok" in done.stdout
+    for job in ("fmo", "tdwp", "states", "cross-section"):
+        assert f"{job} ok" in done.stdout
+    assert "stop_job" in done.stdout and "kill_job" in done.stdout
