@@ -20,7 +20,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "support"))
 from limits import child_cgroup, own_cgroup
 
 NODE_MIB = 4096
-MIX_MIB = [1700] * 4 + [700] * 8 + [100] * 12
+MIX_MIB = [1700] * 8 + [700] * 8 + [100] * 8
 SLOTS = 4
 HOLD = """import sys, time
 open("started", "a").write("x")

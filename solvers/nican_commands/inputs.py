@@ -3,15 +3,18 @@
 import csv
 import glob
 import io
+import json
 import math
 import os
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from nican.base.files import read_text
+from nican.base.submitted import as_submitted
 from nican.base.units import MIB
 from nican.errors import InputError
 from nican_commands.job import CommandJob, digest, value_as_text
@@ -82,12 +85,9 @@ def list_inputs(job: CommandJob, home_folder: Path) -> list[Input]:
 def _find_files(patterns: tuple[str, ...], home_folder: Path) -> list[str]:
     files: dict[str, None] = {}
     for pattern in map(os.path.expanduser, patterns):
-        if (home_folder / pattern).exists():  # A name may hold [ and ].
-            matches = [pattern]
-        else:
-            # Path.glob takes no absolute pattern, and would match hidden files.
-            found = glob.iglob(pattern, root_dir=home_folder, recursive=True)  # noqa: PTH207
-            matches = sorted(islice(found, MAX_TASKS + 1))
+        # Files that appear or go while the job waits or runs do not change its list.
+        listed = as_submitted(f"files {pattern}", partial(_match, pattern, home_folder))
+        matches = json.loads(listed)
         if not matches:
             raise InputError(
                 f"files: nothing matches '{pattern}'. Paths count from {home_folder}, the job "
@@ -98,6 +98,15 @@ def _find_files(patterns: tuple[str, ...], home_folder: Path) -> list[str]:
         if re.search("[\ud800-\udfff]", file):
             raise InputError(f"files: the name {file!a} is not UTF-8 text. Rename the file.")
     return list(files)
+
+
+def _match(pattern: str, home_folder: Path) -> str:
+    """The paths, as a JSON list."""
+    if (home_folder / pattern).exists():  # A name may hold [ and ].
+        return json.dumps([pattern])
+    # Path.glob takes no absolute pattern, and would match hidden files.
+    found = glob.iglob(pattern, root_dir=home_folder, recursive=True)  # noqa: PTH207
+    return json.dumps(sorted(islice(found, MAX_TASKS + 1)))
 
 
 def _rows(values: Any, home_folder: Path) -> Iterator[dict[str, Any]]:

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 __all__ = ["figures", "plan", "run", "show_plan", "show_result"]
 
+guards_its_inputs = True
+
 _RANK_BYTES = 48 * MIB
 _BYTES_PER_TASK = 4000
 """Every rank holds the list, the tasks and their records."""

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nican.base import submitted
 from nican.errors import InputError
 from nican.solver import Source
 from nican_commands import records
@@ -82,6 +83,15 @@ def test_a_job_that_would_go_wrong_is_refused(tmp_path, table, words):
         (tmp_path / name).touch()
     with pytest.raises(InputError, match=words):
         commands(tmp_path, **{"command": "cat {}", "files": "*.txt", **table})
+
+
+def test_the_list_stays_as_it_was_submitted(tmp_path):
+    (tmp_path / "a.in").touch()
+    with submitted.recording() as inputs:
+        before = commands(tmp_path, command="gzip {}", files="*.in")
+    (tmp_path / "a.in").rename(tmp_path / "b.in")
+    with submitted.replaying(inputs):
+        assert commands(tmp_path, command="gzip {}", files="*.in") == before
 
 
 def record(command, **changes):
