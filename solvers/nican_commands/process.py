@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import cache
+from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import psutil
@@ -39,6 +40,7 @@ def run(
     command: Command, log: BinaryIO, time_limit_s: float | None, stopping: Callable[[], bool]
 ) -> Ending:
     """Raises `Interrupted` if the job is stopped first."""
+    left_over = _version(command.creates) if command.creates else None
     try:
         process = _start(command, log)
     except OSError as error:
@@ -47,9 +49,19 @@ def run(
         ending = _watch(process, time_limit_s, stopping)
     finally:
         _end_family(process)
-    if not ending.failure and command.creates and not command.creates.exists():
-        return ending._replace(failure=f"did not create {command.creates}")
+    if command.creates and not ending.failure and not command.creates.is_dir():
+        written = _version(command.creates)
+        if written is None or written == left_over:  # An earlier try's file proves nothing.
+            return ending._replace(failure=f"did not write {command.creates}")
     return ending
+
+
+def _version(path: Path) -> tuple[int, int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_ctime_ns
 
 
 def _start(command: Command, log: BinaryIO) -> subprocess.Popen[bytes]:

@@ -67,6 +67,13 @@ def test_an_output_that_a_stop_cut_short_is_made_again(bench):
     assert (bench.folder / "o.txt").read_text() == "half\nwhole\n"
 
 
+def test_a_file_left_from_before_is_no_success(bench):
+    (bench.folder / "old").touch()
+    job = {"command": ["sh", "-c", "test $0 != new || touch new", "{}"], "creates": "{}", "retries": 0}
+    tasks = run(bench, 1, values=["old", "new", "none"], **job)["tasks"]
+    assert ["did not write" in task["failure"] for task in tasks] == [True, False, True]
+
+
 def test_a_command_may_use_mpi(bench):
     code = "from mpi4py import MPI; c = MPI.COMM_WORLD; n = c.allreduce(1); c.rank or print(n)"
     command = [MPIEXEC, "-n", "{ranks}", sys.executable, "-c", code]
