@@ -24,6 +24,7 @@ FILE_WORDS = ("file", "name", "stem", "parent")
 CORE_WORDS = ("cores", "ranks", "threads")
 _ESTIMATES = ("memory_mib", "expected_s")
 """Columns that tell the manager about a task. A change in them repeats no task."""
+_SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _MAX_VALUE_BYTES = 128 * 1024 - 1
 """Linux's limit on one argument."""
 
@@ -115,14 +116,15 @@ def _rows(values: Any, home_folder: Path) -> Iterator[dict[str, Any]]:
     if not isinstance(values, str):
         raise InputError('values: give a list, such as [1, 2, 3], or a file, such as "runs.csv".')
     path = home_folder / values
-    if path.suffix.lower() == ".csv":
-        return _read_csv(path)
+    if path.suffix.lower() in _SEPARATORS:
+        return _read_table(path)
     lines = (line.strip() for line in read_text(path).split("\n"))
     return ({"value": line} for line in lines if line)
 
 
-def _read_csv(path: Path) -> Iterator[Row]:
-    reader = csv.reader(io.StringIO(read_text(path)), skipinitialspace=True)
+def _read_table(path: Path) -> Iterator[Row]:
+    separator = _SEPARATORS[path.suffix.lower()]
+    reader = csv.reader(io.StringIO(read_text(path)), delimiter=separator, skipinitialspace=True)
     header: list[str] = []
     try:
         for line in reader:
@@ -131,10 +133,12 @@ def _read_csv(path: Path) -> Iterator[Row]:
                 continue
             if not header:
                 header = cells
-                if len(set(header)) < len(header):
+                names = list(filter(None, header))
+                if len(set(names)) < len(names):
                     raise InputError(f"{path} has two columns of one name. Rename one.")
             elif len(cells) == len(header):
-                yield dict(zip(header, cells, strict=True))
+                # A spreadsheet may add empty columns.
+                yield {name: cell for name, cell in zip(header, cells, strict=True) if name or cell}
             else:
                 raise InputError(
                     f"{path}, line {reader.line_num}, has {len(cells)} cells under "
@@ -195,6 +199,6 @@ def _check_names(names: list[str], with_files: bool) -> None:
         if not re.fullmatch(r"[^\W\d][\w-]*", name):
             raise InputError(
                 f"values: {name[:40]!r} cannot name a placeholder. Use letters, digits and _, "
-                "starting with a letter. A CSV file has the names on its first line, with commas "
-                "between them."
+                "starting with a letter. A table has the names on its first line, with commas "
+                "between them in a .csv file and tabs in a .tsv file."
             )

@@ -69,7 +69,11 @@ def test_an_output_that_a_stop_cut_short_is_made_again(bench):
 
 def test_a_file_left_from_before_is_no_success(bench):
     (bench.folder / "old").touch()
-    job = {"command": ["sh", "-c", "test $0 != new || touch new", "{}"], "creates": "{}", "retries": 0}
+    job = {
+        "command": ["sh", "-c", "test $0 != new || touch new", "{}"],
+        "creates": "{}",
+        "retries": 0,
+    }
     tasks = run(bench, 1, values=["old", "new", "none"], **job)["tasks"]
     assert ["did not write" in task["failure"] for task in tasks] == [True, False, True]
 

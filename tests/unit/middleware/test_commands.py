@@ -34,7 +34,7 @@ def test_only_placeholders_are_filled_in():
 def test_every_file_runs_with_every_row_of_a_spreadsheets_csv(tmp_path):
     for name in ("b.xyz", "-a [1].xyz"):
         (tmp_path / name).touch()
-    (tmp_path / "v.csv").write_bytes(b'\xef\xbb\xbfBasis,n\r\n"6-31g(d,p)", 1\r\n\r\nsto-3g,2\r\n,')
+    (tmp_path / "v.csv").write_bytes(b'\xef\xbb\xbfBasis,n,\r\n"6-31g(d,p)", 1,\r\nsto-3g,2,\r\n,')
     found = commands(tmp_path, command="echo {stem} {basis} {n}", files="*.xyz", values="v.csv")
     assert [shlex.join(command.arguments[1:]) for command in found] == [
         "'-a [1]' '6-31g(d,p)' 1",
