@@ -5,6 +5,7 @@ import os
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from itertools import count, takewhile
 
 from nican.launch.site import PYTHON
@@ -28,13 +29,27 @@ class Children:
         self._to_reaper: int | None = None
         self._in_tasks = False
 
+    @cached_property
+    def _rank_variables(self) -> dict[str, str]:
+        """The user's MCA settings are not among them."""
+        variables = {
+            name: text
+            for name, text in _environment().items()
+            if name.startswith(RANK_VARIABLES) and not name.startswith("PMIX_MCA_")
+        }
+        with suppress(KeyError, ValueError, OSError):
+            os.set_inheritable(int(variables["PMI_FD"]), False)
+        return variables
+
     @contextmanager
     def of_tasks(self) -> Iterator[None]:
         """Whatever this process starts in the block counts as a task's child. MPI must be up."""
         if self._in_tasks:
             yield
             return
-        hidden = _hide_rank_variables()
+        for name in self._rank_variables:
+            os.environ.pop(name, None)
+            os.unsetenv(name)
         if self._mark:
             if self._to_reaper is None:
                 self._to_reaper = self._start_reaper(self._mark)
@@ -44,7 +59,7 @@ class Children:
             yield
         finally:
             self._in_tasks = False
-            os.environ.update(hidden)
+            os.environ.update(self._rank_variables)
             if self._mark:
                 os.environ.pop(self._mark, None)
 
@@ -73,21 +88,6 @@ class Children:
         )
         os.close(from_rank)
         return to_reaper
-
-
-def _hide_rank_variables() -> dict[str, str]:
-    """Take them out of the environment, and return them. The user's MCA settings stay."""
-    hidden = {
-        name: text
-        for name, text in _environment().items()
-        if name.startswith(RANK_VARIABLES) and not name.startswith("PMIX_MCA_")
-    }
-    for name in hidden:
-        os.environ.pop(name, None)
-        os.unsetenv(name)
-    with suppress(KeyError, ValueError, OSError):
-        os.set_inheritable(int(hidden["PMI_FD"]), False)
-    return hidden
 
 
 def _environment() -> dict[str, str]:

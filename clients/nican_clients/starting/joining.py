@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -66,10 +67,19 @@ def new_spec(name: str | None, demand: Demand | None, policy: str | None) -> Job
     return JobSpec(
         id=new_job_id(),
         name=name or Path(sys.argv[0]).stem[:100] or "python",
-        program=str(Path(sys.argv[0]).absolute())[-4000:],
+        program=_program(),
         demand=demand or Demand(),
         policy=load_policy(policy) if policy else None,
     )
+
+
+@cache
+def _program() -> str:
+    """The name under which costs are learnt. Notebooks and `python -c` have no file to go by."""
+    script = getattr(sys.modules["__main__"], "__file__", "")
+    if Path(script).is_file():
+        return str(Path(script).absolute())[-4000:]
+    return f"interactive {new_job_id()}"
 
 
 class _Whereabouts(NamedTuple):
