@@ -24,7 +24,8 @@ import zmq
 from nican.base.home import Home
 from nican.base.limits import raise_open_files
 from nican.base.units import GIB, MIB
-from nican.launch.site import NICAN, mpiexec
+from nican.launch.mpi import mpiexec
+from nican.launch.site import NICAN
 from nican.protocol.replies import Assignment, Jobs, Ok
 from nican.protocol.requests import Finished, JobSpec, Next, Sample, Submit, in_messages
 from nican.protocol.work import Task

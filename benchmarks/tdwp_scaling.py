@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 from common import DEFAULT_CASES, run_nican
 
-from nican.launch.site import mpiexec
+from nican.launch.mpi import mpiexec
 
 MESSAGES = ("two-sided", "one-sided")
 SHARED = ("shared", 16)

@@ -13,6 +13,11 @@ status=$?
 
 # 75 means that the run stored its state before the time limit. Requeued, it resumes.
 if [ "$status" -eq 75 ]; then
-    scontrol requeue "$SLURM_JOB_ID"
+    job=$SLURM_JOB_ID
+    # One task of an array has the whole array's id, which would requeue all its tasks.
+    if [ -n "${SLURM_ARRAY_JOB_ID:-}" ]; then
+        job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
+    fi
+    scontrol requeue "$job"
 fi
 exit "$status"

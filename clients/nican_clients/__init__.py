@@ -48,4 +48,5 @@ def __getattr__(name: str) -> Any:
     """Import on first use. Importing mpi4py starts MPI, which a launcher must not do."""
     if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    import_module("nican.launch.started").forget_inherited_launcher()
     return getattr(import_module(_MODULE_OF[name]), name)

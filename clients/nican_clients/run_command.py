@@ -26,7 +26,7 @@ def run(jobs: tuple[Path, ...], as_json: bool, detach: bool, **asked: Any) -> No
 
     A job is a TOML file, or for FMO an XYZ, PDB, mmCIF or GAMESS file.
     """
-    from nican.launch.site import started_ranks
+    from nican.launch.started import started_ranks
     from nican.launch.threads import limit_threads
 
     limit_threads(1)
@@ -61,11 +61,11 @@ def _launch(
 
     request = Request(jobs, **asked)
     site = Site.find(request.hostfile)
-    with closing(Services(Home.find(), site, request.policy)) as services:
+    with closing(Services(Home.find(), site)) as services:
         services.start()
         runs = prepare(request)
-        nodes = services.wait_for_monitors()
-        runs = [replace(run, spec=run.spec.model_copy(update={"nodes": nodes})) for run in runs]
+        services.wait_for_monitors()
+        runs = [replace(run, spec=services.confine(run.spec)) for run in runs]
         with detached.of(runs) if detached else Display() as display:
             program = [*PYTHON, "-m", "nican_clients.rank"]
             outcomes = Supervisor(runs, program, services, display).run()

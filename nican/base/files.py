@@ -5,7 +5,7 @@ import os
 import tempfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -71,6 +71,16 @@ def replacing(path: Path, private: bool = False) -> Iterator[Path]:
 def write_text(path: Path, text: str, private: bool = False) -> None:
     with replacing(path, private) as scratch:
         scratch.write_text(text, encoding="utf-8")
+
+
+def look_again(folder: Path) -> None:
+    """Make this node see the files that other nodes have just made in `folder`.
+
+    NFS remembers "no such file" for up to a minute, unless it sees that the folder has changed.
+    Opening the folder makes it ask the server.
+    """
+    with suppress(OSError):
+        os.listdir(folder)  # noqa: PTH208
 
 
 def _sync(path: Path) -> None:

@@ -12,7 +12,7 @@ from nican.cli import options
 @click.option("--hostfile", type=options.PATH, help="Check these hosts too.")
 @options.as_json
 def doctor(hostfile: Path | None, as_json: bool) -> None:
-    """Check this site's MPI, launcher, BLAS, limits and network."""
+    """Start monitors and ranks as a run would, and say what to change."""
     from nican.base.views import Table
     from nican.cli.render import print_json, print_views
     from nican.launch.doctor import examine
@@ -23,4 +23,5 @@ def doctor(hostfile: Path | None, as_json: bool) -> None:
     else:
         rows = [[f.check, f.verdict, f"{f.found} {f.fix}".strip()] for f in findings]
         print_views([Table("This site", ["check", "verdict", "found"], rows)])
-    sys.exit(any(finding.verdict == "fault" for finding in findings))
+    if any(finding.verdict == "fault" for finding in findings):
+        sys.exit(1)

@@ -31,9 +31,9 @@ def start(
     policy: str | None, listen: str, metrics: str | None, detach: bool, private: bool, as_json: bool
 ) -> None:
     """Run a manager for this user's monitors and jobs."""
-    from nican.base.home import Home
+    from nican.base.home import Home, is_loopback
 
-    home = Home.find()
+    home = Home.own() if is_loopback(listen) else Home.find()
     if detach:
         from nican.launch.services import start_detached
         from nican.manager.standing import Standing
@@ -46,7 +46,7 @@ def start(
     from nican.manager import daemon
 
     log_to_stderr()
-    daemon.serve(home, daemon.Options(policy, listen, private, metrics))
+    daemon.serve(home, daemon.ManagerOptions(policy, listen, private, metrics))
 
 
 @manager.command()

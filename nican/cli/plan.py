@@ -25,10 +25,11 @@ def plan(job: Path, as_json: bool, **asked: Any) -> None:
     from nican.runs.submission import Request, prepare
 
     request = Request([job], **asked)
-    with closing(Services(Home.find(), Site.find(request.hostfile), request.policy)) as services:
+    with closing(Services(Home.find(), Site.find(request.hostfile))) as services:
         services.start()
         [run] = prepare(request, detailed=True)
-        spec = run.spec.model_copy(update={"nodes": services.wait_for_monitors()})
+        services.wait_for_monitors()
+        spec = services.confine(run.spec)
         [status] = services.channel.request(Preview(spec=spec), Jobs).jobs
     demand, fits = run.plan.demand, status.state == "running"
     memory = demand.shared_bytes + max(1, status.ranks) * demand.rank_bytes + demand.task_bytes

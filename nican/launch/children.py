@@ -9,16 +9,10 @@ from functools import cached_property
 from itertools import count, takewhile
 
 from nican.launch.site import PYTHON
+from nican.launch.started import rank_variables
 
 MARK = "NICAN_TASK_OF_"
 """With a random ending, the name of a variable that all that a rank's tasks start inherits."""
-RANK_VARIABLES = (
-    *("PMI_", "PMIX_", "HYDI_", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
-    *("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_UNIVERSE_SIZE", "PRTE_LAUNCHED"),
-    *("OMPI_MCA_ess", "OMPI_MCA_orte_", "OMPI_MCA_pmix"),
-    "SLURM_STEP_NUM_TASKS",
-)
-"""How their names begin. With these, an MPI program tries to join the rank's job, and hangs."""
 
 
 class Children:
@@ -32,11 +26,7 @@ class Children:
     @cached_property
     def _rank_variables(self) -> dict[str, str]:
         """The user's MCA settings are not among them."""
-        variables = {
-            name: text
-            for name, text in _environment().items()
-            if name.startswith(RANK_VARIABLES) and not name.startswith("PMIX_MCA_")
-        }
+        variables = rank_variables(_environment())
         with suppress(KeyError, ValueError, OSError):
             os.set_inheritable(int(variables["PMI_FD"]), False)
         return variables

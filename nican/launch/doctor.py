@@ -3,28 +3,29 @@
 import os
 import resource
 import shutil
-import subprocess
 import tempfile
-from contextlib import closing
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from nican.base.home import Home
 from nican.base.limits import address_space_bytes
+from nican.base.locks import Lock
 from nican.base.units import GIB, count_of, show_bytes
 from nican.errors import NicanError
+from nican.launch import causes, trial
+from nican.launch.ranks import Launch
 from nican.launch.services import Services
 from nican.launch.site import PYTHON, Site
+from nican.protocol.replies import JobStatus, NodeStatus
 from nican.protocol.work import Slot
+from nican.runs.run_folder import RunFolder
 
-_RANK_PROGRAM = """
-from mpi4py import MPI
-world = MPI.COMM_WORLD
-total = world.allreduce(1)
-if world.rank == 0:
-    print("world", total, *MPI.Get_library_version().split(",")[0].splitlines()[0].split())
-"""
+_TRIAL_S = 60.0
 
 
 class Finding(NamedTuple):
@@ -35,57 +36,134 @@ class Finding(NamedTuple):
 
 
 def examine(hostfile: Path | None) -> list[Finding]:
-    home, site = Home.find(), Site.find(hostfile)
-    network, slots = _network(home, site)
-    launcher = [_launcher(home, site, slots)] if slots else []
-    return [network, *launcher, _blas(), _limits(), _shared_memory(), _surfaces()]
+    home = Home.find()
+    site = Site.find(hostfile)
+    return [*_try_a_run(home, site), _blas(), _limits(), _shared_memory(), _surfaces()]
 
 
-def _network(home: Home, site: Site) -> tuple[Finding, list[Slot]]:
+def _try_a_run(home: Home, site: Site) -> Iterator[Finding]:
+    """Start a manager, monitors and ranks with the code that `nican run` uses."""
+    check = "manager"
     try:
         with closing(Services(home, site)) as services:
             services.start()
-            names = services.wait_for_monitors()
-            nodes = services.channel.status().nodes
+            nodes = [node for node in services.wait_for_monitors() if node.alive]
+            if not nodes:
+                raise NicanError("No monitor reports to it. Start `nican monitor` on each node.")
+            yield Finding("manager", "ok", _describe_nodes(nodes))
+            check = "MPI"
+            report = _start_ranks(home, site, nodes)
     except (NicanError, OSError) as error:
-        fix = "Set NICAN_HOME to a folder that every node can write."
-        return Finding("manager", "fault", str(error), fix), []
-    usable = [node for node in nodes if node.alive and (names is None or node.name in names)]
+        yield Finding(check, "fault", str(error))
+        return
+    if report.misplaced:
+        yield Finding("MPI", "fault", report.misplaced)
+        return
+    yield _judge_mpi(report)
+    yield _judge_folders(report, home)
+    if all(rank.sees_state for rank in report.ranks):
+        yield _judge_locks(report)
+
+
+def _describe_nodes(nodes: list[NodeStatus]) -> str:
+    return (
+        f"{count_of(len(nodes), 'node')} reached it, with "
+        f"{count_of(sum(node.cores for node in nodes), 'core')}, "
+        f"{show_bytes(sum(node.free_memory_bytes for node in nodes))} free and "
+        f"{count_of(sum(node.gpus for node in nodes), 'GPU')}."
+    )
+
+
+def _start_ranks(home: Home, site: Site, nodes: list[NodeStatus]) -> trial.Report:
+    """Two ranks on the last node and one on each other, as a run's counts may be uneven too."""
+    slots = tuple(Slot(node=node.name, host=node.host) for node in [nodes[-1], *reversed(nodes)])
+    status = JobStatus(
+        id="doctor",
+        name="doctor",
+        state="running",
+        policy="",
+        attempt=0,
+        reason="",
+        cores=len(nodes),
+        ranks=len(slots),
+        slots=slots,
+    )
+    program = [*PYTHON, "-m", trial.__name__, str(Path.cwd())]
+    with (
+        tempfile.TemporaryDirectory(dir=home.folder, ignore_cleanup_errors=True) as scratch,
+        Lock(Path(scratch, trial.LOCK)).held(),
+    ):
+        launch = Launch(program, status, RunFolder(Path(scratch)), site, home)
+        try:
+            deadline = time.monotonic() + _TRIAL_S
+            while launch.exit_code is None and time.monotonic() < deadline:
+                time.sleep(0.02)
+            return _read_report(launch)
+        finally:
+            launch.kill()
+
+
+def _read_report(launch: Launch) -> trial.Report:
+    output = launch.output()
+    for line in output.splitlines():
+        if trial.MARK in line:
+            with suppress(ValueError):
+                return trial.Report.model_validate_json(line.partition(trial.MARK)[2])
+    if known := causes.known_cause(output):
+        raise NicanError(f"The ranks did not start: {known}")
+    if launch.exit_code is None:
+        raise NicanError(
+            f"The ranks did not meet within {_TRIAL_S:.0f} s. MPI needs every port between the "
+            "nodes: look for a firewall, or for an interface that the other nodes cannot reach "
+            "(FI_TCP_IFACE picks MPICH's)."
+        )
+    raise NicanError(f"The ranks ended with code {launch.exit_code}. {causes.cause(output)}")
+
+
+def _judge_mpi(report: trial.Report) -> Finding:
     found = (
-        f"{count_of(len(usable), 'node')} reached it, with "
-        f"{count_of(sum(node.cores for node in usable), 'core')}, "
-        f"{show_bytes(sum(node.free_memory_bytes for node in usable))} free and "
-        f"{count_of(sum(node.gpus for node in usable), 'GPU')}."
+        f"{len(report.ranks)} ranks made one world with {report.library}, and each ran where it "
+        f"was placed ({_some(rank.node for rank in report.ranks)})."
     )
-    slots = [Slot(node=node.name, host=node.host) for node in usable]
-    return Finding("manager", "ok", found), slots * 2 if len(slots) == 1 else slots
+    on_node = Counter(rank.node for rank in report.ranks)
+    if apart := [rank.node for rank in report.ranks if rank.sharing_memory < on_node[rank.node]]:
+        fix = (
+            f"But those on {apart[0]} share no memory, which is slower and takes more of it. Under "
+            "Slurm before 24.05, set SLURM_MPI_TYPE=pmix or use the bundled MPICH."
+        )
+        return Finding("MPI", "note", found, fix)
+    return Finding("MPI", "ok", found)
 
 
-def _launcher(home: Home, site: Site, slots: list[Slot]) -> Finding:
-    fix = (
-        "Make the launcher and the library match: set NICAN_MPIEXEC and MPI4PY_LIBMPI or, under "
-        "Slurm, SLURM_MPI_TYPE to a type in `srun --mpi=list`."
+def _judge_folders(report: trial.Report, home: Home) -> Finding:
+    if blind := [rank.node for rank in report.ranks if not rank.sees_state]:
+        found = f"{home.folder} is not the same folder on {_some(blind)}."
+        return Finding("folders", "fault", found, "Set NICAN_HOME to one that the nodes share.")
+    if blind := [rank.node for rank in report.ranks if not rank.sees_working_folder]:
+        found = f"{Path.cwd()} does not exist on {_some(blind)}."
+        return Finding("folders", "fault", found, "Run from a folder that the nodes share.")
+    return Finding("folders", "ok", "Every rank sees the state folder and this one.")
+
+
+def _judge_locks(report: trial.Report) -> Finding:
+    """The doctor held the lock, so each rank should have found it busy."""
+    instead = (
+        "NICAN uses lock files instead. After a crash, a start on another node waits 8 s for them."
     )
-    try:
-        with tempfile.TemporaryDirectory(dir=home.folder) as scratch:
-            command = site.rank_command(slots, [*PYTHON, "-c", _RANK_PROGRAM], Path(scratch))
-            done = subprocess.run(
-                command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=60
-            )
-    except subprocess.TimeoutExpired:
-        return Finding("MPI", "fault", "The ranks did not meet within 60 s.", fix)
-    except (NicanError, OSError) as error:
-        return Finding("MPI", "fault", f"The ranks did not start: {error}", fix)
-    worlds = [
-        line.split(maxsplit=2) for line in done.stdout.splitlines() if line.startswith("world")
-    ]
-    if done.returncode or not worlds:
-        last = (done.stderr.strip().splitlines() or ["no output"])[-1]
-        return Finding("MPI", "fault", f"The ranks failed: {last}", fix)
-    if int(worlds[0][1]) != len(slots):
-        found = f"{len(slots)} ranks were started, but they made worlds of {worlds[0][1]}."
-        return Finding("MPI", "fault", found, fix)
-    return Finding("MPI", "ok", f"{len(slots)} ranks made one world, with {worlds[0][2]}.")
+    if nodes := [rank.node for rank in report.ranks if rank.flock == "unsupported"]:
+        return Finding(
+            "locks", "note", f"The state folder has no flock on {_some(nodes)}.", instead
+        )
+    if nodes := [rank.node for rank in report.ranks if rank.flock == "taken"]:
+        found = f"A lock taken here in the state folder does not hold on {_some(nodes)}."
+        return Finding("locks", "note", found, instead)
+    return Finding("locks", "ok", "A lock in the state folder holds for every rank.")
+
+
+def _some(nodes: Iterable[str]) -> str:
+    names = sorted(set(nodes))
+    more = f" and {len(names) - 4} more" if len(names) > 4 else ""
+    return ", ".join(names[:4]) + more
 
 
 def _blas() -> Finding:

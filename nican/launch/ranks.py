@@ -5,62 +5,75 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 
 import psutil
 
-from nican.base.files import write_text
+from nican.base.files import look_again, write_text
 from nican.base.home import Home
-from nican.errors import NicanError
-from nican.launch.site import Site
-from nican.runs.run_folder import Orders, RunFolder
+from nican.errors import InputError, NicanError
+from nican.launch import causes, landing
+from nican.launch.mpi import OPEN_MPI_DEFAULTS
+from nican.launch.site import Site, with_variables
+from nican.protocol.replies import JobStatus
+from nican.runs.run_folder import Orders, Outcome, RunFolder
 
 _PR_SET_PDEATHSIG = 1
-_OPEN_MPI = {
-    "OMPI_MCA_hwloc_base_binding_policy": "none",
-    "OMPI_MCA_rmaps_base_oversubscribe": "1",
-    "PRTE_MCA_hwloc_default_binding_policy": "none",
-    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
-}
-"""Open MPI 4 and 5 would tie each rank, threads and all, to one core, and count slots."""
+_NFS_DELAY_S = 70.0
+"""NFS may go on denying a new file for a minute."""
 
 
-class Ranks:
+class Launch:
+    """Runs `program` in each of a job's slots, with the folder as its last argument."""
+
     def __init__(
-        self, program: Sequence[str], orders: Orders, folder: RunFolder, site: Site, home: Home
+        self, program: Sequence[str], status: JobStatus, folder: RunFolder, site: Site, home: Home
     ) -> None:
-        self.status = orders.status
-        folder.forget_outcome()
-        write_text(folder.orders, orders.model_dump_json())
-        command = ["env", f"NICAN_HOME={home.root}", *program]
-        command.append(str(folder.path.absolute()))
-        launch = site.rank_command(orders.status.slots, command, folder.path.absolute())
-        self._through_srun = "srun" in launch
-        # Without this, a rank that waits for another burns a core that it may be sharing.
-        environment = {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"} if self._crowded() else {}
-        try:
-            with folder.log.open("ab") as log:
+        self.status = status
+        self._folder = folder
+        self._log_start = causes.log_size(folder.log)
+        path = folder.path.absolute()
+        machines = [site.machine_names(slot) for slot in status.slots]
+        variables = home.environment | landing.expecting(machines)
+        if self._is_crowded() and "MPIR_CVAR_ENABLE_HEAVY_YIELD" not in os.environ:
+            # Without this, a rank that waits for another burns a core that it may be sharing.
+            variables["MPIR_CVAR_ENABLE_HEAVY_YIELD"] = "1"
+        rank = with_variables(variables, [*program, str(path)])
+        self.command = site.rank_command(status.slots, rank, path)
+        self._has_launcher = self.command != rank
+        self._reaches_other_nodes = "srun" in self.command or site.spans_nodes
+        with folder.log.open("ab") as log:
+            try:
                 self._process = subprocess.Popen(
-                    launch,
-                    env={**_OPEN_MPI, **environment, **os.environ},
+                    self.command,
+                    env=OPEN_MPI_DEFAULTS | site.environment(),
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
                     process_group=0,
                     preexec_fn=_die_with_parent,
                 )
-        except OSError as error:
-            raise NicanError(f"Cannot start {launch[0]}: {error}. Run `nican doctor`.") from None
+            except OSError as error:
+                raise NicanError(
+                    f"Cannot start {self.command[0]}: {error.strerror}. Check NICAN_MPIEXEC and "
+                    "the PATH."
+                ) from None
 
-    def _crowded(self) -> bool:
+    def _is_crowded(self) -> bool:
         slots = self.status.slots
         nodes_share_a_host = len({s.node for s in slots}) > len({s.host for s in slots})
         return len(slots) > self.status.cores or nodes_share_a_host
 
     @property
-    def ended(self) -> bool:
-        return self._process.poll() is not None
+    def exit_code(self) -> int | None:
+        """The launcher's, once it has ended."""
+        return self._process.poll()
+
+    def output(self) -> str:
+        """The beginning of what this start has printed."""
+        return causes.read_log(self._folder.log, self._log_start)
 
     def ask_to_stop(self) -> None:
         """Launchers pass this signal on. SIGTERM would make most of them kill the ranks."""
@@ -68,10 +81,10 @@ class Ranks:
 
     def kill(self) -> None:
         family: list[psutil.Process] = []
-        if not self.ended:
+        if self.exit_code is None:
             with suppress(psutil.Error):
                 family = psutil.Process(self._process.pid).children(recursive=True)
-            if self._through_srun:  # Only a live srun can kill its step.
+            if self._has_launcher and self._reaches_other_nodes:  # Only it can kill ranks there.
                 self._process.terminate()
                 with suppress(subprocess.TimeoutExpired):
                     self._process.wait(3)
@@ -82,6 +95,41 @@ class Ranks:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
+
+
+class Ranks(Launch):
+    """Ranks that read their orders from the run's folder, and leave their outcome there."""
+
+    def __init__(
+        self, program: Sequence[str], orders: Orders, folder: RunFolder, site: Site, home: Home
+    ) -> None:
+        folder.forget_outcome()
+        write_text(folder.orders, orders.model_dump_json())
+        super().__init__(program, orders.status, folder, site, home)
+        self._ended_at: float | None = None
+
+    @property
+    def ended(self) -> bool:
+        """Whether they have ended, and any outcome that they left can be read on this node."""
+        if self.exit_code is None:
+            return False
+        self._ended_at = self._ended_at or time.monotonic()
+        look_again(self._folder.path)
+        if self._folder.outcome():
+            return True
+        if self.exit_code != 0:
+            self._blame_the_site()
+            return True
+        is_remote = self._has_launcher and self._reaches_other_nodes
+        return not is_remote or time.monotonic() - self._ended_at > _NFS_DELAY_S
+
+    def _blame_the_site(self) -> None:
+        """A first start that the launcher refused is an error, and not a crash to try again."""
+        if self.status.attempt == 0 and (cause := causes.known_cause(self.output())):
+            text = f"The ranks did not start: {cause}"
+            self._folder.leave_outcome(
+                Outcome(kind="error", text=text, exit_code=InputError.exit_code)
+            )
 
 
 def _die_with_parent() -> None:

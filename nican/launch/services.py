@@ -4,28 +4,33 @@ import os
 import socket
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from nican.base.home import Home, already_running, node_name
+from nican.base.home import Home, allowed_cpus, already_running, node_name
+from nican.base.processes import living_pid
 from nican.errors import InputError, ManagerAway, NicanError
-from nican.launch.children import MARK, RANK_VARIABLES
-from nican.launch.site import NICAN, Site
+from nican.launch import causes
+from nican.launch.children import MARK
+from nican.launch.site import NICAN, Site, with_variables
 from nican.manager.standing import Standing
-from nican.protocol.replies import Ok, Status
-from nican.protocol.requests import Stop
+from nican.protocol.replies import NodeStatus, Ok, Status
+from nican.protocol.requests import JobSpec, Stop
+from nican.transport import connection_file
 from nican.transport.channel import Channel
 from nican.transport.listener import EVERY_INTERFACE
 
 _START_S = 60.0
 _RETRY_S = 5.0
 """Between starts of a monitor that keeps ending."""
+_LONGEST_LOG_BYTES = 2**22
 
 
 class Services:
-    def __init__(self, home: Home, site: Site, policy: str | None = None) -> None:
-        self.home, self.site, self.policy = home, site, policy
+    def __init__(self, home: Home, site: Site) -> None:
+        self.home = home
+        self.site = site
         self.channel = Channel(home)
         self.listen_widely = site.spans_nodes
         self._manager: subprocess.Popen[bytes] | None = None
@@ -33,43 +38,42 @@ class Services:
         self._monitors: list[subprocess.Popen[bytes]] = []
         self._starting: dict[str, tuple[subprocess.Popen[bytes], float]] = {}
         """For each node that has yet to report, what starts its monitor, and since when."""
+        self._usable: list[NodeStatus] = []
+        home.make()
+        if causes.log_size(home.log) > _LONGEST_LOG_BYTES:
+            with suppress(OSError):
+                home.log.replace(home.log.with_suffix(".log.old"))
+        self._log_start = causes.log_size(home.log)
+
+    def start(self) -> None:
+        """Returns at once, so that the caller can work while the services start."""
+        fresh = not self.home.has_manager()
+        self.start_manager()
+        # Other nodes wait for the manager's file: NFS would remember that it was missing.
+        if fresh and not self._under_standing and not self.site.spans_nodes:
+            self._start_monitors(self.site.nodes)
 
     def start_manager(self) -> None:
-        """Returns at once, so that the caller can work while a new manager starts."""
         standing = Standing.of(self.home)
-        if (self._manager and self._manager.poll() is None) or self.home.has_manager():
-            self._under_standing |= standing is not None
+        is_running = (self._manager and self._manager.poll() is None) or self.home.has_manager()
+        if standing:
+            self._under_standing = True
+        if is_running:
             return
         command = [*NICAN, "manager", "start"]
         if standing and standing.machine == socket.gethostname():
-            self._manager, self._under_standing = (
-                spawn([*command, *standing.options], self.home),
-                True,
-            )
+            self._manager = spawn([*command, *standing.options], self.home)
         elif not self._under_standing:  # Else its owner stopped it, or runs it elsewhere.
             command.append("--private")  # Others may share it, so a policy travels with its job.
-            command += ["--listen", EVERY_INTERFACE] if self.listen_widely else []
+            if self.listen_widely:
+                command += ["--listen", EVERY_INTERFACE]
             self._manager = spawn(command, self.home)
-
-    def start_monitors(self, nodes: Sequence[str]) -> None:
-        """On `nodes`, or if there are none, here."""
-        command = ["env", f"NICAN_HOME={self.home.root}", *_allocation(), *NICAN, "monitor"]
-        command.append("--private")
-        commands = self.site.monitor_commands(nodes, command) or {(node_name(),): command}
-        self._monitors = [monitor for monitor in self._monitors if monitor.poll() is None]
-        for served, command in commands.items():
-            self._monitors.append(spawn(command, self.home))
-            self._starting |= dict.fromkeys(served, (self._monitors[-1], time.monotonic()))
 
     def start_monitor_here(self, cpus: set[int]) -> None:
         """From a rank, whose own affinity mask may be only its part of the node's `cpus`."""
-        self._monitors.append(spawn([*NICAN, "monitor", "--private"], self.home, cpus))
-
-    def start(self) -> None:
-        fresh = not self.home.has_manager()
-        self.start_manager()
-        if fresh:
-            self.start_monitors(self.site.nodes)
+        command = [*NICAN, "monitor", "--private"]
+        self._monitors.append(spawn(command, self.home, self.site.environment()))
+        _set_affinity(self._monitors[-1].pid, cpus)
 
     def wait_for_manager(self) -> Status:
         deadline = time.monotonic() + _START_S
@@ -78,27 +82,54 @@ class Services:
             try:
                 return self.channel.status(timeout_s=0.25)
             except ManagerAway:
-                if self._manager and self._manager.poll() and not self.home.has_manager():
-                    raise NicanError(
-                        f"The manager did not start. {last_words(self.home)}"
-                    ) from None
+                self._give_up_without_manager()
                 if time.monotonic() > deadline:
                     raise
 
-    def wait_for_monitors(self) -> tuple[str, ...] | None:
-        """The names of the nodes that this run may use, or None for any."""
+    def wait_for_monitors(self) -> list[NodeStatus]:
+        """The nodes that this command may use."""
+        self._lend_our_cpus()
         deadline = time.monotonic() + _START_S
         while missing := self._mend_monitors(status := self.wait_for_manager()):
             if time.monotonic() > deadline or any(self._gave_up(node, 3) for node in missing):
                 raise self.no_monitor(missing)
             time.sleep(0.01)
-        listed = set(self.site.nodes)
-        return tuple(n.name for n in status.nodes if {n.name, n.host, n.machine} & listed) or None
+        wanted = set(self._wanted_nodes(status))
+        self._usable = [node for node in status.nodes if not wanted or wanted & _names(node)]
+        return self._usable
+
+    def confine(self, spec: JobSpec) -> JobSpec:
+        """Keep a job to what its own command may use, though others share the manager.
+
+        Call it after `wait_for_monitors`.
+        """
+        if self._under_standing and not self.site.nodes:
+            return spec
+        cores = spec.demand.max_cores
+        if not self.site.nodes and self._private_monitor():
+            cores = min(cores, len(allowed_cpus()))
+        elif self.site.shares and all(share.cores for share in self.site.shares.values()):
+            cores = min(cores, sum(share.cores or 0 for share in self.site.shares.values()))
+        demand = spec.demand.model_copy(update={"max_cores": cores})
+        nodes = tuple(node.name for node in self._usable)
+        return spec.model_copy(update={"nodes": nodes, "demand": demand})
 
     def no_monitor(self, nodes: Sequence[str]) -> NicanError:
+        which = f"No monitor reports from {', '.join(nodes[:5])}"
+        log = causes.read_log(self.home.log, self._log_start)
+        if known := causes.known_cause(log):
+            return NicanError(f"{which}: {known}")
+        connection = connection_file.read(self.home.connection)
+        if connection and connection.is_loopback_only and self.site.spans_nodes:
+            return NicanError(
+                f"{which}: the running manager listens on this machine only. Wait for its jobs to "
+                f"end, or start one with {self.home.command('manager start --listen 0.0.0.0')}."
+            )
+        ended = [code for node in nodes if (code := self._exit_code(node))]
+        how = f", as the command that starts it ended with code {ended[0]}" if ended else ""
         return NicanError(
-            f"No monitor reports from {', '.join(nodes[:5])}. Each node must see "
-            f"{self.home.root} and reach the manager. {last_words(self.home)}"
+            f"{which}{how}. {causes.cause(log)} Each node must see {self.home.root} and reach the "
+            f"manager. The whole log is {self.home.log}."
         )
 
     def mend(self) -> None:
@@ -107,43 +138,103 @@ class Services:
         with suppress(ManagerAway):
             self._mend_monitors(self.channel.status(timeout_s=0.5))
 
+    def close(self) -> None:
+        """Stop what we started, unless other jobs use it. Then it leaves by itself, after them."""
+        if (self._manager or self._monitors) and not self._has_jobs():
+            _end(self._monitors)
+            is_needed = False
+            with suppress(NicanError):
+                if self.home.connection.exists():
+                    stop = Stop(only_private_and_idle=True)
+                    is_needed = not self.channel.request(stop, Ok, timeout_s=0.5).text
+            if self._manager and not (is_needed or self._under_standing):
+                _end([self._manager])
+        self.channel.close()
+
+    def _has_jobs(self) -> bool:
+        with suppress(NicanError):
+            jobs = self.channel.status(timeout_s=0.5).jobs if self.home.has_manager() else ()
+            return any(job.state in ("waiting", "running", "recovering") for job in jobs)
+        return False
+
+    def _give_up_without_manager(self) -> None:
+        if self.home.has_manager():
+            return
+        if self._manager and self._manager.poll():
+            log = causes.read_log(self.home.log, self._log_start)
+            raise NicanError(f"The manager did not start. {causes.cause(log)}") from None
+        standing = Standing.of(self.home)
+        if standing and standing.machine != socket.gethostname():
+            raise NicanError(
+                f"The standing manager on {standing.machine} is not running. Start it again with "
+                f"{self.home.command(' '.join(['manager start --detach', *standing.options]))}, "
+                f"or forget it with {self.home.command('manager stop')}."
+            ) from None
+
+    def _wanted_nodes(self, status: Status) -> list[str]:
+        """The nodes that we see to having a monitor.
+
+        A standing manager for other machines uses the monitors that its owner started. This
+        machine may be a login node, so it gets none from us.
+        """
+        if self.site.nodes:
+            return self.site.nodes
+        has_other_machines = any(node.machine not in ("", node_name()) for node in status.nodes)
+        if self._under_standing and (has_other_machines or self.home.serves_other_machines):
+            return []
+        # A manager that has just started may not have heard of its owner's monitors yet.
+        elsewhere = self._under_standing and self.home.has_monitors_elsewhere()
+        return [] if elsewhere else [node_name()]
+
     def _mend_monitors(self, status: Status) -> list[str]:
-        known = {word for n in status.nodes if n.alive for word in (n.name, n.host, n.machine)}
-        missing = [node for node in self.site.nodes or [node_name()] if node not in known]
+        """Start those that are due, and return the nodes that have none yet."""
+        self.site.machines |= {node.name: node.machine for node in status.nodes if node.machine}
+        known = {name for node in status.nodes if node.alive for name in _names(node)}
+        missing = [node for node in self._wanted_nodes(status) if node not in known]
         self._starting = {node: start for node, start in self._starting.items() if node in missing}
         due = [n for n in missing if n not in self._starting or self._gave_up(n, _RETRY_S)]
         if due:
-            self.start_monitors(due if self.site.nodes else [])
+            self._start_monitors(due if self.site.nodes else [])
         return missing
+
+    def _start_monitors(self, nodes: Sequence[str]) -> None:
+        """On `nodes`, or if there are none, here."""
+        monitor = with_variables(self.home.environment, [*NICAN, "monitor", "--private"])
+        commands = self.site.monitor_commands(nodes, monitor) or {(node_name(),): monitor}
+        self._monitors = [process for process in self._monitors if process.poll() is None]
+        for served, command in commands.items():
+            self._monitors.append(spawn(command, self.home, self.site.environment()))
+            self._starting |= dict.fromkeys(served, (self._monitors[-1], time.monotonic()))
 
     def _gave_up(self, node: str, grace_s: float) -> bool:
         """Ours also ends at once if another's monitor is there, so that one gets time to report."""
         process, started_at = self._starting[node]
         return time.monotonic() - started_at > (_START_S if process.poll() is None else grace_s)
 
-    def close(self) -> None:
-        """Stop what we started, unless other jobs use it. Then it leaves by itself, after them."""
-        if not (self._manager or self._monitors):
-            return self.channel.close()
-        needed = False
-        with suppress(NicanError):
-            jobs = self.channel.status(timeout_s=0.5).jobs if self.home.has_manager() else ()
-            needed = any(job.state in ("waiting", "running", "recovering") for job in jobs)
-        if not needed:
-            _end(self._monitors)
-            with suppress(NicanError):
-                if self.home.connection.exists():
-                    stop = Stop(only_private_and_idle=True)
-                    needed = not self.channel.request(stop, Ok, timeout_s=0.5).text
-            if self._manager and not (needed or self._under_standing):
-                _end([self._manager])
-        self.channel.close()
+    def _exit_code(self, node: str) -> int | None:
+        return self._starting[node][0].poll() if node in self._starting else None
+
+    def _private_monitor(self) -> int | None:
+        """The process id of this machine's monitor, if a command started it, and not the user."""
+        holder = self.home.machine_lock(node_name()).holder()
+        pid = living_pid(holder.process) if holder and holder.is_here else None
+        with suppress(OSError):
+            if pid and b"--private" in Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0"):
+                return pid
+        return None
+
+    def _lend_our_cpus(self) -> None:
+        """A monitor that another command started under `taskset` must offer our cores too."""
+        if not self.site.nodes and (pid := self._private_monitor()):
+            with suppress(OSError):
+                _set_affinity(pid, os.sched_getaffinity(pid) | allowed_cpus())
 
 
 def start_detached(home: Home, options: Sequence[str]) -> int:
     """Start a manager that stays, and return its process id once it answers."""
     if home.has_manager():
         raise already_running(home)
+    home.make()
     manager = spawn([*NICAN, "manager", "start", *options], home)
     with Channel(home) as channel:
         while manager.poll() is None:
@@ -153,43 +244,45 @@ def start_detached(home: Home, options: Sequence[str]) -> int:
     raise (InputError if manager.returncode == 2 else NicanError)(last_line(home.log))
 
 
-def spawn(command: list[str], home: Home, cpus: set[int] | None = None) -> subprocess.Popen[bytes]:
+def spawn(
+    command: list[str], home: Home, environment: Mapping[str, str] | None = None
+) -> subprocess.Popen[bytes]:
     """A process that outlives Ctrl-C in our terminal, and writes to the manager's log."""
-    home.lock()  # Makes the folder.
-    if home.log.exists() and home.log.stat().st_size > 2**22:
-        home.log.replace(home.log.with_suffix(".log.old"))
-    environment = {k: v for k, v in os.environ.items() if not k.startswith((*RANK_VARIABLES, MARK))}
+    inherited = environment or Site().environment()
+    # With a task's mark, it would be ended with that task's job.
+    variables = {name: text for name, text in inherited.items() if not name.startswith(MARK)}
     try:
-        with home.log.open("ab") as log:
-            process = subprocess.Popen(
+        home.make()
+        log = home.log.open("ab")
+    except OSError as error:
+        raise home.unwritable(error) from None
+    try:
+        with log:
+            return subprocess.Popen(
                 command,
-                env=environment,
+                env=variables | home.environment,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
             )
     except OSError as error:
-        raise NicanError(f"Cannot start {command[0]}: {error}. Check the PATH.") from None
-    if cpus and hasattr(os, "sched_setaffinity"):
-        with suppress(OSError):
-            os.sched_setaffinity(process.pid, cpus)
-    return process
-
-
-def last_words(home: Home) -> str:
-    return f"{home.log} ends: {last_line(home.log)}"
+        raise NicanError(f"Cannot start {command[0]}: {error.strerror}. Check the PATH.") from None
 
 
 def last_line(log: Path) -> str:
-    with log.open("rb") as file:
-        file.seek(max(0, log.stat().st_size - 2000))
-        lines = file.read().decode(errors="replace").strip().splitlines()
-    return lines[-1].strip() if lines else ""
+    """The last that is not a launcher's noise."""
+    return causes.last_words(causes.read_log(log, max(0, causes.log_size(log) - 4000)))
 
 
-def _allocation() -> list[str]:
-    return [f"PBS_JOBID={os.environ['PBS_JOBID']}"] if "PBS_JOBID" in os.environ else []
+def _names(node: NodeStatus) -> set[str]:
+    return {node.name, node.host, node.machine}
+
+
+def _set_affinity(pid: int, cpus: set[int]) -> None:
+    if hasattr(os, "sched_setaffinity"):
+        with suppress(OSError):
+            os.sched_setaffinity(pid, cpus)
 
 
 def _end(processes: list[subprocess.Popen[bytes]]) -> None:

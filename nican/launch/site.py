@@ -1,19 +1,18 @@
 """How processes are started where we are: through `mpiexec` and a remote shell, or `srun`."""
 
 import os
+import re
 import shlex
-import shutil
-import socket
-import subprocess
 import sys
-import sysconfig
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
-from nican.base.files import read_text
 from nican.base.home import node_name
-from nican.errors import InputError
+from nican.launch import mpi, slurm
+from nican.launch.hosts import Share, is_this_machine, read_hostfile, read_pbs_job
+from nican.launch.started import rank_variables
 from nican.protocol.work import Slot
 
 Nodes = tuple[str, ...]
@@ -21,143 +20,209 @@ PYTHON = [sys.executable, "-P"]
 """With -P, a module in the user's working folder cannot stand in for one of ours."""
 NICAN = [*PYTHON, "-m", "nican"]
 
+_FOR_MONITORS = re.compile(r"(PATH|LD_LIBRARY_PATH|PYTHON(PATH|HOME|USERBASE))$")
+"""What a Python from a module needs in order to start. ssh forwards nothing."""
+
 
 class Site:
     """This machine, and any others that a remote shell reaches."""
 
-    def __init__(self, hosts: Sequence[str] = ()) -> None:
+    def __init__(self, hosts: Sequence[str] | Mapping[str, Share] = ()) -> None:
         self.nodes = list(hosts)
         """The nodes that a run needs monitors on. If none are named, this machine."""
+        self.shares = dict(hosts) if isinstance(hosts, Mapping) else {}
+        self.machines: dict[str, str] = {}
+        """What each node calls itself, as its monitor reported."""
 
     @staticmethod
     def find(hostfile: Path | None = None) -> "Site":
-        if hostfile is None and "SLURM_JOB_ID" in os.environ:
+        if hostfile is not None:
+            return Site(read_hostfile(hostfile))
+        if os.environ.get("SLURM_JOB_ID"):
             return Slurm()
-        if hostfile is None and "PBS_NODEFILE" in os.environ:
-            hostfile = Path(os.environ["PBS_NODEFILE"])
-        hosts = read_hostfile(hostfile) if hostfile else []
-        return Site(list({socket.gethostname() if Site().is_here(h) else h: None for h in hosts}))
+        if os.environ.get("PBS_NODEFILE"):
+            return Site(read_pbs_job(Path(os.environ["PBS_NODEFILE"])))
+        return Site()
 
     @property
     def spans_nodes(self) -> bool:
         return any(not self.is_here(node) for node in self.nodes)
 
     def is_here(self, host: str) -> bool:
-        here = socket.gethostname()
-        return host in (here, here.partition(".")[0], "localhost")
+        return is_this_machine(host)
+
+    def machine_names(self, slot: Slot) -> tuple[str, ...]:
+        """What the machine that runs this rank may call itself. Empty if that is not known."""
+        if self.is_here(slot.host):
+            return (node_name(),)
+        if slot.node not in self.machines:  # Its monitor has only just come.
+            return ()
+        return tuple(dict.fromkeys([self.machines[slot.node], slot.host]))
 
     def seconds_left(self) -> float | None:
         return None
 
+    def environment(self) -> dict[str, str]:
+        """For what we start: our own, less what made this process a rank of something else."""
+        dropped = rank_variables(os.environ)
+        kept = {name: value for name, value in os.environ.items() if name not in dropped}
+        # Slurm has set this option of `srun` since 23.11. MPICH would give it to any remote shell.
+        if kept.get("HYDRA_LAUNCHER_EXTRA_ARGS") == "--external-launcher":
+            del kept["HYDRA_LAUNCHER_EXTRA_ARGS"]
+        return kept
+
     def monitor_commands(self, nodes: Sequence[str], command: list[str]) -> dict[Nodes, list[str]]:
         """The commands that start a monitor on each of `nodes`, by the nodes that each serves."""
+        variables = {name: value for name, value in os.environ.items() if _FOR_MONITORS.match(name)}
+        shell = [_remote_shell()] if _remote_shell() else _SSH
         commands: dict[Nodes, list[str]] = {}
         for node in nodes:
-            named = [*command, "--name", node, "--host", node]
-            commands[node,] = named if self.is_here(node) else [*_shell(), node, shlex.join(named)]
+            share = self.shares.get(node, Share())
+            words = [*command, "--name", node, "--host", node]
+            if share.cores:
+                words.append(f"--cores={share.cores}")
+            if share.memory_mib:
+                words.append(f"--memory-mib={share.memory_mib}")
+            if not self.is_here(node):
+                words = [*shell, node, shlex.join(with_variables(variables, words))]
+            commands[node,] = words
         return commands
 
     def rank_command(self, slots: Sequence[Slot], command: list[str], folder: Path) -> list[str]:
+        """The command that starts `command` in each slot. It may keep small files in `folder`."""
         hosts = [slot.host for slot in slots]
+        count = ["-n", str(len(slots))]
+        if len(slots) == 1 and self.is_here(hosts[0]):
+            return command
         if all(map(self.is_here, hosts)):
-            return command if len(slots) == 1 else [*mpiexec(), "-n", str(len(slots)), *command]
-        counts = ",".join(f"{host}:{len(list(same))}" for host, same in groupby(hosts))
-        shell = []
-        if "NICAN_REMOTE_SHELL" in os.environ and "NICAN_MPIEXEC" not in os.environ:
-            shell = ["-launcher", "rsh", "-launcher-exec", _shell()[0]]
-        return [*mpiexec(), *shell, "-host", counts, "-n", str(len(slots)), *command]
+            # In a batch job, mpiexec would otherwise spread them over the job's nodes.
+            in_batch_job = {"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "PE_HOSTFILE"} & {*os.environ}
+            where = ["-host", f"localhost:{len(slots)}"] if in_batch_job else []
+            return [*mpi.mpiexec(), *where, *count, *command]
+        options = mpi.options_for_other_hosts(_remote_shell() or None, self.environment())
+        return [*mpi.mpiexec(), *options, "-host", _host_list(hosts), *count, *command]
 
 
 class Slurm(Site):
+    """The nodes of the allocation that we run in."""
+
     def __init__(self) -> None:
-        super().__init__(_ask("scontrol", "show", "hostnames").split())
+        self._grants = slurm.grants()
+        if not mpi.uses_bundled_mpi():
+            self._grants = _alike(self._grants)
+        super().__init__(list(self._grants))
 
     def is_here(self, host: str) -> bool:
-        return "SLURMD_NODENAME" in os.environ and host == node_name()
+        # The shell of `salloc` has no such variable: it is on a login node.
+        return host == os.environ.get("SLURMD_NODENAME")
+
+    def machine_names(self, slot: Slot) -> tuple[str, ...]:
+        return (slot.node,)
 
     def seconds_left(self) -> float | None:
-        left = _ask("squeue", "--noheader", "--format=%L", f"--jobs={os.environ['SLURM_JOB_ID']}")
-        days, _, clock = left.strip().rpartition("-")
-        if not clock.replace(":", "").isdigit():
-            return None  # UNLIMITED
-        parts = [int(part) for part in reversed(clock.split(":"))]
-        return int(days or 0) * 86400 + sum(part * 60**power for power, part in enumerate(parts))
+        return slurm.seconds_left()
+
+    def environment(self) -> dict[str, str]:
+        inherited = super().environment()
+        return {name: value for name, value in inherited.items() if not slurm.shapes_a_step(name)}
 
     def monitor_commands(self, nodes: Sequence[str], command: list[str]) -> dict[Nodes, list[str]]:
-        where = [f"--nodelist={','.join(nodes)}", f"--nodes={len(nodes)}", f"--ntasks={len(nodes)}"]
-        spare = [
-            "--ntasks-per-node=1",
-            "--mpi=none",
-            "--no-kill",
-            "--kill-on-bad-exit=0",
-            "--wait=0",
-        ]
-        return {tuple(nodes): [*_SRUN, *where, *spare, *command]}
+        by_options: dict[tuple[str, ...], list[str]] = {}
+        for node in nodes:
+            by_options.setdefault(self._options(node), []).append(node)
+        survive_a_loss = ["--no-kill", "--kill-on-bad-exit=0", "--wait=0"]
+        return {
+            tuple(alike): [*_SRUN, *options, *_one_task_on(alike), *survive_a_loss, *command]
+            for options, alike in by_options.items()
+        }
 
     def rank_command(self, slots: Sequence[Slot], command: list[str], folder: Path) -> list[str]:
-        if len(slots) == 1 and self.is_here(slots[0].node):
+        rank_nodes = [slot.node for slot in slots]
+        nodes = list(dict.fromkeys(rank_nodes))
+        options = self._options(nodes[0])
+        # A batch script has its node's whole grant. A shell from `srun` has only one task's part.
+        has_whole_grant = "SLURM_STEP_ID" not in os.environ and not options
+        if len(slots) == 1 and self.is_here(nodes[0]) and has_whole_grant:
             return command
-        hostfile = folder / ".hosts"
-        hostfile.write_text("".join(f"{slot.node}\n" for slot in slots))
-        nodes = len({slot.node for slot in slots})
-        where = ["--distribution=arbitrary", f"--ntasks={len(slots)}", f"--nodes={nodes}"]
-        mpi = f"--mpi={os.environ.get('SLURM_MPI_TYPE', 'pmi2')}"
-        unset = ["-u", "SLURM_NTASKS_PER_NODE", f"SLURM_HOSTFILE={hostfile}"]
-        return ["env", *unset, *_SRUN, *where, mpi, "--kill-on-bad-exit=1", *command]
+        if self._needs_mpiexec(nodes, len(slots)):
+            return self._through_mpiexec(rank_nodes, command, folder)
+        if len(nodes) == 1:
+            where = [f"--nodelist={nodes[0]}", "--nodes=1", "--distribution=block"]
+        else:
+            # Only this distribution gives each node its own count. It takes no --nodes.
+            hostfile = folder / ".hosts"
+            hostfile.write_text("".join(f"{node}\n" for node in rank_nodes))
+            where = [f"--nodelist={hostfile}", "--distribution=arbitrary"]
+        protocol = f"--mpi={os.environ.get('SLURM_MPI_TYPE') or 'pmi2'}"
+        count = f"--ntasks={len(slots)}"
+        return [*_SRUN, *options, *where, count, protocol, "--kill-on-bad-exit=1", *command]
+
+    def _options(self, node: str) -> tuple[str, ...]:
+        """What `srun` must be told in order to reach this node with all its cards."""
+        grant = self._grants.get(node, slurm.Grant())
+        options = []
+        if grant.component is not None:
+            options.append(f"--het-group={grant.component}")
+        if grant.gpus_to_request:
+            kind = f"gpu:{grant.gpu_type}" if grant.gpu_type else "gpu"
+            options.append(f"--gres={kind}:{grant.gpus_to_request}")
+        return tuple(options)
+
+    def _needs_mpiexec(self, nodes: list[str], ranks: int) -> bool:
+        """Whether one `srun` cannot start these ranks as they should be."""
+        if len(nodes) == 1 or not mpi.uses_bundled_mpi():
+            return False
+        if len(set(map(self._options, nodes))) > 1:
+            return True
+        # An older pmi2 tells MPICH that each rank of an arbitrary distribution has its own node,
+        # so that none would share memory.
+        return ranks > len(nodes) and slurm.version() < (24, 5)
+
+    def _through_mpiexec(
+        self, rank_nodes: list[str], command: list[str], folder: Path
+    ) -> list[str]:
+        """MPICH's own launcher, with an `srun` for each node in the place of ssh."""
+        lines = ["#!/bin/sh", "node=$1", "shift", "case $node in"]
+        for node in dict.fromkeys(rank_nodes):
+            step = shlex.join([*_SRUN, *self._options(node), *_one_task_on([node])])
+            lines.append(f'{shlex.quote(node)}) exec {step} --input=none sh -c "exec $*" ;;')
+        shell = folder / ".srun-shell"
+        shell.write_text("\n".join([*lines, "esac", ""]))
+        shell.chmod(0o700)
+        # Each step brings the environment, with its own node's name and cards.
+        options = ["-rmk", "user", "-launcher", "rsh", "-launcher-exec", str(shell), "-genvnone"]
+        where = ["-host", _host_list(rank_nodes), "-n", str(len(rank_nodes))]
+        launcher = with_variables({"HYDRA_LAUNCHER_AUTOFORK": "0"}, mpi.mpiexec())
+        return [*launcher, *options, *where, *command]
 
 
 # Each step may use the whole grant, beside our other steps: the manager does the dividing.
 _SRUN = ["srun", "--overlap", "--whole", "--overcommit", "--cpu-bind=none", "--export=ALL"]
+_SSH = ["ssh", "-o", "BatchMode=yes", "-o", "ConnectTimeout=20"]
 
 
-def mpiexec() -> list[str]:
-    """The launcher that matches the MPI library: the user's, or the one installed with ours."""
-    if named := os.environ.get("NICAN_MPIEXEC"):
-        return shlex.split(named)
-    beside = Path(sysconfig.get_path("scripts")) / "mpiexec"
-    if beside.exists() and "MPI4PY_LIBMPI" not in os.environ:
-        return [str(beside)]
-    path = os.pathsep.join(p for p in os.get_exec_path() if Path(p) != beside.parent)
-    if found := shutil.which("mpiexec", path=path):
-        return [found]
-    raise InputError("There is no mpiexec. Load your MPI's module, or set NICAN_MPIEXEC.")
+def with_variables(variables: Mapping[str, str], command: Sequence[str]) -> list[str]:
+    """A command that has these variables, whatever the launcher forwards."""
+    return ["env", *(f"{name}={value}" for name, value in variables.items()), *command]
 
 
-def started_ranks() -> int | None:
-    """How many copies of this command an MPI launcher or `srun` started, if one did."""
-    if "PMIX_RANK" in os.environ and not {"PMI_RANK", "MPI4PY_LIBMPI"} & os.environ.keys():
-        raise InputError(  # Else MPICH would abort in MPI_Init, with no word of the fix.
-            "This launcher speaks PMIx, which the bundled MPICH does not. Use `srun --mpi=pmi2` "
-            "or the mpiexec beside `nican`, or set MPI4PY_LIBMPI to your own MPI's libmpi.so."
-        )
-    for name in ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE"):
-        if name in os.environ:
-            return int(os.environ[name])
-    tasks = int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
-    return tasks if tasks > 1 or "PMIX_RANK" in os.environ else None
+def _one_task_on(nodes: Sequence[str]) -> list[str]:
+    count = len(nodes)
+    where = [f"--nodelist={','.join(nodes)}", f"--nodes={count}", f"--ntasks={count}"]
+    return [*where, "--ntasks-per-node=1", "--mpi=none"]
 
 
-def read_hostfile(path: Path) -> list[str]:
-    """The first word of each line, once. Counts of slots are left to the monitors."""
-    words = (line.partition("#")[0].split() for line in read_text(path).splitlines())
-    hosts = list(dict.fromkeys(line[0].partition(":")[0] for line in words if line))
-    if not hosts or any(not host or host.startswith("-") or "," in host for host in hosts):
-        raise InputError(f"{path} is not a list of hosts. Give one host name on each line.")
-    return hosts
+def _alike(grants: dict[str, slurm.Grant]) -> dict[str, slurm.Grant]:
+    """The part of an allocation that one `srun` can reach, which a site's MPI needs."""
+    first = {node: grant for node, grant in grants.items() if not grant.component}
+    gpus = min(grant.gpus_to_request for grant in first.values())
+    return {node: replace(grant, gpus_to_request=gpus) for node, grant in first.items()}
 
 
-def _shell() -> list[str]:
-    named = os.environ.get("NICAN_REMOTE_SHELL")
-    return [named] if named else ["ssh", "-o", "BatchMode=yes"]
+def _host_list(rank_hosts: Sequence[str]) -> str:
+    """For example "a:2,b:1"."""
+    return ",".join(f"{host}:{len(list(same))}" for host, same in groupby(rank_hosts))
 
 
-def _ask(*command: str) -> str:
-    try:
-        return subprocess.run(
-            command, capture_output=True, text=True, check=True, timeout=60
-        ).stdout
-    except (OSError, subprocess.SubprocessError) as error:
-        raise InputError(
-            f"SLURM_JOB_ID is set, but `{command[0]}` failed: {error} Run inside a live "
-            "allocation, or unset it."
-        ) from None
+def _remote_shell() -> str:
+    return os.environ.get("NICAN_REMOTE_SHELL", "")

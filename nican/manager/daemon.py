@@ -7,10 +7,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import cast
 
-from filelock import Timeout
-
 from nican.base.home import Home, already_running
 from nican.base.limits import raise_open_files
+from nican.base.locks import LockBusy
 from nican.core.dispatch import Send
 from nican.core.state import Core
 from nican.errors import InputError, NicanError
@@ -36,21 +35,24 @@ _UNUSED_S, _IDLE_S = 30.0, 2.0
 
 
 @dataclass(frozen=True)
-class Options:
+class ManagerOptions:
     policy: str | None = None
     listen: str = LOOPBACK
     private: bool = False
     metrics: str | None = None
 
 
-def serve(home: Home, options: Options) -> None:
+def serve(home: Home, options: ManagerOptions) -> None:
     policy = load_policy(options.policy)
     raise_open_files()
+    home.make()
     with ExitStack() as stack:
         try:
-            stack.enter_context(home.lock().acquire(timeout=0.5))
-        except Timeout:
+            stack.enter_context(home.manager_lock.held(timeout_s=0.5))
+        except LockBusy:
             raise already_running(home) from None
+        except OSError as error:
+            raise home.unwritable(error) from None
         history, journal = HistoryFile(home.history), Journal(home.journal)
         listener = Listener(options.listen)
         stack.callback(listener.close)
@@ -75,7 +77,7 @@ class _Daemon:
         listener: Listener,
         journal: Journal,
         history: HistoryFile,
-        options: Options,
+        options: ManagerOptions,
     ) -> None:
         self.core, self.listener, self.journal, self.history = core, listener, journal, history
         self.options = options
@@ -160,5 +162,5 @@ class _Daemon:
     def _save_history(self) -> None:
         try:
             self.history.save()
-        except (OSError, NicanError) as error:
+        except (OSError, NicanError, LockBusy) as error:
             log.warning("the history will be saved later: %s", error)

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from filelock import FileLock
 from pydantic import ValidationError
 
 from nican.base.files import write_text
+from nican.base.locks import Lock
 from nican.core.history import MAX_ENTRIES, History
 from nican.errors import NicanError
 
@@ -23,7 +23,7 @@ class HistoryFile:
     def save(self) -> None:
         if self.history == self._saved:
             return
-        with FileLock(self._path.with_suffix(".lock"), timeout=1):
+        with Lock(self._path.with_suffix(".lock")).held(timeout_s=1):
             merged = self._read()
             for table in _TABLES:
                 saved, entries = getattr(self._saved, table), getattr(merged, table)

@@ -24,7 +24,7 @@ _OF_NODES = {
 _OF_JOBS = {
     "cores": "Cores that the job holds",
     "done": "Tasks or steps finished in the present stage",
-    "total": "Tasks or steps in the present stage",
+    "size": "Tasks or steps in the present stage",
     "queued": "Tasks that wait",
     "attempt": "Restarts so far",
 }
@@ -64,6 +64,7 @@ class Metrics(Collector):
             yield gauge
         for key, meaning in _OF_JOBS.items():
             gauge = GaugeMetricFamily(f"nican_job_{key}", meaning, labels=["id", "name", "state"])
+            field = "total" if key == "size" else key  # Prometheus keeps _total for counters.
             for job in self._jobs:
-                gauge.add_metric([job.id, job.name, job.state], getattr(job, key))
+                gauge.add_metric([job.id, job.name, job.state], getattr(job, field))
             yield gauge

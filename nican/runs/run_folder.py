@@ -5,15 +5,15 @@ import os
 import tempfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from filelock import FileLock, Timeout
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from nican.base.files import read_text, write_text
+from nican.base.locks import Lock, LockBusy
 from nican.base.units import GIB
 from nican.errors import InputError, Interrupted, NicanError
 from nican.protocol.replies import JobStatus
@@ -90,11 +90,11 @@ class RunFolder:
     def claim(self, identity: Identity) -> Iterator[str | None]:
         """Hold the folder for this job. Yields the id of the run that held it before, if any."""
         marker = self._marker
-        lock = FileLock(self.path / ".lock")
+        lock = ExitStack()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire(timeout=0)
-        except Timeout:
+            lock.enter_context(Lock(self.path / ".lock").held())
+        except LockBusy:
             raise InputError(
                 f"Another run is using {self.path}. Wait for it, or choose another --out."
             ) from None
@@ -124,7 +124,7 @@ class RunFolder:
                     marker.unlink(missing_ok=True)
                 raise
         finally:
-            lock.release()
+            lock.close()
 
     def _identity(self, marker: Path) -> Identity | None:
         try:

@@ -112,12 +112,24 @@ class Channel:
     def why_away(self) -> str:
         connection = self._connection
         if connection is None or not self.home.has_manager():
-            return f"No manager is running. Start one with {self.home.command('manager start')}."
+            return self._why_none()
         return (
             f"The manager (process {connection.pid} on {connection.host}) does not answer at "
             f"{' or '.join(connection.addresses)}. From another node, it needs "
             f"{self.home.command('manager start --listen 0.0.0.0')} and an open firewall."
         )
+
+    def _why_none(self) -> str:
+        for other in self.home.standing_elsewhere():
+            if not other.serves_other_machines and (
+                found := connection_file.read(other.connection)
+            ):
+                return (
+                    f"No manager is running here, and the one on {found.host} listens to that "
+                    f"machine only. Start one with {self.home.command('manager start')}, or that "
+                    f"one with {self.home.command('manager start --listen 0.0.0.0')}."
+                )
+        return f"No manager is running. Start one with {self.home.command('manager start')}."
 
     def close(self) -> None:
         for socket in self._sockets:

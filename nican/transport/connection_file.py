@@ -1,12 +1,14 @@
 """The owner-only file that tells clients where the manager is, and gives them its keys."""
 
+import os
 import stat
 from pathlib import Path
 from typing import Literal
 
 from pydantic import Field, ValidationError
 
-from nican.base.files import write_text
+from nican.base.files import look_again, write_text
+from nican.base.home import is_loopback
 from nican.errors import InputError
 from nican.protocol.work import Value
 
@@ -21,6 +23,10 @@ class Connection(Value):
     client_key: str = Field(repr=False)
     client_secret: str = Field(repr=False)
 
+    @property
+    def is_loopback_only(self) -> bool:
+        return all(map(is_loopback, self.addresses))
+
 
 def publish(path: Path, connection: Connection) -> None:
     write_text(path, connection.model_dump_json(indent=1), private=True)
@@ -28,8 +34,11 @@ def publish(path: Path, connection: Connection) -> None:
 
 def read(path: Path) -> Connection | None:
     try:
-        mode, text = path.stat().st_mode, path.read_bytes()
+        with path.open("rb") as file:  # On NFS, only opening is sure to give the newest file.
+            mode = os.fstat(file.fileno()).st_mode
+            text = file.read()
     except FileNotFoundError:
+        look_again(path.parent)
         return None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check NICAN_HOME.") from None

@@ -11,6 +11,7 @@ import signal
 import time
 from pathlib import Path
 
+from nican.base.home import node_name
 from nican.base.units import MIB
 from nican.errors import Interrupted, NicanError, Relayout
 from nican.protocol.work import Candidate, Demand, Implementation, Task
@@ -31,7 +32,15 @@ def plan(source, detailed):
 def run(source, session):
     job = source.table
     value = _steps(job, session) if "steps" in job else _tasks(job, session)
-    return {"value": value, "job": job}
+    return {"value": value, "job": job, "ranks": _survey(session, job.get("variable", "HOME"))}
+
+
+def _survey(session, variable):
+    """Where each rank really runs, how many share its memory, and what it has in `variable`."""
+    from mpi4py import MPI
+
+    mates = session.comm.Split_type(MPI.COMM_TYPE_SHARED).size
+    return session.comm.gather([node_name(), mates, os.environ.get(variable)])
 
 
 def _log(session, name, *words):

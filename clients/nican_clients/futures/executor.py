@@ -40,7 +40,7 @@ class Executor(concurrent.futures.Executor):
         self._calls: queue.SimpleQueue[Call | None] = queue.SimpleQueue()
         self._count, self._open, self._lock = 0, True, threading.Lock()
         with ending_all_on_error(comm):
-            session = self._stack.enter_context(join(comm, spec, policy=policy))
+            session = self._stack.enter_context(join(comm, spec))
             if comm.rank:
                 workers.serve(session, self._comm)
                 self._stack.close()

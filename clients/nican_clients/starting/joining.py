@@ -16,9 +16,11 @@ from typing import NamedTuple
 from mpi4py import MPI
 
 from nican.base.home import Home, allowed_cpus, node_name
+from nican.base.processes import identity
 from nican.errors import InputError, Interrupted, ManagerAway, NicanError
 from nican.launch.services import Services
-from nican.launch.site import Site, started_ranks
+from nican.launch.site import Site
+from nican.launch.started import started_ranks
 from nican.protocol.policy_file import load_policy
 from nican.protocol.replies import Jobs, JobStatus, Ok
 from nican.protocol.requests import End, JobSpec, Submit
@@ -52,7 +54,7 @@ def connect(
     """
     spec = new_spec(name, demand, policy)
     leaving = None
-    with ending_all_on_error(comm), join(comm, spec, policy=policy) as session:
+    with ending_all_on_error(comm), join(comm, spec) as session:
         try:
             yield session
         except SystemExit as exit_:
@@ -94,17 +96,16 @@ def join(
     comm: MPI.Intracomm,
     spec: JobSpec,
     out: Path | None = None,
-    policy: str | None = None,
     show: Show | None = None,
 ) -> Iterator[Session]:
     """Rank 0 calls `show` with the job's state now and then. By default, news is logged."""
     refuse_split_world()
     show = show or _News().show
     _wait_for_other_ranks(comm)
-    home = Home.find()
-    here = _Whereabouts(node_name(), socket.gethostname(), os.getpid(), allowed_cpus())
+    home = on_first(comm, Home.find)  # Each machine would find its own.
+    here = _Whereabouts(node_name(), socket.gethostname(), identity(), allowed_cpus())
     ranks: list[_Whereabouts] = comm.allgather(here)
-    services = Services(home, Site(list({rank.node: None for rank in ranks})), policy)
+    services = Services(home, Site(list({rank.node: None for rank in ranks})))
     services.listen_widely = len({rank.host for rank in ranks}) > 1
     session = None
     try:

@@ -20,9 +20,11 @@ from mpi4py import MPI
 from nican import __version__
 from nican.base.home import Home
 from nican.base.limits import address_space_bytes
+from nican.base.processes import identity
 from nican.base.submitted import replaying
 from nican.base.units import show_bytes
 from nican.errors import InputError, Interrupted, NicanError, Relayout
+from nican.launch import landing
 from nican.launch.children import Children
 from nican.launch.site import Site
 from nican.launch.supervisor import Audience
@@ -54,13 +56,8 @@ def run_launched(out: Path) -> None:
 
     def run() -> list[str]:
         orders = Orders.model_validate_json(folder.orders.read_bytes())
-        if comm.size != len(orders.status.slots):
-            raise InputError(
-                f"{len(orders.status.slots)} ranks were started, but each sees a world of "
-                f"{comm.size}: the launcher does not match the MPI library. Set NICAN_MPIEXEC to "
-                "its mpiexec or, under Slurm, SLURM_MPI_TYPE to a type in `srun --mpi=list`."
-            )
-        link = Link(Home.find(), orders.spec, orders.status, comm.allgather(os.getpid()))
+        landing.check(comm.allgather(landing.Place.here()))
+        link = Link(Home.find(), orders.spec, orders.status, comm.allgather(identity()))
         if comm.rank == 0:
             link.attach()
         session = Session(comm, orders.status.slots, folder.path, link)
@@ -87,7 +84,7 @@ def run_joined(
             with ExitStack() as stack:
                 on_first(comm, partial(stack.enter_context, folder.claim(run.identity)))
                 session = stack.enter_context(
-                    join(comm, run.spec, folder.path.absolute(), request.policy, audience.show)
+                    join(comm, run.spec, folder.path.absolute(), audience.show)
                 )
                 outcome = _guarded(partial(_solve, run.job, session, folder), folder, say_error)
                 session.cancelled = outcome.kind == "interrupted"

@@ -44,9 +44,15 @@ class Cgroups:
         return levels
 
 
-def oom_kills() -> int | None:
+def oom_kills_on_node() -> int | None:
     """How many processes the kernel has killed for memory, in any group of this node."""
     return _table(Path("/proc/vmstat")).get("oom_kill")
+
+
+def oom_kills_in(group: Path) -> int | None:
+    """The same for the members of one memory group, if it still exists."""
+    counters = _table(group / "memory.events.local") or _table(group / "memory.oom_control")
+    return counters.get("oom_kill")
 
 
 def _folders(proc: Path, controller: str) -> tuple[Path, ...]:

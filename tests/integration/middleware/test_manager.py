@@ -146,7 +146,7 @@ def test_an_acknowledged_job_survives_kill_9(bench):
 
 
 def test_a_damaged_journal_is_reported_and_kept(bench, nican):
-    bench.home.lock()
+    bench.home.make()
     damaged = b"nican journal 1\n00000000 {}\n"
     bench.home.journal.write_bytes(damaged)
     done = nican("manager", "start", "--detach")

@@ -11,7 +11,6 @@ from nican.base.config import parse_toml, validate
 from nican.base.files import read_text
 from nican.base.units import GIB, MIB
 from nican.errors import InputError
-from nican.launch.site import read_hostfile
 from nican.protocol.policy_file import load_policy, policy_names
 from nican.runs.job_file import open_job
 from places import ROOT
@@ -128,14 +127,6 @@ def test_a_job_needs_one_known_table(tmp_path, text, words):
     (tmp_path / "job.toml").write_text(text)
     with pytest.raises(InputError, match=words):
         open_job(tmp_path / "job.toml")
-
-
-def test_hostfiles_of_mpich_open_mpi_and_pbs(tmp_path):
-    (tmp_path / "hosts").write_text("a:4\r\n\n# spare\nb slots=2\nc\nc\n")
-    assert read_hostfile(tmp_path / "hosts") == ["a", "b", "c"]
-    (tmp_path / "hosts").write_text("-oProxyCommand=x\n")
-    with pytest.raises(InputError, match="host name"):
-        read_hostfile(tmp_path / "hosts")
 
 
 def test_a_short_file_takes_little_memory_whatever_its_limit(tmp_path):

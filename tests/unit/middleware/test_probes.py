@@ -5,6 +5,7 @@ import pytest
 from nican.base.units import MIB
 from nican_monitors.probes.cgroups import Cgroups
 from nican_monitors.probes.cores import usable_cores
+from nican_monitors.probes.granted import Cap, cap_in_variables
 from nican_monitors.probes.memory import usable_memory
 
 NONE = Cgroups((), ())
@@ -36,8 +37,8 @@ def test_v2_with_the_limits_on_a_parent(tmp_path):
             "c g/job/step/memory.max": "max",
         },
     )
-    assert found.cores() == 0.5 and usable_cores(found, {}) == 1
-    assert usable_memory(found, 0, environ={}) == (300 * MIB, 150 * MIB)
+    assert found.cores() == 0.5 and usable_cores(found) == 1
+    assert usable_memory(found, 0) == (300 * MIB, 150 * MIB)
 
 
 @pytest.mark.parametrize("root", ["/", "/docker"])
@@ -65,7 +66,7 @@ def test_v1_takes_the_least_of_every_level(tmp_path, root):
         },
     )
     assert found.cores() == 1.5
-    assert usable_memory(found, 0, environ={}) == (200 * MIB, 50 * MIB)
+    assert usable_memory(found, 0) == (200 * MIB, 50 * MIB)
 
 
 def test_no_cgroups_is_no_limit(tmp_path):
@@ -77,10 +78,11 @@ def test_no_cgroups_is_no_limit(tmp_path):
     [{"SLURM_MEM_PER_NODE": "500"}, {"SLURM_MEM_PER_CPU": "125", "SLURM_CPUS_ON_NODE": "4"}],
 )
 def test_slurms_memory_grant_less_what_our_ranks_hold(grant):
-    assert usable_memory(NONE, 200 * MIB, environ=grant) == (500 * MIB, 300 * MIB)
+    cap = cap_in_variables(grant)
+    assert usable_memory(NONE, 200 * MIB, cap.memory_bytes) == (500 * MIB, 300 * MIB)
 
 
-def test_slurms_cores_and_a_grant_of_the_whole_node():
-    assert usable_cores(NONE, {"SLURM_CPUS_ON_NODE": "1"}) == 1
-    whole = usable_memory(NONE, 0, environ={"SLURM_MEM_PER_NODE": "0"})
-    assert whole.total_bytes == usable_memory(NONE, 0, environ={}).total_bytes
+def test_the_least_of_two_caps():
+    whole_memory = cap_in_variables({"SLURM_CPUS_ON_NODE": "4", "SLURM_MEM_PER_NODE": "0"})
+    assert whole_memory == Cap(4, None)
+    assert whole_memory.within(Cap(8, 100)) == Cap(4, 100)
