@@ -17,10 +17,9 @@ from nican_tdwp.model.resolved import CollisionJob, LevelsJob
 from nican_tdwp.numerics import convergence
 from nican_tdwp.numerics.study import Study
 from nican_tdwp.reactant.spectrum import Level, initial_level, level_energies_cm1, level_list
-from nican_tdwp.scattering import series
+from nican_tdwp.scattering import products, series
 from nican_tdwp.scattering.collision import Collision
-from nican_tdwp.scattering.products import by_product
-from nican_tdwp.scattering.results import CrossSections, Record, as_json
+from nican_tdwp.scattering.results import CrossSections, Record
 
 
 def compute(study: Study, session: Session) -> dict[str, Any] | None:
@@ -124,7 +123,7 @@ def _described(
         "initial": initial | {"energy_cm1": level.energy / CM1},
         "collision_energy_ev": list(job.energies_ev),
         "covered": np.isfinite(found.flux_sum_error).tolist(),
-        **by_product(as_json(found), study.reactant.system),
+        **products.described(found, collision),
         "small_basis": study.small_basis(job),
         "job": job.changed({f"initial.{key}": value for key, value in channel.items()}).table(),
     }

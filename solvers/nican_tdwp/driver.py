@@ -14,11 +14,11 @@ from mpi4py import MPI
 
 from nican.base.compiling import announcing
 from nican.errors import Interrupted, NicanError, Relayout
-from nican.protocol.work import Advice, Candidate
+from nican.protocol.work import Advice, Candidate, Slot
 from nican_tdwp.engine import tuning
 from nican_tdwp.engine.exchange.wave_function import neighbours
 from nican_tdwp.engine.history import PacketHistory, Propagated
-from nican_tdwp.engine.kernels import choose_kernels
+from nican_tdwp.engine.kernels import choose_kernels, uses_card
 from nican_tdwp.engine.kernels.gpu import NeedsCpu
 from nican_tdwp.engine.layout import LANES, LINE_BYTES, TileLayout
 from nican_tdwp.engine.problem import Problem
@@ -47,13 +47,17 @@ def propagate(
     progress = store.progress() if store else None
     setup_seconds = 0.0
     details: dict[str, Any] = {}
-    if progress is None or not _is_over(problem, progress):
+    on_products = {}
+    # The sums among the products are too large for the history, and are reduced only here.
+    if progress is None or not _is_over(problem, progress) or problem.product_points:
         with announcing(partial(session.note, _COMPILING)):
             packet = _propagator(problem, session, options.device)
             with closing(packet.kernels):
                 loop = _TimeLoop(packet, session, options, store, progress)
                 setup_seconds = time.perf_counter() - began
                 progress, details = loop.to_the_end()
+                on_products = packet.on_products()
+                packet.release()
     seconds, setup_seconds = comm.bcast((progress.seconds, setup_seconds))
     return Propagated(
         history=progress.history,
@@ -62,19 +66,25 @@ def propagate(
         seconds_per_step=seconds / progress.steps,
         setup_seconds=setup_seconds,
         details=details,
+        on_products=on_products,
     )
 
 
 def _propagator(problem: Problem, session: BaseSession, device: str) -> Propagator:
     """On the device that was asked for, or on the CPU if a card cannot run this problem."""
     slot = session.slots[session.comm.rank]
-    kernels = choose_kernels(device, slot)
-    try:
-        return Propagator(problem, session.comm, kernels)
-    except NeedsCpu as reason:
-        kernels.close()
-        session.note(f"This propagation runs on the CPU, because {reason}.")
-        return Propagator(problem, session.comm, choose_kernels("cpu", slot))
+    if uses_card(device, slot):
+        try:
+            return _on_card(problem, session.comm, slot)
+        except NeedsCpu as reason:
+            session.note(f"This propagation runs on the CPU, because {reason}.")
+    return Propagator(problem, session.comm, choose_kernels("cpu", slot))
+
+
+def _on_card(problem: Problem, comm: MPI.Intracomm, slot: Slot) -> Propagator:
+    if problem.product_points:
+        raise NeedsCpu("product states are not yet computed on a GPU")
+    return Propagator(problem, comm, choose_kernels("gpu", slot))
 
 
 def _is_over(problem: Problem, progress: Reached) -> bool:
@@ -142,7 +152,6 @@ class _TimeLoop:
             "operators_cached": self.packet.operators_cached,
             "potential_cached": self.potential_cached,
         }
-        self.packet.release()
         return self.progress, details
 
     def _neighbours(self, layout: TileLayout) -> list[int]:

@@ -47,6 +47,8 @@ class Propagated:
     setup_seconds: float
     details: dict[str, Any] = field(default_factory=dict)
     """The layout, `kcol`, the exchange and the device, for the result."""
+    on_products: dict[str, np.ndarray] = field(default_factory=dict)
+    """S at each product's points, on (energy, K, surface, node of beta_Y, point in R)."""
 
     @property
     def reactive(self) -> np.ndarray:

@@ -28,6 +28,22 @@ class Absorber:
 
 
 @dataclass(frozen=True, eq=False)
+class ProductPoints:
+    """Where the wave function is wanted among one product of three atoms."""
+
+    product: str
+    R: Array
+    """Evenly spaced, within the interaction region."""
+    R3: Array
+    """[surface, node of beta_Y, point in R], with NaN where nothing is wanted."""
+
+    @property
+    def count(self) -> int:
+        """How many points each row has."""
+        return len(self.R3) * len(self.R)
+
+
+@dataclass(frozen=True, eq=False)
 class Problem:
     system: System
     potential: Potential
@@ -77,6 +93,7 @@ class Problem:
     finished: Callable[[PacketHistory], bool] | None
     likely_steps: int = 0
     """A guess at where `finished` will end the run, for showing progress."""
+    product_points: tuple[ProductPoints, ...] = ()
 
     @property
     def reflection(self) -> int:

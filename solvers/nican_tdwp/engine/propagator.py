@@ -20,6 +20,7 @@ from nican_tdwp.engine.kernels import Kernels, arrays
 from nican_tdwp.engine.layout import LANES, LINE_BYTES, TileLayout, runs, tiles
 from nican_tdwp.engine.observers.flux import FluxObserver
 from nican_tdwp.engine.observers.observer import Observer
+from nican_tdwp.engine.observers.products import ProductObserver
 from nican_tdwp.engine.operators.columns import Columns
 from nican_tdwp.engine.operators.rows import Rows
 from nican_tdwp.engine.operators.stages import Stage
@@ -54,7 +55,10 @@ class Propagator:
         self.rows = Rows(problem, self.shape, on_card=kernels.device != "cpu")
         self.columns = Columns(problem, self.shape)
         self.flux = FluxObserver(self.rows, self.columns)
-        self.observers: list[Observer] = [self.flux]
+        self.products = ProductObserver(self.rows, self.columns) if problem.product_points else None
+        self.observers: list[Observer] = (
+            [self.flux, self.products] if self.products else [self.flux]
+        )
         self.stride = sampling_stride(problem)
         programs, self.operators_cached = kept_programs(self.rows, self.columns, comm.rank == 0)
         self._angular = [kernels.prepare(each, tiles(self.shape.rows) * LANES) for each in programs]
@@ -112,9 +116,7 @@ class Propagator:
         own = self.layout.rows[self.comm.rank]
         level = self.rows.level()
         arrays.run(self.rows.to_grid(), level)
-        which_K = np.zeros(self.rows.count, int)
-        for sector in self.rows.sectors:
-            which_K[sector.index] = problem.K_values.index(sector.K)
+        which_K = self.rows.K_numbers()
         # Denormal numbers in the packet's tails would slow the first step a hundredfold.
         packet = np.where(np.abs(problem.packet) > 1e-15, problem.packet, 0).astype(np.complex64)
         state = self.state.own
@@ -146,6 +148,9 @@ class Propagator:
             kernels.along_columns(program, parts, block.start, potential, gathered, poll)
 
         self._exchange.sweep(work)
+        if number % self.stride == 0:
+            for observer in self.observers:
+                observer.sample(self.state.own, self._phases(number, self.stride))
         self._along_rows(self._radial_step(number), number, self.stride)
 
     def _radial_step(self, number: int) -> Any:
@@ -165,11 +170,14 @@ class Propagator:
         return self.kernels.prepare(stages, self.shape.columns)
 
     def _along_rows(self, program: Any, number: int, weight: float) -> None:
-        """A flux sample that the program takes at step `number` counts for `weight` steps."""
+        phases = self._phases(number, weight)
+        self.kernels.along_rows(program, self.state.own, self.flux.sums, phases)
+
+    def _phases(self, number: int, weight: float) -> np.ndarray:
+        """exp(i E t) dt at each total energy, for a sample at step `number` of `weight` steps."""
         problem = self.problem
         angles = number * problem.step * (problem.energies + problem.level_energy)
-        phases = (weight * problem.step * np.exp(1j * angles)).astype(np.complex64)
-        self.kernels.along_rows(program, self.state.own, self.flux.sums, phases)
+        return (weight * problem.step * np.exp(1j * angles)).astype(np.complex64)
 
     def measure_last(self, number: int) -> PacketHistory:
         """As `measure`, but the sums end at this very step, as if every step had been sampled.
@@ -193,6 +201,10 @@ class Propagator:
         totals = self._summed(shares | self.flux.reduce(self.kernels))
         entry = {"times": np.array(number * self.problem.step), **totals}
         return PacketHistory(**{name: values[None] for name, values in entry.items()})
+
+    def on_products(self) -> Arrays:
+        """The sums so far at each product's points, as `Propagated` holds them."""
+        return self._summed(self.products.reduce(self.kernels)) if self.products else {}
 
     def _summed(self, shares: Arrays) -> Arrays:
         """Every rank must get the same bits, since each decides from them whether to stop."""

@@ -46,6 +46,8 @@ class Shape:
     symmetric: bool = False
     L: int = 0
     """The initial L. If `symmetric`, only those of its parity are kept."""
+    product_points: int = 0
+    """Those of each row on the surfaces at which product states are read."""
 
     @staticmethod
     def of(problem: Problem) -> Shape:
@@ -64,6 +66,7 @@ class Shape:
             energies=len(problem.energies),
             symmetric=problem.symmetric,
             L=problem.L,
+            product_points=sum(points.count for points in problem.product_points),
         )
 
     def excitations(self, K: int) -> range:
@@ -132,11 +135,15 @@ class Shape:
 
 def memory(shape: Shape) -> dict[str, int]:
     """The bytes of the arrays that are divided among the ranks."""
-    return {
+    sum_bytes = 8 * tiles(shape.rows) * LANES * shape.energies
+    arrays = {
         "wave function": 8 * shape.stored,
         "potential": 4 * shape.points * shape.columns,
-        "flux sums": 8 * tiles(shape.rows) * LANES * 2 * shape.energies * shape.probes,
+        "flux sums": sum_bytes * 2 * shape.probes,
     }
+    if shape.product_points:
+        arrays["product sums"] = sum_bytes * shape.product_points
+    return arrays
 
 
 def operator_bytes(shape: Shape) -> int:
@@ -182,8 +189,9 @@ def seconds_per_step(shape: Shape) -> float:
 def demand(shape: Shape, steps: int, options: EngineSettings) -> Demand:
     arrays = memory(shape)
     parts = ", ".join(f"{show_bytes(count)} for the {name}" for name, count in arrays.items())
-    required = options.device == "gpu"
-    worth_it = options.device == "auto" and shape.stored >= _WORTH_A_GPU
+    fits_a_card = not shape.product_points
+    required = options.device == "gpu" and fits_a_card
+    worth_it = options.device == "auto" and shape.stored >= _WORTH_A_GPU and fits_a_card
     wants_gpu = (required or worth_it) and has_gpu_libraries(required)
     return Demand(
         max_cores=max(1, min(tiles(shape.rows), shape.stored // _SMALLEST_SHARE, MAX_RANKS)),

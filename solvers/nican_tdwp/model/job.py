@@ -17,6 +17,9 @@ MAX_RESULTS = 100_000
 MAX_J = 1000
 MAX_LEVELS = 500
 MAX_STEPS = 10_000_000
+MAX_STATE_ENERGIES = 200
+"""With product states, each energy has an amplitude for every state and J."""
+MAX_ANGLES = 181
 
 
 def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
@@ -39,6 +42,7 @@ Radians = Annotated[float, Field(ge=-3.1416, le=3.1416)]
 AxisPoints = Annotated[Whole, Field(ge=1, le=1000)]
 Momentum = Annotated[Whole, Field(ge=0, le=MAX_J)]
 Products = Literal["all", "abstraction", "exchange"]
+Product = Literal["XY", "XN"]
 Accuracy = Literal["draft", "normal", "high"]
 Basis = Literal["sine"]
 AnyJob = TypeVar("AnyJob", bound="Job")
@@ -177,6 +181,10 @@ class Propagation(Settings):
 class Flux(Settings):
     R3_bohr: Length | None = None
     products: Products = "all"
+    separation_bohr: Annotated[float, Field(ge=1, le=100)] | None = None
+    """The distance between the products at which their states are read."""
+    longest_bond_bohr: dict[Product, Annotated[float, Field(ge=0.5, le=100)]] | None = None
+    """How far each new bond is followed there. A product that cannot form is left out."""
 
 
 class AbsorberSettings(Settings):
@@ -245,6 +253,15 @@ class Job(Settings):
     electronic: Electronic | None = None
     levels: Annotated[Whole, Field(ge=1, le=MAX_LEVELS)] | None = None
     J_max: Momentum | None = None
+    products: Literal["totals", "states"] = "totals"
+    angles_deg: (
+        Annotated[
+            tuple[Annotated[float, Field(ge=0, le=180)], ...],
+            BeforeValidator(_spelled_out),
+            Field(min_length=1, max_length=MAX_ANGLES),
+        ]
+        | None
+    ) = None
 
     accuracy: Accuracy = "normal"
     convergence: bool = False
@@ -274,7 +291,34 @@ class Job(Settings):
             )
         for state in self.initial:
             self._check_state(state)
+        self._check_products()
         return self
+
+    def _check_products(self) -> None:
+        if self.angles_deg and (self.products, self.compute) != ("states", "cross_section"):
+            raise ValueError('angles_deg needs products = "states" and compute = "cross_section".')
+        if self.products != "states":
+            if self.flux.separation_bohr or self.flux.longest_bond_bohr:
+                raise ValueError('flux.separation_bohr and its bonds need products = "states".')
+            return
+        if len(self.atoms.listed()) > 3:
+            raise ValueError(
+                'products = "states" is for three atoms. With more, the result gives abstraction '
+                "and exchange apart, summed over their states. Remove products."
+            )
+        if self.compute not in ("probability", "cross_section"):
+            raise ValueError(
+                'products = "states" needs compute = "probability" or "cross_section".'
+            )
+        if self.propagation.coupling == "sudden":
+            raise ValueError(
+                "the product states need the Coriolis coupling, since the products leave along "
+                "another axis. Remove propagation.coupling."
+            )
+        if len(self.energies_ev or ()) > MAX_STATE_ENERGIES:
+            raise ValueError(
+                f'products = "states" takes at most {MAX_STATE_ENERGIES} energies. Split the job.'
+            )
 
     def _check_state(self, state: Initial) -> None:
         if self.sums_over_J and (state.J, state.K, state.parity) != (None, None, None):
@@ -327,7 +371,7 @@ class Job(Settings):
 
         Keys at their defaults are left out, so that a release which adds one finds the old runs.
         """
-        free = {"device", "parallel", "convergence", "J_max", "surface"}
+        free = {"angles_deg", "device", "parallel", "convergence", "J_max", "surface"}
         table = self.model_dump(mode="json", exclude_defaults=True, exclude=free)
         table.setdefault("propagation", {}).pop("time_au", None)
         return {**table, "surface": self.surface.table()}

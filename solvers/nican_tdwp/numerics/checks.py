@@ -12,6 +12,7 @@ from nican_tdwp.model.constants import EV
 from nican_tdwp.model.job import MAX_STEPS, Job
 from nican_tdwp.model.resolved import CollisionJob, ResolvedJob
 from nican_tdwp.numerics.packet import PACKET_REACH, Gaussian
+from nican_tdwp.numerics.products import check_surfaces
 from nican_tdwp.reactant.molecule import Reactant
 from nican_tdwp.reactant.spectrum import basis_size
 
@@ -71,6 +72,7 @@ def check_collision(job: CollisionJob, reactant: Reactant) -> None:
     state = job.state
     check_level_basis(job, reactant)
     _check_energies(job, reactant.system.mass("R"))
+    check_surfaces(job, reactant)
     for first, small, second, large in (
         ("grid.R.interaction_points", grid.R.interaction_points, "grid.R.points", grid.R.points),
         ("grid.R3.asymptotic_points", grid.R3.asymptotic_points, "grid.R3.points", grid.R3.points),

@@ -17,6 +17,7 @@ from nican_tdwp.numerics import absorbers
 from nican_tdwp.numerics.accuracy import Targets
 from nican_tdwp.numerics.for_levels import ReactantChooser, by_coordinate
 from nican_tdwp.numerics.packet import PACKET_REACH
+from nican_tdwp.numerics.products import with_surfaces
 from nican_tdwp.numerics.survey import Survey
 from nican_tdwp.reactant.modes import Modes
 
@@ -31,9 +32,11 @@ def resolve_collision(
     job: Job, state: Initial, survey: Survey, modes: Modes, targets: Targets
 ) -> CollisionJob:
     """The job for one initial state, with every number stated that the run needs."""
-    return job.changed_to(
-        CollisionJob, _CollisionChooser(job, state, survey, modes, targets).keys()
-    )
+    chooser = _CollisionChooser(job, state, survey, modes, targets)
+    if job.products == "states":
+        job = with_surfaces(job, state, survey.reactant, chooser.total)
+        chooser = _CollisionChooser(job, state, survey, modes, targets)
+    return job.changed_to(CollisionJob, chooser.keys())
 
 
 def _tidy(value: float) -> float:

@@ -21,6 +21,8 @@ _COVERED = 0.01
 class Incoming:
     coefficients: Array
     """On (K, R)."""
+    amplitudes: Array
+    """a(E), with the phase that it has for waves which tend to exp(i k R)."""
     weights: Array
     """1 / (2π |a(E)|²), which turns a flux into a probability."""
     covered: Array
@@ -97,4 +99,7 @@ def incoming(
         mismatch = np.maximum(mismatch, np.abs(wave @ shapes[-1] / overlap - 1))
     covered = gaussian.covers(k)
     squared = mass * grid.spacing * np.abs(np.where(covered, overlap, 1)) ** 2 / k
-    return Incoming(parts @ np.array(shapes), covered / squared, covered, mismatch * covered)
+    amplitudes = np.sqrt(mass * grid.spacing / (2 * np.pi * k)) * np.where(covered, overlap, 1)
+    return Incoming(
+        parts @ np.array(shapes), amplitudes, covered / squared, covered, mismatch * covered
+    )

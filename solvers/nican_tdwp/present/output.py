@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import csv
 import json
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +15,12 @@ import numpy as np
 from nican import __version__
 from nican.base.files import replacing
 from nican.base.views import csv_text
-from nican_tdwp.present.show import flattened, state_name, states_of
+from nican_tdwp.present.product_states import angle_rows, state_rows
+from nican_tdwp.present.show import Result, flattened, state_name, states_of
 
 HDF5_FORMAT = 1
+
+Row = dict[str, Any]
 
 
 def _apart(key: str) -> tuple[str, ...]:
@@ -52,6 +57,8 @@ _TABLES = {
 # A key's ending names its unit. Longer endings come first.
 _UNITS = {
     "_cm3_per_s": "cm^3/s",
+    "_bohr2_per_sr": "bohr^2/sr",
+    "_deg": "degree",
     "_per_bohr": "1/bohr",
     "_bohr2": "bohr^2",
     "_bohr": "bohr",
@@ -64,9 +71,15 @@ _UNITS = {
 
 def write_outputs(result: dict[str, Any], out: Path) -> list[str]:
     """Returns the names of the files."""
-    tables = {name: keys for name, keys in _TABLES.items() if keys[1] in result}
-    for name, keys in tables.items():
-        _write_csv(out / f"{name}.csv", keys, [flattened(state) for state in states_of(result)])
+    states = states_of(result)
+    tables = {
+        name: partial(_rows, keys, states) for name, keys in _TABLES.items() if keys[1] in result
+    }
+    for name, rows_of in (("product-states", state_rows), ("differential", angle_rows)):
+        if any(next(rows_of(state), None) for state in states):
+            tables[name] = partial(_rows_of_products, rows_of, states)
+    for name, rows in tables.items():
+        _write_csv(out / f"{name}.csv", rows())
     _write_hdf5(out / "result.h5", result)
     # Matplotlib comes last, once the numbers are safe.
     from nican_tdwp.present.plots import figures
@@ -78,16 +91,31 @@ def write_outputs(result: dict[str, Any], out: Path) -> list[str]:
     return [*(f"{name}.csv" for name in tables), "result.h5", *(f"{name}.png" for name in plots)]
 
 
-def _write_csv(path: Path, keys: tuple[str, ...], states: list[dict[str, Any]]) -> None:
+def _rows(keys: tuple[str, ...], states: list[Result]) -> Iterator[Row]:
+    """With those of the keys that any state has."""
+    states = [flattened(state) for state in states]
     keys = tuple(key for key in keys if any(key in state for state in states))
+    for state in states:
+        for number in range(len(state[keys[0]])):
+            values = {key: state[key][number] if key in state else None for key in keys}
+            yield {"state": state_name(state), **values}
+
+
+def _rows_of_products(
+    rows_of: Callable[[Result], Iterator[Row]], states: list[Result]
+) -> Iterator[Row]:
+    for state in states:
+        for row in rows_of(state):
+            yield {"state": state_name(state), **row}
+
+
+def _write_csv(path: Path, rows: Iterator[Row]) -> None:
     with replacing(path) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
-        writer.writerow(["state", *keys])
-        for state in states:
-            name = state_name(state)
-            blank = [None] * len(state[keys[0]])
-            for row in zip(*(state.get(key, blank) for key in keys), strict=True):
-                writer.writerow(csv_text(c) if isinstance(c, str) else c for c in (name, *row))
+        for number, row in enumerate(rows):
+            if number == 0:
+                writer.writerow(row)
+            writer.writerow(csv_text(c) if isinstance(c, str) else c for c in row.values())
 
 
 def _write_hdf5(path: Path, result: dict[str, Any]) -> None:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from nican_tdwp.model.constants import Array
+from nican_tdwp.present.product_states import main_keys, resolved_products, some_energies, states_in
 from nican_tdwp.present.show import (
     Result,
     flattened,
@@ -53,6 +56,10 @@ def figures(result: Result) -> dict[str, Figure]:
     }
     if _RATE.key in result:
         found["rate"] = _arrhenius(result)
+    if resolved_products(result) and any(result["covered"]):
+        found["product-states"] = _product_states(result)
+        if "angles_deg" in result:
+            found["differential"] = _differential(result)
     return found | {"density": _density(result)}
 
 
@@ -131,6 +138,50 @@ def _draw(axes: Axes, state: Result, x: Array, quantity: _Quantity, apart: bool)
     for way, heading in ways_to_react(state).items():
         if apart and f"{way}_{quantity.key}" in flat:
             axes.plot(x, ordered(f"{way}_{quantity.key}"), "--", linewidth=1, label=heading)
+
+
+def _panel_for_each_product(result: Result, title: str) -> tuple[Figure, list[tuple[Axes, Result]]]:
+    """For the first initial state."""
+    products = resolved_products(result)
+    figure = _figure(f"{reaction_name(result)}, {state_name(result)}{title}")
+    figure.subplots_adjust(top=0.85)
+    panels = figure.subplots(1, len(products), sharey=True, squeeze=False)[0]
+    for axes, (name, product) in zip(panels, products.items(), strict=True):
+        axes.set_title(f"{name}: {product['name']}", fontsize="medium")
+    return figure, list(zip(panels, products.values(), strict=True))
+
+
+def _product_states(result: Result) -> Figure:
+    """The rotational distribution of each vibrational state, at the highest energy."""
+    highest = some_energies(result)[-1]
+    title = f", at {result['collision_energy_ev'][highest]:.4g} eV"
+    figure, panels = _panel_for_each_product(result, title)
+    key, error_key = main_keys(result)
+    for axes, product in panels:
+        for v, group in groupby(states_in(product), lambda state: state.v):
+            points = [(j, keys[key][highest], keys[error_key][highest]) for _, j, keys in group]
+            js, values, errors = np.array(points, dtype=float).T
+            axes.errorbar(js, values, errors, marker="o", markersize=3, label=f"v = {v}")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.set_xlabel("The product's j")
+        axes.legend(frameon=False)
+    label = next(each.label for each in _AGAINST_ENERGY.values() if each.key == key)
+    panels[0][0].set(ylabel=label, ylim=(0, None))
+    return figure
+
+
+def _differential(result: Result) -> Figure:
+    figure, panels = _panel_for_each_product(result, "")
+    order = np.argsort(result["angles_deg"])
+    for axes, product in panels:
+        for number in some_energies(result):
+            values = np.array(product["differential_bohr2_per_sr"][number], dtype=float)
+            label = f"{result['collision_energy_ev'][number]:.4g} eV"
+            axes.plot(np.array(result["angles_deg"])[order], values[order], label=label)
+        axes.set(xlabel="Angle from X's velocity (degrees)", xticks=range(0, 181, 45))
+    panels[0][0].set(ylabel="dσ/dΩ (bohr²/sr)", ylim=(0, None))
+    panels[0][0].legend(frameon=False)
+    return figure
 
 
 def _density(result: Result) -> Figure:

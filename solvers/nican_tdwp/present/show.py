@@ -7,6 +7,7 @@ from typing import Any
 
 from nican.base.units import show_bytes, show_seconds
 from nican.base.views import Table, View
+from nican_tdwp.present.product_states import product_tables
 
 Result = dict[str, Any]
 
@@ -39,9 +40,9 @@ def ways_to_react(state: Result) -> dict[str, str]:
 
 def what_counts(result: Result) -> str:
     """For a heading. With spectators, the bond N-Y can break in two ways."""
-    if len(result["reactant"]["elements"]) == 3:
-        return "both products"
-    return _COUNTED[result["job"]["flux"]["products"]]
+    counted = result["job"].get("flux", {}).get("products", "all")
+    has_spectators = len(result["reactant"]["elements"]) > 3
+    return _COUNTED[counted] if has_spectators or counted != "all" else "both products"
 
 
 def state_name(state: Result) -> str:
@@ -108,7 +109,11 @@ def show_result(result: Result) -> list[View]:
         if result["compute"] == "levels":
             views += _levels(title, state, result["reactant"]["harmonic_cm1"])
         else:
-            views += [*_curves(title, state, what_counts(result)), *_cautions(result, state)]
+            views += [
+                *_curves(title, state, what_counts(result)),
+                *product_tables(state),
+                *_cautions(result, state),
+            ]
         if "convergence" in state:
             views += _convergence(state["convergence"])
     return views

@@ -12,7 +12,7 @@ import numpy as np
 from nican.errors import InputError
 from nican.protocol.work import Demand
 from nican_tdwp.coordinates.dvr import Axis, SineGrid
-from nican_tdwp.engine.problem import Absorber, Problem
+from nican_tdwp.engine.problem import Absorber, Problem, ProductPoints
 from nican_tdwp.engine.settings import EngineSettings
 from nican_tdwp.engine.sizes import Shape, demand
 from nican_tdwp.model.constants import EV, Array
@@ -21,6 +21,7 @@ from nican_tdwp.model.job import MAX_STEPS
 from nican_tdwp.model.resolved import CollisionJob, ResolvedAbsorber
 from nican_tdwp.numerics.accuracy import TARGETS
 from nican_tdwp.numerics.packet import PACKET_REACH, Gaussian, incoming, orbital_waves
+from nican_tdwp.numerics.products import ProductSurface, surfaces_of
 from nican_tdwp.reactant.molecule import Reactant
 from nican_tdwp.reactant.spectrum import Level, axis_of
 from nican_tdwp.scattering.probability import FluxAnalysis
@@ -129,6 +130,7 @@ class Collision:
             energies=len(self.energies),
             symmetric=self.reactant.is_homonuclear,
             L=self.L,
+            product_points=sum(points.count for points in self.product_points),
         )
 
     @property
@@ -178,6 +180,25 @@ class Collision:
         parts = np.zeros((len(K_values), len(ls)))
         parts[[K_values.index(K) for K in own]] = mixtures
         return ls, parts
+
+    def incoming_K(self, channel: Channel, level: Level) -> Array:
+        """The coefficient of each propagated K in the wave that comes in."""
+        return self._orbital_parts(channel, level)[1].sum(axis=1)
+
+    @cached_property
+    def product_surfaces(self) -> list[ProductSurface]:
+        return surfaces_of(self.job, self.reactant)
+
+    @cached_property
+    def product_points(self) -> tuple[ProductPoints, ...]:
+        """Those of each of the product surfaces."""
+        grid = self.job.grid
+        found = []
+        for surface in self.product_surfaces:
+            R = surface.R_points(SineGrid(*grid.R.range_bohr, grid.R.points)).points
+            cosines, _ = np.polynomial.legendre.leggauss(grid.L_max + 1)
+            found.append(ProductPoints(surface.frame.product, R, surface.R3_points(R, cosines)))
+        return tuple(found)
 
     def key(self, channel: Channel) -> str:
         which = [channel.J, channel.parity, channel.K, channel.wave]
@@ -247,4 +268,5 @@ class Collision:
             steps=steps,
             finished=finished,
             likely_steps=self.expected_steps,
+            product_points=self.product_points,
         )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import base64
+import io
 import json
 import math
 import zlib
@@ -17,6 +19,7 @@ from nican_tdwp.engine.history import PacketHistory, Propagated
 from nican_tdwp.engine.problem import Problem
 from nican_tdwp.engine.sizes import Shape
 from nican_tdwp.model.constants import Array
+from nican_tdwp.scattering.amplitudes import Amplitudes
 from nican_tdwp.scattering.probability import FluxAnalysis
 from nican_tdwp.scattering.results import Record, as_json
 
@@ -70,6 +73,8 @@ def density_of(problem: Problem, history: PacketHistory) -> dict[str, Any]:
 
 def write(path: Path, name: str, record: Record) -> None:
     plain = as_json(record)
+    if record.amplitudes:
+        plain["amplitudes"] = [_packed(each) for each in record.amplitudes]
     stored = {"format": FORMAT, "name": name, "crc32": _checksum(plain), "record": plain}
     write_text(path, json.dumps(stored))
 
@@ -82,13 +87,27 @@ def read(path: Path, note: Callable[[str], None]) -> Record | None:
             raise InputError(f"{path} is from a later NICAN. Upgrade, or choose another --out.")
         is_unchecked = stored["format"] == 1 and "crc32" not in stored
         if is_unchecked or stored["crc32"] == _checksum(stored["record"]):
-            return Record(**{name: _from_json(value) for name, value in stored["record"].items()})
+            amplitudes = tuple(map(_unpacked, stored["record"].pop("amplitudes", ())))
+            values = {name: _from_json(value) for name, value in stored["record"].items()}
+            return Record(**values, amplitudes=amplitudes)
     except FileNotFoundError:
         return None
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         pass
     note(f"{path} is damaged or cannot be read, so that propagation is computed again.")
     return None
+
+
+def _packed(amplitudes: Amplitudes) -> str:
+    """As NumPy's .npz in base64, which is a quarter of the size of JSON's numbers."""
+    buffer = io.BytesIO()
+    np.savez(buffer, **vars(amplitudes))
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+def _unpacked(text: str) -> Amplitudes:
+    with np.load(io.BytesIO(base64.b64decode(text))) as arrays:
+        return Amplitudes(**{name: a if a.ndim else a.item() for name, a in arrays.items()})
 
 
 def _checksum(record: dict[str, Any]) -> int:

@@ -6,12 +6,15 @@ does not apply to the job, and is left out.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any
 
 import numpy as np
 
 from nican_tdwp.model.constants import Array
+from nican_tdwp.scattering.amplitudes import Amplitudes
+
+_NO_KEY = {"is_key": False}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -34,6 +37,8 @@ class Record:
     engine: dict[str, Any]
     density: dict[str, Any] | None = None
     elements: int
+    amplitudes: tuple[Amplitudes, ...] = field(default=(), metadata=_NO_KEY)
+    """Into each product whose states the job asks for."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -61,12 +66,15 @@ class CrossSections:
     abstraction_rate_cm3_per_s: Array | None = None
     exchange_rate_cm3_per_s: Array | None = None
     electronic_factor: Array | None = None
+    amplitudes: tuple[Amplitudes, ...] = field(default=(), metadata=_NO_KEY)
+    """Those of all the propagations in the sum."""
 
 
 def as_json(value: Any) -> Any:
     """The same value in dictionaries, lists and plain numbers, with None in place of NaN."""
     if is_dataclass(value):
-        items = {field.name: getattr(value, field.name) for field in fields(value)}
+        keys = [each.name for each in fields(value) if each.metadata.get("is_key", True)]
+        items = {key: getattr(value, key) for key in keys}
         return {name: as_json(item) for name, item in items.items() if item is not None}
     if isinstance(value, dict):
         return {name: as_json(item) for name, item in value.items()}

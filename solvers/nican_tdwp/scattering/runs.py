@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from nican.protocol.work import Implementation, Task
 from nican_clients import BaseSession, Group, Session
+from nican_tdwp.engine.problem import Problem
+from nican_tdwp.model.constants import Array
 from nican_tdwp.model.digest import digest
+from nican_tdwp.numerics.products import product_levels
 from nican_tdwp.reactant.spectrum import Level
 from nican_tdwp.scattering import records
+from nican_tdwp.scattering.amplitudes import amplitudes_of
 from nican_tdwp.scattering.collision import Channel, Collision
+from nican_tdwp.scattering.probability import FluxAnalysis
 from nican_tdwp.scattering.results import Record
 
 _WORTH_A_CHECKPOINT_S = 30
@@ -128,4 +135,33 @@ def _propagate(
     record = records.record_of(problem, analysis, outcome, history)
     if not (run.collision.job.sums_over_J and run.channel.J):
         record = replace(record, density=records.density_of(problem, history))
+    if problem.product_points:
+        record = _with_product_states(record, run, problem, analysis, outcome.on_products)
     return record
+
+
+def _with_product_states(
+    record: Record,
+    run: Propagation,
+    problem: Problem,
+    analysis: FluxAnalysis,
+    sums: Mapping[str, Array],
+) -> Record:
+    """The states should add up to what the flux gives. What they miss it by is an error."""
+    collision = run.collision
+    incoming = collision.incoming_K(run.channel, run.level)
+    highest = problem.energies.max() + problem.level_energy
+    to_wave = analysis.packet.covered / (2 * np.pi * analysis.packet.amplitudes)
+    found = []
+    for surface, points in zip(collision.product_surfaces, problem.product_points, strict=True):
+        levels = product_levels(collision.reactant, surface, highest)
+        wave = to_wave.reshape(-1, 1, 1, 1, 1) * sums[points.product]
+        found.append(amplitudes_of(problem, surface, points, levels, incoming, wave))
+    of_states = sum(each.probabilities()[0].sum(axis=1) for each in found)
+    if problem.symmetric:
+        of_states = 2 * of_states
+    ways = (record.abstraction_probability, record.exchange_probability)
+    miss = np.abs(of_states - sum(way for way in ways if way is not None))
+    return replace(
+        record, amplitudes=tuple(found), probability_error=record.probability_error + miss
+    )

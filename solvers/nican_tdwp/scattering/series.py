@@ -14,6 +14,7 @@ from nican_tdwp.model.job import MAX_J
 from nican_tdwp.numerics.accuracy import TARGETS
 from nican_tdwp.reactant.spectrum import Level
 from nican_tdwp.scattering import sums
+from nican_tdwp.scattering.amplitudes import Amplitudes
 from nican_tdwp.scattering.collision import Collision
 from nican_tdwp.scattering.rates import with_rates
 from nican_tdwp.scattering.results import CrossSections, Record
@@ -141,6 +142,7 @@ class _Series:
             elements=elements,
             seconds_per_step=seconds_per_step,
             density=self.density,
+            amplitudes=tuple(each for term in terms for each in term.amplitudes),
         )
         return with_rates(found, self.collision)
 
@@ -154,6 +156,7 @@ class _Term:
     flux_sum_error: Any = 0.0
     flux_died_away: bool = True
     propagations: int = 0
+    amplitudes: tuple[Amplitudes, ...] = ()
     largest: tuple[int, float] = (0, 0.0)
     """The elements of the largest propagation, and its seconds a step."""
 
@@ -166,4 +169,5 @@ class _Term:
         self.flux_sum_error = np.maximum(self.flux_sum_error, record.flux_sum_error)
         self.flux_died_away &= record.flux_died_away
         self.propagations += 1
+        self.amplitudes += record.amplitudes
         self.largest = max(self.largest, (record.elements, record.seconds_per_step))

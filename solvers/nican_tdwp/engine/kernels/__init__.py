@@ -65,9 +65,13 @@ class Kernels(Protocol):
         """Give back threads and buffers."""
 
 
+def uses_card(device: str, slot: Slot) -> bool:
+    return device == "gpu" or (device == "auto" and slot.gpu is not None)
+
+
 def choose_kernels(device: str, slot: Slot) -> Kernels:
     """Use the card that the manager gave. Without a manager, "gpu" takes the first one."""
-    if device == "gpu" or (device == "auto" and slot.gpu is not None):
+    if uses_card(device, slot):
         has_gpu_libraries(required=True)
         from nican_tdwp.engine.kernels.gpu.backend import GpuKernels
 

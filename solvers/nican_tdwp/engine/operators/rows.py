@@ -150,6 +150,13 @@ class Rows:
             ]
         )
 
+    def K_numbers(self) -> np.ndarray:
+        """The place of each row's K among the problem's."""
+        numbers = np.zeros(self.count, int)
+        for sector in self.sectors:
+            numbers[sector.index] = self.problem.K_values.index(sector.K)
+        return numbers
+
     def polar_nodes(self) -> np.ndarray:
         """The node of beta_Y of each row of the grid."""
         return self.potential_points() // (self.shape.points // self.shape.nodes)

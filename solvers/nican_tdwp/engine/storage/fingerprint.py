@@ -41,6 +41,8 @@ def fingerprint(problem: Problem) -> Fingerprint:
         numbers[f"{name}_absorber_start_time"] = absorber.from_time
     for name, axis in (*problem.axes.items(), ("asymptotic_R3", R3)):
         numbers[f"{name}_grid"] = axis.points
+    for points in problem.product_points:
+        numbers[f"{points.product}_points"] = (*points.R, *points.R3.shape, np.nanmax(points.R3))
     numbers["level_energy"] = problem.level_energy
     numbers["potential"] = _potential_samples(problem)
     return {

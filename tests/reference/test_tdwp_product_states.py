@@ -1,0 +1,68 @@
+"""State-to-state results against the time-independent program ABC, and against sum rules."""
+
+import csv
+
+import h5py
+import numpy as np
+import pytest
+
+import nican_tdwp
+from nican_tdwp import driver
+from nican_tdwp.present.product_states import states_in
+from nican_tdwp.present.show import show_result
+from tdwp_jobs import atoms, h3
+
+pytestmark = pytest.mark.slow
+
+# H + HD(v = 0, j = 0) at J = 2 on leps-h3, at 0.4 and 0.6 eV, into v' = 0 and j' from 0. From ABC
+# (Skouteris, Castillo and Manolopoulos, Comput. Phys. Commun. 133, 128, 2000), good to 0.0007.
+ABC = {
+    "XY": [[0.01205, 0.0229], [0.02729, 0.04302], [0.02431, 0.02433], [0.01144, 0.005426]],
+    "XN": [[0.01735, 0.02817], [0.04278, 0.06232], [0.04572, 0.0556], [0.02947, 0.0363]],
+}
+
+
+def test_each_states_probability_is_abcs_within_its_stated_error():
+    job = h3(atoms=atoms(*"HHD"), initial={"J": 2}, products="states", accuracy="draft")
+    products = nican_tdwp.run(job).data["products"]
+    assert [products[name]["name"] for name in ABC] == ["H2 + D", "HD + H"]
+    for name, rotations in ABC.items():
+        product = products[name]
+        assert product["states_probability"] == pytest.approx(product["probability"], rel=0.03)
+        for j, wanted in enumerate(rotations):
+            state = product["v0"][f"j{j}"]
+            missed = np.abs(np.subtract(state["probability"], wanted))
+            assert np.all(missed < np.minimum(state["probability_error"], 0.004)), (name, j)
+        closed = [keys for *_, keys in states_in(product) if keys["energy_ev"] > 0.7]
+        assert closed and all(keys["probability"][0] == 0 for keys in closed)
+
+
+def test_angles_add_up_to_each_states_cross_section_and_are_free_to_change(tmp_path, monkeypatch):
+    cosines, weights = np.polynomial.legendre.leggauss(6)
+    job = h3(compute="cross_section", products="states", accuracy="draft", J_max=2)
+    job |= {"initial": {"L": 1}, "energies_ev": [0.5]}
+    angles = np.degrees(np.arccos(cosines))
+    result = nican_tdwp.run(job, angles_deg=angles, out=tmp_path).data
+    product = result["products"]["XY"]
+    assert product["states_cross_section_bohr2"] == pytest.approx(
+        product["cross_section_bohr2"], rel=0.03
+    )
+    for *_, keys in states_in(product):
+        integral = 2 * np.pi * np.array(keys["differential_bohr2_per_sr"]) @ weights
+        assert integral == pytest.approx(keys["cross_section_bohr2"], rel=1e-4)
+
+    monkeypatch.delattr(driver, "propagate")
+    again = nican_tdwp.run(job, angles_deg=[0, angles[2], 180], out=tmp_path).data
+    ((forward, same, backward),) = again["products"]["XY"]["differential_bohr2_per_sr"]
+    assert same == pytest.approx(product["differential_bohr2_per_sr"][0][2])
+    assert backward > 3 * forward  # It rebounds.
+
+    assert {"product-states.png", "differential.png"} < set(again["files"])
+    assert any("differential" in getattr(view, "title", "") for view in show_result(again)[:4])
+    with (tmp_path / "differential.csv").open() as file:
+        assert float(list(csv.DictReader(file))[2]["differential_bohr2_per_sr"]) == backward
+    with (tmp_path / "product-states.csv").open() as file:
+        first = next(csv.DictReader(file))
+    with h5py.File(tmp_path / "result.h5") as file:
+        stored = file["state_1/products/XY/v0/j0/cross_section_bohr2"]
+        assert (stored[0], stored.attrs["units"]) == (float(first["cross_section_bohr2"]), "bohr^2")
