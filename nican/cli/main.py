@@ -58,8 +58,6 @@ def main() -> None:
     except NicanError as error:
         _leave(str(error), error.exit_code)
     except OSError as error:
-        if not _has_working_folder():
-            _leave("The working folder has been deleted. Change to one that exists.", 1)
         _leave(f"{error.filename or 'The system'}: {error.strerror or error}.", 1)
 
 
@@ -73,5 +71,7 @@ def _has_working_folder() -> bool:
 def _leave(text: str, exit_code: int, said: bool = False) -> NoReturn:
     from nican.cli.render import print_error
 
+    if not _has_working_folder():
+        text += " The working folder has been deleted. Change to one that exists."
     print_error(text, exit_code, said)
     sys.exit(exit_code)

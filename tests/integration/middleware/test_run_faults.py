@@ -10,6 +10,7 @@ import subprocess
 import sys
 import termios
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -159,6 +160,12 @@ class TestTheRealCauseIsNamed:
         assert "was deleted or moved while the job ran" in run.communicate(timeout=60)[1]
         assert run.returncode == 1 and not bench.out.exists()
 
+    def test_a_deleted_working_folder(self, bench):
+        leave_nothing = ("sh", "-c", 'mkdir gone && cd gone && rmdir ../gone && exec "$@"', "sh")
+        run = bench.start("run", bench.toml("toy.toml", toy={}), prefix=leave_nothing)
+        errors = run.communicate(timeout=60)[1]
+        assert "The working folder has been deleted" in errors and "Traceback" not in errors
+
     def test_a_last_moments_note_is_shown_and_a_changed_result_is_refused(self, bench):
         run = bench.toy("--ranks", 2, tasks=3, python="group.note(f'note {number}')")
         errors = run.communicate(timeout=60)[1]
@@ -170,6 +177,22 @@ class TestTheRealCauseIsNamed:
         (bench.out / "result.json").write_text(json.dumps(result | {"value": 6}))
         with pytest.raises(InputError, match="fails its checksum"):
             folder.result()
+
+
+def test_a_rank_frozen_before_it_attaches_is_started_again(bench):
+    def a_rank():
+        for process in bench.processes():
+            with suppress(psutil.Error):
+                words = process.cmdline()
+                if "nican_clients.rank" in words and "python" in words[0]:
+                    return process
+
+    bench.manager(timeouts={"sample_s": 0.2, "silent_s": 1.5, "stalled_s": 1})
+    bench.monitor("n")
+    run = bench.toy("--ranks", 2, **LONG)
+    until(a_rank).suspend()
+    bench.hurry()
+    assert bench.result(run)["placement"]["restarts"] >= 1
 
 
 def test_a_client_says_that_it_waits_for_cores(bench):
