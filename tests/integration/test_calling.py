@@ -1,7 +1,9 @@
 """The two solvers' Python APIs have one shape."""
 
 import inspect
+import itertools
 import json
+import signal
 import subprocess
 import sys
 
@@ -13,7 +15,7 @@ import nican_tdwp
 from harness import MPIEXEC
 from nican.errors import InputError
 from nican.protocol.work import Slot
-from nican_clients import Session
+from nican_clients import Group, Session
 from places import EXAMPLES
 
 WATER = EXAMPLES / "water3.xyz"
@@ -81,6 +83,24 @@ def test_a_changed_digit_in_a_stored_propagation_is_named_and_computed_again(tmp
     again = nican_tdwp.run(TWO_STATES, out=tmp_path)
     assert again.probability == pytest.approx(first.probability, abs=1e-6)
     assert f"{path} is damaged" in caplog.text
+
+
+def test_an_interrupt_stores_the_wave_packet_and_the_next_call_goes_on(tmp_path, caplog):
+    job = TWO_STATES | {"propagation": {"time_au": 3000}}
+    steps = itertools.count()
+
+    def interrupt_at_step_50(group, *_):
+        if next(steps) == 50:
+            signal.raise_signal(signal.SIGINT)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Group, "progress", interrupt_at_step_50)
+        nican_tdwp.run(job, out=tmp_path)
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    resumed = nican_tdwp.run(job, out=tmp_path)
+    assert "going on from step" in caplog.text
+    for state, whole in zip(resumed.states, nican_tdwp.run(job).states, strict=True):
+        assert state.probability == pytest.approx(whole.probability, abs=1e-6)
 
 
 def test_each_of_several_propagations_gets_the_slot_with_the_gpu(monkeypatch):

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
@@ -18,6 +18,7 @@ from nican.protocol.work import MAX_RANKS, Demand
 from nican.runs.run_folder import Identity, RunFolder
 from nican.runs.submission import new_job_id
 from nican_clients.session.session import Session
+from nican_clients.session.signals import putting_off_stops
 from nican_clients.session.waiting import on_first
 from nican_clients.starting.aborting import failing_together
 
@@ -36,8 +37,9 @@ def call_solver(
 ) -> Result:
     """Run `compute` on each rank of `comm`, and give every rank what it returned on rank 0.
 
-    The folder `out` is held as `nican run` holds it. Notes go to the logger `nican_<solver>`.
-    A job whose `demand` cannot fit the free memory is refused.
+    The folder `out` is held as `nican run` holds it, and a signal to stop first lets the solver
+    store its state there. Notes go to the logger `nican_<solver>`. A job whose `demand` cannot
+    fit the free memory is refused.
     """
     comm = MPI.COMM_SELF if comm is None else comm
     if not isinstance(comm, MPI.Intracomm) or comm == MPI.COMM_NULL:
@@ -45,7 +47,8 @@ def call_solver(
     if not isinstance(threads, Integral) or not 1 <= threads <= MAX_RANKS:
         raise InputError(f"threads is {threads!r}. Give a whole number from 1 to {MAX_RANKS:,}.")
     folder = None if out is None else Path(out)
-    with failing_together(comm), ExitStack() as stack:
+    stops = putting_off_stops() if folder else nullcontext()
+    with stops, failing_together(comm), ExitStack() as stack:
         session = stack.enter_context(closing(Session.unmanaged(comm, folder, int(threads))))
         session.log = logging.getLogger(f"nican_{solver}")
         if demand:

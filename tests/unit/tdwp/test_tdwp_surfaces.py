@@ -357,6 +357,15 @@ def test_an_edited_data_file_or_include_changes_the_surface(folder):
     assert len({p.key for p in found}) == 3
 
 
+def test_a_worker_that_starts_after_an_edit_to_the_data_is_refused(folder):
+    (folder / "fit.f90").write_text(SOURCE)
+    potential = potential_of(FORTRAN | ROWS, folder)
+    surface = fortran.fortran_surface(potential.settings, potential.system, folder)
+    (folder / "data/depth.dat").write_text("0.18\n")
+    with pytest.raises(InputError, match=r"depth.dat has changed"):
+        surface.energy([(0, 0, 5), (0, 0, 0), (0, 0, 1.4)])
+
+
 def test_a_missing_compiler_says_what_to_install(folder, monkeypatch):
     monkeypatch.setenv("PATH", str(folder))
     (folder / "fit.f90").write_text(f"! {folder}\n{SOURCE}")
