@@ -1,119 +1,266 @@
-"""Simulate every policy on seeded random clusters, against a bound that no schedule can beat."""
+"""Simulate the policies on seeded random clusters.
+
+`paper` compares `adaptive` with the best of the paper's four, `search` with a bound and with a long
+independent search, and `parts` with itself when one of its parts is switched off.
+"""
 
 import argparse
 import math
 import random
 import statistics
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from itertools import combinations
+from unittest.mock import patch
 
-from nican.core.history import History
 from nican.protocol.policy_file import PolicyFile
 from nican.simulation.bound import lower_bound_s
-from nican.simulation.scenario import Cluster, Scenario, from_cluster
+from nican.simulation.scenario import Cluster, Scenario, amdahl, from_cluster
 from nican.simulation.simulator import simulate
 
 PAPER = ("ltfg-un", "ltbg-hn", "dsql", "dsqf")
 
 
-def random_scenario(
-    seed: int, weak_first: bool = False, error: float = 0, uneven_speeds: bool = False
+def dimers(
+    seed: int,
+    error: float = 0,
+    stragglers: int = 0,
+    slow_nodes: bool = False,
+    memory: str = "",
+    regroup: bool = True,
 ) -> Scenario:
     """3 to 5 groups of 1 to 8 cores, and the dimers of 8 to 12 fragments, two of them large."""
     rng = random.Random(seed)
-    cores = [rng.randint(1, 8) for _ in range(rng.randint(3, 5))]
-    if weak_first:
-        cores = [1, *(rng.randint(2, 8) for _ in cores[1:])]
-    speeds = [rng.uniform(0.6, 1.4) for _ in cores]
-    groups = [
-        {"name": f"g{i}", "cores": count, "speed": speed if uneven_speeds else 1}
-        for i, (count, speed) in enumerate(zip(cores, speeds, strict=True), 1)
-    ]
+    groups = [{"name": f"g{i}", "cores": rng.randint(1, 8)} for i in range(rng.randint(3, 5))]
     atoms = [rng.randint(12, 18), rng.randint(9, 15)]
     atoms += [rng.choice((3, 3, 3, 4, 6)) for _ in range(rng.randint(6, 10))]
-    power, tasks = rng.uniform(3, 3.6), []
+    power = rng.uniform(3, 3.6)
+    tasks = []
     for (i, first), (j, second) in combinations(enumerate(atoms, 1), 2):
         size = first + second
         work_s = 2 * (size / 6) ** power * rng.uniform(0.85, 1.15)
-        tasks.append(
-            {
-                "name": f"{i}-{j}",
-                "work_s": work_s,
-                "estimate_s": work_s * (1 + rng.uniform(-error, error)),
-                "parallel_fraction": 1 - min(0.6, rng.uniform(0.8, 1.2) * 8 / size**1.55),
-            }
-        )
-    return from_cluster(Cluster.model_validate({"regroup": True, "group": groups, "task": tasks}))
+        serial = min(0.6, rng.uniform(0.8, 1.2) * 8 / size**1.55)
+        tasks.append({"name": f"{i}-{j}", "work_s": work_s, "parallel_fraction": 1 - serial})
+    return disturbed(rng, groups, tasks, error, stragglers, slow_nodes, memory, regroup)
 
 
-def varied_scenario(seed: int, short_of_memory: bool) -> Scenario:
-    """2 to 16 groups of up to 32 cores, and 3 to 800 tasks of any spread and speed-up."""
+def varied(
+    seed: int,
+    error: float = 0,
+    stragglers: int = 0,
+    slow_nodes: bool = False,
+    memory: str = "",
+    counts: tuple[int, ...] = (3, 8, 20, 45, 120, 300),
+) -> Scenario:
+    """2 to 8 groups of up to 32 cores, and 3 to 300 tasks of any spread and speed-up."""
     rng = random.Random(seed)
-    most_cores, count = rng.choice((4, 8, 8, 32)), rng.choice((2, 3, 4, 5, 8, 16))
-    memory = [rng.choice((1000, 2000, 4000, 8000)) for _ in range(count)]
-    groups = [
-        {"name": f"g{i}", "cores": rng.randint(1, most_cores), "memory_mib": mib}
-        for i, mib in enumerate(memory, 1)
+    most_cores = rng.choice((4, 8, 8, 32))
+    nodes = range(rng.choice((2, 3, 4, 5, 8)))
+    groups = [{"name": f"g{i}", "cores": rng.randint(1, most_cores)} for i in nodes]
+    spread = rng.choice((0, 0.3, 1, 1.6))
+    typical_s = rng.choice((30, 300))
+    parallel = rng.choice(((0, 0), (0, 1), (0.9, 0.99), (0.9, 0.99), (1, 1)))
+    tasks = [
+        {
+            "name": str(number),
+            "work_s": typical_s * rng.lognormvariate(0, spread),
+            "parallel_fraction": rng.uniform(*parallel),
+        }
+        for number in range(rng.choice(counts))
     ]
-    spread, typical_s = rng.choice((0, 0.3, 1, 1.6)), rng.choice((1, 100))
-    parallel, tasks = rng.choice(((0, 0), (0, 1), (0.9, 0.99), (1, 1))), []
-    for number in range(rng.choice((3, 8, 20, 45, 120, 300, 800))):
-        size = rng.lognormvariate(0, spread)
-        tasks.append(
-            {
-                "name": str(number),
-                "work_s": size * typical_s,
-                "parallel_fraction": rng.uniform(*parallel),
-                "memory_mib": min(max(memory), 500 * size**0.7) if short_of_memory else 0,
-            }
-        )
-    return from_cluster(Cluster.model_validate({"regroup": True, "group": groups, "task": tasks}))
+    return disturbed(rng, groups, tasks, error, stragglers, slow_nodes, memory, regroup=True)
 
 
-def makespans(scenario: Scenario, rounds: int = 1) -> dict[str, float]:
-    """Of each policy that ends. `adaptive` has learnt from `rounds - 1` runs before."""
-    outcomes = {name: simulate(scenario, PolicyFile(policy=name)) for name in PAPER}
-    times = {name: outcome.makespan_s for name, outcome in outcomes.items() if not outcome.aborted}
-    history = History()
-    for _ in range(rounds):
-        outcome = simulate(scenario, PolicyFile(), history)
-        assert not outcome.aborted, outcome.aborted
-        times["adaptive"] = outcome.makespan_s
-    return times
+def disturbed(rng, groups, tasks, error, stragglers, slow_nodes, memory, regroup) -> Scenario:
+    """`memory` is "short" throughout, or "returns" on each node at its own time."""
+    for task in tasks:
+        task["estimate_s"] = task["work_s"] * (1 + rng.uniform(-error, error))
+    for task in rng.sample(tasks, min(stragglers, len(tasks))):
+        task["work_s"] *= rng.uniform(3, 8)
+    for group in groups:
+        group["speed"] = rng.uniform(0.4, 1.4) if slow_nodes else 1
+    if memory:
+        largest_s = max(task["estimate_s"] for task in tasks)
+        even_s = sum(task["work_s"] for task in tasks) / sum(group["cores"] for group in groups)
+        has_direct = rng.random() < 0.7
+        for task in tasks:
+            task["memory_mib"] = 4000 * (task["estimate_s"] / largest_s) ** 0.7
+            direct = {"name": "direct", "memory_mib": task["memory_mib"] / 16, "slowdown": 3}
+            task["alternatives"] = [direct] if has_direct else []
+        for group in groups:
+            group["memory_mib"] = rng.choice((500, 1000, 2000, 4000, 8000))
+            if memory == "returns":
+                group["memory_mib"] /= 2
+                group["memory_changes"] = [(rng.uniform(0.02, 0.8) * even_s, 16000)]
+        if memory == "short":
+            groups[0]["memory_mib"] = max(4000, groups[0]["memory_mib"])
+    cluster = {"regroup": regroup, "group": groups, "task": tasks}
+    return from_cluster(Cluster.model_validate(cluster))
+
+
+EVERYTHING = {"error": 0.3, "stragglers": 1, "slow_nodes": True, "memory": "returns"}
+ROWS: dict[str, Callable[[int], Scenario]] = {
+    "dimers, true estimates": dimers,
+    "dimers, estimates 30% off": partial(dimers, error=0.3),
+    "dimers, two stragglers": partial(dimers, stragglers=2),
+    "dimers, slow nodes": partial(dimers, slow_nodes=True),
+    "dimers, memory returns": partial(dimers, memory="returns"),
+    "dimers, all four": partial(dimers, **EVERYTHING),
+    "fixed groups, all four": partial(dimers, **EVERYTHING, regroup=False),
+    "varied, true estimates": varied,
+    "varied, estimates 30% off": partial(varied, error=0.3),
+    "varied, two stragglers": partial(varied, stragglers=2),
+    "varied, slow nodes": partial(varied, slow_nodes=True),
+    "varied, short of memory": partial(varied, memory="short"),
+    "varied, memory returns": partial(varied, memory="returns"),
+    "varied, all four": partial(varied, **EVERYTHING),
+}
+TRUE_ROWS: dict[str, Callable[[int], Scenario]] = {
+    "dimers": dimers,
+    "dimers, slow nodes": partial(dimers, slow_nodes=True),
+    "varied, up to 45 tasks": partial(varied, counts=(3, 8, 20, 45)),
+    "the same, slow nodes": partial(varied, counts=(3, 8, 20, 45), slow_nodes=True),
+}
+POLICIES = "nican.core.policies"
+PARTS = {
+    "planner": {f"{POLICIES}.adaptive.Adaptive._is_plannable": lambda _: False},
+    "idle search": {f"{POLICIES}.planner._LONGEST_S": 0.1, f"{POLICIES}.planner._WORTH": 0.02},
+    "giving up": {f"{POLICIES}.lateness.MOST_RESTARTS": -1},
+    "duplicates": {f"{POLICIES}.adaptive.duplicate_late": lambda *_: None},
+    "lean last": {f"{POLICIES}.planner.Search._lean_last": lambda _, best: best},
+}
+
+
+def makespan_s(scenario: Scenario, policy: str = "adaptive") -> float:
+    outcome = simulate(scenario, PolicyFile(policy=policy))
+    assert policy != "adaptive" or not outcome.aborted, outcome.aborted
+    return math.inf if outcome.aborted else outcome.makespan_s
+
+
+def long_search_s(scenario: Scenario, tries: int) -> float:
+    """Anneal each task's turn, width and range of core speeds, with none of the planner's code."""
+    rng = random.Random(0)
+    speeds = sorted(g.speed for g in scenario.cluster.group for _ in range(g.cores))
+    kinds = sorted(set(speeds))
+    pools = [
+        [core for core, speed in enumerate(speeds) if low <= speed <= high]
+        for low in kinds
+        for high in kinds
+        if low <= high
+    ]
+
+    def lengths(genes) -> tuple[float, float]:
+        free = [0.0] * len(speeds)
+        for timed, width, pool in genes:
+            cores = sorted(pool, key=free.__getitem__)[:width]
+            seconds = timed.work_s * amdahl(timed.task, len(cores)) / speeds[min(cores)]
+            end = free[cores[-1]] + seconds
+            for core in cores:
+                free[core] = end
+        return max(free), max(free) + 0.3 * sum(free) / len(free)
+
+    work = sorted(scenario.stages[0].work, key=lambda timed: -timed.work_s)
+    widths = range(1, len(speeds) + 1)
+    starts = [
+        [
+            (t, next((n for n in widths if t.work_s * amdahl(t.task, n) <= aim_s), 1), pool)
+            for t in work
+        ]
+        for aim_s in (lower_bound_s(scenario) * 1.05**n for n in range(-12, 16))
+        for pool in pools
+    ]
+    genes = min(starts, key=lengths)
+    best_s, cost = lengths(genes)
+    for turn in range(tries):
+        changed = list(genes)
+        position = int(len(genes) * rng.random() ** 2)
+        timed, width, pool = changed.pop(position)
+        luck = rng.random()
+        if luck < 0.4:
+            width = max(1, width + rng.choice((-1, 1, rng.randint(-width, width))))
+        elif luck < 0.6:
+            pool = rng.choice(pools)
+        else:
+            position = int(len(genes) * rng.random() ** 2)
+        changed.insert(position, (timed, min(width, len(speeds)), pool))
+        length_s, new_cost = lengths(changed)
+        if new_cost < cost * (1 + 0.01 * (1 - turn / tries) * rng.expovariate(1)):
+            genes = changed
+            cost = new_cost
+            best_s = min(best_s, length_s)
+    return best_s
+
+
+def summary(ratios: dict[int, float], limit: float) -> str:
+    worst = max(ratios, key=ratios.__getitem__)
+    over = [ratio for ratio in ratios.values() if ratio > limit]
+    mean = statistics.geometric_mean(ratios.values())
+    return f"{mean:7.3f}{ratios[worst]:7.3f} (seed {worst}){len(over):4} over {limit}"
+
+
+def against_paper(rows: dict, seeds: range) -> None:
+    print("adaptive's time over the best of the paper's four: geometric mean, worst")
+    for title, make in rows.items():
+        start_s = time.process_time()
+        ratios = {}
+        for seed in seeds:
+            scenario = make(seed)
+            ratios[seed] = makespan_s(scenario) / min(makespan_s(scenario, p) for p in PAPER)
+        cpu_s = (time.process_time() - start_s) / len(seeds)
+        print(f"{title:28}{summary(ratios, 1.1)}; {cpu_s:.2f} CPU s each", flush=True)
+
+
+def against_search(rows: dict, seeds: range, tries: int) -> None:
+    print(f"adaptive's time over the bound, or past 1.03 over a search of {tries} tries")
+    for title, make in rows.items():
+        ratios = {}
+        for seed in seeds:
+            scenario = make(seed)
+            ours_s = makespan_s(scenario)
+            ratios[seed] = ours_s / lower_bound_s(scenario)
+            if ratios[seed] > 1.03:
+                ratios[seed] = ours_s / long_search_s(scenario, tries)
+        print(f"{title:28}{summary(ratios, 1.03)}", flush=True)
+
+
+def without_parts(rows: dict, seeds: range) -> None:
+    print("The time without each part over that with all: geometric mean (worst)")
+    print(f"{'':28}" + "".join(f"{part:>14}" for part in PARTS))
+    for title, make in rows.items():
+        scenarios = [make(seed) for seed in seeds]
+        whole = [makespan_s(scenario) for scenario in scenarios]
+        cells = []
+        for patches in PARTS.values():
+            with ExitStack() as stack:
+                for name, value in patches.items():
+                    stack.enter_context(patch(name, value))
+                ratios = [makespan_s(s) / all_s for s, all_s in zip(scenarios, whole, strict=True)]
+            cells.append(f"{statistics.geometric_mean(ratios):.3f} ({max(ratios):.2f})")
+        print(f"{title:28}" + "".join(f"{cell:>14}" for cell in cells), flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("table", nargs="?", default="paper", choices=["paper", "search", "parts"])
     parser.add_argument("--clusters", type=int, default=40, help="for each row")
-    parser.add_argument("--first-seed", type=int, default=3000, help="tuning saw only lower seeds")
+    parser.add_argument("--first-seed", type=int, default=5000, help="tuning saw only lower seeds")
+    parser.add_argument(
+        "--rows", nargs="*", default=[""], help="only those with one of these words"
+    )
+    parser.add_argument("--tries", type=int, default=30_000, help="of the long search")
     args = parser.parse_args()
-    rows = {
-        "any groups": (random_scenario, 1),
-        "first group weak": (partial(random_scenario, weak_first=True), 1),
-        "estimates up to 30% off": (partial(random_scenario, error=0.3), 1),
-        "uneven speeds, first run": (partial(random_scenario, uneven_speeds=True), 1),
-        "uneven speeds, third run": (partial(random_scenario, uneven_speeds=True), 3),
-        "varied sizes": (partial(varied_scenario, short_of_memory=False), 1),
-        "varied, short of memory": (partial(varied_scenario, short_of_memory=True), 1),
-    }
-    print(f"Simulated, {args.clusters} clusters a row: geometric mean (worst) of adaptive's")
-    print(f"{'':26}{'gain on ltfg-un':>17}{'gain on best of 4':>19}{'time over bound':>17}")
-    for title, (make, rounds) in rows.items():
-        ratios = []
-        for seed in range(args.first_seed, args.first_seed + args.clusters):
-            scenario = make(seed)
-            times = makespans(scenario, rounds)
-            ours, stock = times.pop("adaptive"), times.get("ltfg-un", math.nan)  # It may abort.
-            ratios.append(
-                (stock / ours, min(times.values()) / ours, ours / lower_bound_s(scenario))
-            )
-        cells = [
-            f"{statistics.geometric_mean(column):.2f} ({worst(column):.2f})"
-            if not any(map(math.isnan, column))
-            else "it aborts"
-            for column, worst in zip(zip(*ratios, strict=True), (min, min, max), strict=True)
-        ]
-        print(f"{title:26}{cells[0]:>17}{cells[1]:>19}{cells[2]:>17}", flush=True)
+    seeds = range(args.first_seed, args.first_seed + args.clusters)
+    rows = TRUE_ROWS if args.table == "search" else ROWS
+    rows = {title: make for title, make in rows.items() if any(w in title for w in args.rows)}
+    print(f"Simulated, {args.clusters} clusters a row.")
+    if args.table == "paper":
+        against_paper(rows, seeds)
+    elif args.table == "search":
+        against_search(rows, seeds, args.tries)
+    else:
+        without_parts(rows, seeds)
 
 
 if __name__ == "__main__":

@@ -41,5 +41,12 @@ class TimeLimit(Interrupted):
     exit_code = 75
 
 
+class Abandoned(BaseException):
+    """The manager has a better place for a task. Let this pass: `Session.map` catches it.
+
+    Like `KeyboardInterrupt` it is no `Exception`, so a task's own error handling leaves it alone.
+    """
+
+
 class Relayout(NicanError):
     """The run stored its state and wants to go on in the layout that the manager picks next."""

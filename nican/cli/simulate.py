@@ -59,6 +59,7 @@ def _as_json(name: str, outcome: Simulated) -> dict[str, Any]:
         "aborted": bool(outcome.aborted),
         "reason": outcome.aborted,
         "assignments": [placed._asdict() for placed in outcome.assignments],
+        "abandoned": [placed._asdict() for placed in outcome.abandoned],
     }
 
 
@@ -73,8 +74,9 @@ def _views(scenario: Scenario, outcomes: dict[str, Simulated], bound_s: float) -
         busy_s = sum((p.end_s - p.start_s) * p.cores for p in outcome.assignments)
         figures = [f"{span_s:.6g}", f"{span_s / (bound_s or 1):.2f}"]
         figures.append(f"{busy_s / len(ranks) / (span_s or 1):.0%}")
-        rows.append([name, *(["-"] * 3 if outcome.aborted else figures), outcome.aborted])
-    columns = ["policy", "time (s)", "over bound", "cores busy", "aborted"]
+        figures.append(str(len(outcome.abandoned)))
+        rows.append([name, *(["-"] * 4 if outcome.aborted else figures), outcome.aborted])
+    columns = ["policy", "time (s)", "over bound", "cores busy", "given up", "aborted"]
     views: list[View] = [Table(f"Simulated; no schedule beats {bound_s:.6g} s", columns, rows)]
     if scenario.measured_s:
         views.append(f"The real run took {scenario.measured_s:.4g} s.")
@@ -90,7 +92,11 @@ def _views(scenario: Scenario, outcomes: dict[str, Simulated], bound_s: float) -
 def _bars(outcome: Simulated) -> list[Bar]:
     from nican.report.timeline import Bar
 
-    return [Bar(p.task, p.ranks, p.start_s, p.end_s, p.implementation) for p in outcome.assignments]
+    bars = [Bar(p.task, p.ranks, p.start_s, p.end_s, "given up") for p in outcome.abandoned]
+    bars += [
+        Bar(p.task, p.ranks, p.start_s, p.end_s, p.implementation) for p in outcome.assignments
+    ]
+    return bars
 
 
 def _rank_names(scenario: Scenario) -> list[str]:

@@ -3,8 +3,8 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from sortedcontainers import SortedList
 
@@ -24,10 +24,17 @@ class Queued(NamedTuple):
     size: float
     parallel_fraction: float
     implementations: tuple[Implementation, ...]
+    resumes: bool = False
+    restarts: int = 0
+    """How often it was given up or duplicated."""
+    growth: float = 1
+    """The factor by which a policy has raised its size, on seeing it run late."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Running:
+    """One attempt at a task, or at a batch of them."""
+
     id: int
     tasks: Sequence[Queued]
     ranks: Ranks
@@ -36,8 +43,23 @@ class Running:
     started_at: float
     expected_s: float
     reason: str
-    abandoned: bool = False
-    """A rank was lost, so its tasks are queued again. It keeps its ranks and memory."""
+    checks_every_s: float | None = None
+    """Set once the task has checked whether to give up. Only then may it be told to."""
+    setup_s: float = 0
+    """How long it ran before its first check."""
+    told_to_give_up_at: float | None = None
+    twin: "Running | None" = field(default=None, repr=False)
+    """Another attempt at the same task. The first to end counts."""
+    superseded: bool = False
+    """Its tasks are queued again or done elsewhere. It keeps its ranks and memory until it ends."""
+
+    @property
+    def giving_up(self) -> bool:
+        return self.told_to_give_up_at is not None
+
+    @property
+    def can_give_up(self) -> bool:
+        return self.checks_every_s is not None and len(self.tasks) == 1 and not self.superseded
 
 
 class Board:
@@ -66,6 +88,8 @@ class Board:
         self.running: dict[int, Running] = {}
         self.started: list[Running] = []
         """Placements that the ranks have yet to hear of."""
+        self.given_up: list[Running] = []
+        """Attempts whose ranks have yet to hear that they must leave them."""
         self.changes = 0
         """Counts the additions of tasks and the changes of usable units."""
         self.surprise_s = 0.0
@@ -136,25 +160,21 @@ class Board:
     def spare_bytes(self, node: str) -> int:
         return self.job.nodes[node].spare_bytes(self.job.id)
 
-    def pool_bytes(self, node: str) -> int:
-        """What other programs leave of the node's memory."""
-        return self.job.nodes[node].pool_bytes(self.job.promise(node).limits)
-
     def task_bytes(self, node: str) -> int:
         """What this job's tasks may hold on `node` together, those that run included."""
         return max(0, self.spare_bytes(node) + self.job.promise(node).work_bytes)
 
     def memory_width(self, task: Queued, bytes_per_rank: float) -> int:
         """How many ranks the task leaves without memory, if each has so much. They may help it."""
-        fastest, leanest = task.implementations[0], task.implementations[-1]
+        fastest = task.implementations[0]
+        leanest = task.implementations[-1]
         serial = self.history.serial_fraction(task.kind, task.parallel_fraction)
         room = bytes_per_rank - fastest.rank_bytes
         if room <= 0 or serial == 1:
             return 1
         width = fastest.shared_bytes / room
-        if (
-            leanest is not fastest and serial
-        ):  # Past this, each does more on a lean task of its own.
+        if leanest is not fastest and serial:
+            # Past this width, each rank does more on a lean task of its own.
             width = min(width, 1 + (leanest.slowdown / fastest.slowdown - 1) / serial)
         return max(1, math.ceil(width))
 
@@ -173,6 +193,29 @@ class Board:
         self, tasks: Sequence[Queued], ranks: Ranks, implementation: int = 0, reason: str = ""
     ) -> None:
         """Run `tasks` one after another on `ranks`, which must be whole idle units."""
+        self._begin(tasks, ranks, implementation, reason)
+        for task in tasks:
+            self.withdraw(task)
+
+    def duplicate(
+        self, run: Running, task: Queued, ranks: Ranks, implementation: int, reason: str
+    ) -> None:
+        """Run the task of `run` on `ranks` as well. `task` is that task, with a fresh size."""
+        assert run.can_give_up and run.twin is None and not task.resumes
+        run.twin = self._begin([task], ranks, implementation, reason)
+        run.twin.twin = run
+
+    def give_up(self, run: Running, task: Queued | None = None) -> None:
+        """Have `run` end at its next check. Unless a twin goes on, `task` then joins the queue."""
+        if not run.giving_up:
+            run.told_to_give_up_at = self.now
+            self.given_up.append(run)
+        if task:
+            run.tasks = [task]
+
+    def _begin(
+        self, tasks: Sequence[Queued], ranks: Ranks, implementation: int, reason: str
+    ) -> Running:
         units = {self.unit_of[rank] for rank in ranks}
         assert sum(map(len, units)) == len(ranks), "a unit cannot be split"
         need = max(self.bytes_per_rank(task, len(ranks), implementation) for task in tasks)
@@ -180,8 +223,6 @@ class Board:
         for unit in units:
             del self.idle[unit]
         self.busy |= units
-        for task in tasks:
-            self.withdraw(task)
         self._next_id += 1
         ranks = tuple(sorted(ranks))
         run = Running(
@@ -190,6 +231,7 @@ class Board:
         self.running[run.id] = run
         self.started.append(run)
         self._reserve(run, +1)
+        return run
 
     def finish(self, run: Running) -> None:
         del self.running[run.id]
@@ -220,6 +262,14 @@ class Policy(Protocol):
 
     def place(self) -> None:
         """Call `board.start` for what should run now. Called when a task and a unit wait."""
+
+
+@runtime_checkable
+class Thinking(Protocol):
+    """A policy may also have this method, to revise its choices while tasks run."""
+
+    def think(self, budget_s: float) -> bool:
+        """Called when the manager is idle. Returns whether it would use more time at once."""
 
 
 def _groups(job: ManagedJob) -> list[Ranks]:

@@ -9,8 +9,8 @@ from nican.core.board import Policy, Running
 from nican.core.phase import Phase
 from nican.core.tenant import Tenant
 from nican.errors import InputError
-from nican.protocol.replies import Assignment, Ok, PhaseOver, Refusal, Reply, Wait
-from nican.protocol.requests import AddTasks, Next
+from nican.protocol.replies import Assignment, GiveUp, Ok, PhaseOver, Refusal, Reply, Wait
+from nican.protocol.requests import AddTasks, Checking, Next
 
 _WORTH_A_RESTART_S = 60.0
 
@@ -70,6 +70,23 @@ class Dispatch:
             return _assignment(phase, run)
         return Wait(phase=phase.number)
 
+    def checking(self, sender: Hashable, request: Checking) -> None:
+        """An order to give up may have been lost, so each check that is reported gets it again."""
+        phase = self.tenant.phase
+        if phase and phase.number == request.phase and phase.checking(request, self.now):
+            order = GiveUp(phase=phase.number, assignment=request.assignment)
+            self.outbox.append(Send(sender, order))
+
+    def think(self, phase: Phase, budget_s: float) -> bool:
+        try:
+            wants_more = phase.think(self.now, budget_s)
+        except Exception as error:  # It may be a user's own policy.
+            wants_more = False
+            phase.fault = _policy_failed(phase, error)
+        if phase.board.started or phase.board.given_up:
+            self.place(phase)
+        return wants_more
+
     def place(self, phase: Phase) -> None:
         was_over = phase.over
         if self._next_move(phase) != "go_on":
@@ -78,7 +95,11 @@ class Dispatch:
             started = phase.place(self.now)
         except Exception as error:  # It may be a user's own policy.
             started = []
-            phase.fault = f"The policy {phase.job.policy.policy} failed: {error!r}"[:1000]
+            phase.fault = _policy_failed(phase, error)
+        while phase.board.given_up:
+            run = phase.board.given_up.pop()
+            if (address := phase.addresses.get(run.ranks[0])) is not None:
+                self.outbox.append(Send(address, GiveUp(phase=phase.number, assignment=run.id)))
         for run in started:
             if (address := phase.addresses.get(run.ranks[0])) is not None:
                 self.outbox.append(Send(address, _assignment(phase, run)))
@@ -102,6 +123,10 @@ class Dispatch:
                 job.reports.adapted("a new layout: more cores fell free")
                 return "relayout"
         return "go_on"
+
+
+def _policy_failed(phase: Phase, error: Exception) -> str:
+    return f"The policy {phase.job.policy.policy} failed: {error!r}"[:1000]
 
 
 def _assignment(phase: Phase, run: Running) -> Reply:

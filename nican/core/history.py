@@ -8,6 +8,7 @@ most of the blame for a surprise.
 """
 
 import math
+from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Literal, TypeVar
 
@@ -28,6 +29,11 @@ _UNKNOWN_RATE = 10.0
 """The variance of ln(rate) before the first timing."""
 _UNMEASURED_SPEED, _MEASURED_SPEED = 0.1, 0.005
 """The variance of ln(speed) before the first timing, without and with a monitor's figure."""
+_RECENT = 30
+_OUTLIER = 0.5
+"""One straggler says little about its kind, so a surprise in ln(time) counts only up to this."""
+_CHANGE = 3.0
+"""Beyond this it is no straggler: the kind's costs have changed."""
 _MEMORY_FLOOR = 64 * MIB
 """Added to both sides of a ratio of memory, so that a tiny task's noise is not scaled up."""
 
@@ -65,6 +71,11 @@ class Costs:
         self._timed_nodes: set[str] = set()
         self.timed_kinds: set[str] = set()
         """Those that this job has timed itself."""
+        self._misses: deque[float] = deque(maxlen=_RECENT)
+
+    def scatter(self, prior: float) -> float:
+        """About the standard deviation of ln(real / expected time) in this job's recent tasks."""
+        return (2 * prior + 1.25 * sum(self._misses)) / (2 + len(self._misses))
 
     def rate(self, kind: str) -> float:
         known = self._history.kinds.get(self._prefix + kind)
@@ -113,6 +124,10 @@ class Costs:
         known = _entry(self._history.kinds, self._prefix + kind, Kind)
         if kind not in self.timed_kinds and abs(surprise) > 1:
             known.log_rate.variance = _UNKNOWN_RATE  # Earlier runs had other inputs.
+        if kind in self.timed_kinds:
+            self._misses.append(min(abs(surprise), _OUTLIER))
+            if abs(surprise) < _CHANGE and known.log_rate.variance < _NOISE / 2:
+                surprise = min(_OUTLIER, max(-_OUTLIER, surprise))
         self.timed_kinds.add(kind)
         self._timed_nodes.add(node)
         # Each estimate, the derivative of ln(time) by it, and the bound on its size.

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Hashable
 
 from nican.base.units import MIB, show_bytes, show_seconds
-from nican.core.board import Board, Policy, Queued, Ranks, Running
+from nican.core.board import Board, Policy, Queued, Ranks, Running, Thinking
 from nican.core.history import Costs
 from nican.core.jobs.job import ManagedJob
 from nican.errors import InputError
-from nican.protocol.requests import AddTasks, Finished, GiveBack
+from nican.protocol.requests import AddTasks, Checking, Finished, GiveBack
 from nican.protocol.work import Implementation, Task
 
 MAX_WAITING_TASKS = 10_000_000
@@ -27,7 +27,9 @@ class Phase:
         self.job = job
         self.board = Board(job, history, policy.adapts)
         self.policy = policy(self.board)
-        self.received = self.accepted = 0
+        self._thinker = self.policy if isinstance(self.policy, Thinking) else None
+        self.received = 0
+        self.accepted = 0
         self.stage = "hold"
         self.over = False
         self.unplaced = False
@@ -74,10 +76,12 @@ class Phase:
             self._refuse_if_too_large(task, shapes)
         shapes = self._shapes.setdefault(shapes, shapes)
         order = -task.size * (self.board.history.rate(kind) if self.board.adapts else 1)
-        return Queued(order, number, task.name, kind, task.size, task.parallel_fraction, shapes)
+        parallel = task.parallel_fraction
+        return Queued(order, number, task.name, kind, task.size, parallel, shapes, task.resumes)
 
     def _refuse_if_too_large(self, task: Task, shapes: tuple[Implementation, ...]) -> None:
-        board, job = self.board, self.job
+        board = self.board
+        job = self.job
 
         def room(node: str) -> int:
             promise = job.promise(node)
@@ -104,35 +108,73 @@ class Phase:
         )
 
     def finish(self, rank: int, finished: Finished, now: float) -> None:
-        board, job = self.board, self.job
+        board = self.board
+        job = self.job
         run = self.leading.get(rank)
         if run is None or run.id != finished.assignment:
             return
         del self.leading[rank]
         board.finish(run)
-        self.unplaced, self._moved_at = True, now
-        board.surprise_s += abs(finished.seconds - run.expected_s)
-        for task in run.tasks:
-            if job.crashes.strikes.pop(task.name, None) is not None:
-                job.changed = True
-            if not run.abandoned:
-                self.accepted += 1
-            elif task.number in board.waiting:  # It woke up before anyone took its task.
-                board.withdraw(task)
-                board.changes += 1
-                self.accepted += 1
-            if len(run.ranks) == 1 and len(job.homes) < _MAX_HOMES:
-                job.homes[task.name] = rank
+        self.unplaced = True
+        self._moved_at = now
         grown = finished.resident_bytes - job.processes.resident_bytes.get(rank, 0)
         job.processes.resident_bytes[rank] = finished.resident_bytes
         job.promise(board.node_of[rank]).resident_bytes += grown
-        if not run.abandoned:
-            self._learn(run, finished)
+        if finished.gave_up:
+            self._take_back(run)
+        else:
+            self._accept(run, finished)
         self._report(now)
+
+    def _take_back(self, run: Running) -> None:
+        """The attempt will bring no result, so its tasks wait again unless a twin has them."""
+        if run.twin:
+            run.twin.twin = None
+            run.twin = None
+        elif not run.superseded:
+            self.board.add(run.tasks)
+        run.superseded = True
+
+    def _accept(self, run: Running, finished: Finished) -> None:
+        board = self.board
+        job = self.job
+        board.surprise_s += abs(finished.seconds - run.expected_s)
+        if loser := run.twin:
+            loser.twin = None
+            loser.superseded = True
+            board.give_up(loser)
+        for task in run.tasks:
+            if job.crashes.strikes.pop(task.name, None) is not None:
+                job.changed = True
+            if not run.superseded:
+                self.accepted += 1
+            elif task.number in board.waiting:  # It woke up before anyone took its task.
+                board.withdraw(board.waiting[task.number])
+                board.changes += 1
+                self.accepted += 1
+            if len(run.ranks) == 1 and len(job.homes) < _MAX_HOMES:
+                job.homes[task.name] = run.ranks[0]
+        if not run.superseded:
+            self._learn(run, finished)
+
+    def checking(self, request: Checking, now: float) -> bool:
+        """Note that a task checks, and return whether it must give up."""
+        run = self.leading.get(request.rank)
+        if run is None or run.id != request.assignment:
+            return False
+        self.heard_at[request.rank] = now
+        self.job.reports.progress_at = now
+        if run.checks_every_s is None:
+            run.setup_s = now - run.started_at
+            if run.implementation > 0:
+                self.board.surprise_s += run.setup_s  # Memory may have come back since.
+        run.checks_every_s = request.every_s
+        taken_over = run.superseded and run.tasks[0].number not in self.board.waiting
+        return run.giving_up or (taken_over and len(run.tasks) == 1)
 
     def give_back(self, request: GiveBack) -> None:
         run = self.leading.get(request.rank)
-        if run is None or run.id != request.assignment or run.abandoned:
+        if run is None or run.id != request.assignment or run.superseded:
             return
         returned = run.tasks[request.keep :]
         if returned:
@@ -142,12 +184,14 @@ class Phase:
             self.board.history.doubt(returned[0].kind)
 
     def _learn(self, run: Running, finished: Finished) -> None:
-        board, first, width = self.board, run.tasks[0], len(run.ranks)
+        board = self.board
+        first = run.tasks[0]
+        width = len(run.ranks)
         shapes = [task.implementations[run.implementation] for task in run.tasks]
         if finished.peak_bytes is not None:
             declared = max(shape.bytes_per_rank(width) for shape in shapes)
             board.history.learn_memory(first.kind, declared, finished.peak_bytes)
-        if not finished.warm_up:
+        if not finished.warm_up and not first.restarts:
             size = sum(t.size * shape.slowdown for t, shape in zip(run.tasks, shapes, strict=True))
             slowest = min((board.node_of[rank] for rank in run.ranks), key=board.history.speed)
             board.history.learn_time(
@@ -161,7 +205,8 @@ class Phase:
     def place(self, now: float) -> list[Running]:
         """Start what can start. Ends the phase when every task is accepted."""
         board = self.board
-        board.now, self.unplaced = now, False
+        board.now = now
+        self.unplaced = False
         if self.over or self.stage == "hold":
             return []
         if self.stage == "close" and self.accepted == self.received:
@@ -180,11 +225,22 @@ class Phase:
                 f"No task could start for {show_seconds(now - self._moved_at)}; they wait for "
                 f"{board.waits_for or 'a usable rank'}. Free it and run the job again."
             )
-        started, board.started = board.started, []
+        started = board.started
+        board.started = []
         for run in started:
             self.leading[run.ranks[0]] = run
             self.job.reports.adapted(run.reason)
         return started
+
+    def think(self, now: float, budget_s: float) -> bool:
+        """Let the policy revise its choices. Returns whether it would use more time at once."""
+        self.board.now = now
+        has_suspects = self._suspects or any(
+            run.tasks[0].name in self.job.crashes.strikes for run in self._live_if_struck()
+        )
+        if self._thinker is None or self.stage == "hold" or has_suspects:
+            return False
+        return self._thinker.think(budget_s)
 
     def _run_policy(self) -> None:
         board = self.board
@@ -210,20 +266,20 @@ class Phase:
 
     def _live_if_struck(self) -> list[Running]:
         runs = self.board.running.values() if self.job.crashes.strikes else ()
-        return [run for run in runs if not run.abandoned]
+        return [run for run in runs if not run.superseded]
 
     def review(self, now: float) -> None:
         """Take lost ranks' tasks back, and idle the ranks whose cores are due to another job."""
-        board, job = self.board, self.job
+        board = self.board
+        job = self.job
         silent_s = job.policy.timeouts.silent_s
         heard = self.heard_at
         lost = {r for r in job.lost_ranks(now) if now - heard.get(r, -math.inf) >= silent_s}
         if len(lost) == len(job.slots):
             lost = set()  # The job is suspended, or its monitors are: there is nowhere else to go.
         for run in board.running.values() if lost else ():
-            if not run.abandoned and lost.intersection(run.ranks):
-                run.abandoned = True
-                board.add(run.tasks)
+            if not run.superseded and lost.intersection(run.ranks):
+                self._take_back(run)
                 where = job.describe_ranks(lost.intersection(run.ranks))
                 job.reports.adapted(
                     f"{run.tasks[0].name} runs again elsewhere: {where} fell silent"
@@ -239,11 +295,13 @@ class Phase:
 
     def _yield_cores(self, node: str, ranks: list[int]) -> list[int]:
         job = self.job
-        promise, due = job.promise(node), job.due_cores[node]
+        promise = job.promise(node)
+        due = job.due_cores[node]
         most = min(len(ranks) * job.slots[job.ranks_on[node][0]].threads, job.nodes[node].cores)
         surplus = ranks[math.ceil(len(ranks) * due / most) :] if most else []
         if due < promise.cores and self.board.busy.isdisjoint((rank,) for rank in surplus):
-            promise.cores, job.changed = due, True
+            promise.cores = due
+            job.changed = True
             job.reports.adapted(f"gave cores of {node} to another job, and kept {due}")
         return surplus
 

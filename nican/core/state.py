@@ -38,6 +38,8 @@ class Core:
         """The jobs that have not ended."""
         self.ended: dict[str, Tenant] = {}
         self.idle_since = now
+        self.is_thinking = False
+        """A policy is in the middle of a search, so `think` should be called again soon."""
         self._now = now
         self._sample_s = policy.timeouts.sample_s
         self._outbox: list[Send] = []
@@ -76,7 +78,7 @@ class Core:
                 reply = Refusal(text=str(error))
             except Exception as error:  # One job's request must not end everyone's manager.
                 reply = Refusal(text=f"The manager failed: {error!r}"[:1000], cause="failure")
-            if not isinstance(request, requests.Progress | requests.Note):
+            if not isinstance(request, requests.Progress | requests.Note | requests.Checking):
                 self._outbox.append(Send(sender, reply))
         return self._take_outbox()
 
@@ -99,6 +101,16 @@ class Core:
                 job.reports.note_memory(job.nodes.values(), now)
                 recovery.watch_for_stall(tenant, self.nodes, now)
         self._share()
+        return self._take_outbox()
+
+    def think(self, now: float, budget_s: float) -> list[Send]:
+        """Give the policies about `budget_s` to revise their choices. Call it when idle."""
+        self._now = now
+        self.is_thinking = False
+        phases = [(each, phase) for each in self.tenants.values() if (phase := each.open_phase)]
+        for tenant, phase in phases:
+            if Dispatch(tenant, now, self._outbox).think(phase, budget_s / len(phases)):
+                self.is_thinking = True
         return self._take_outbox()
 
     def adopt(self, policy: PolicyFile) -> None:
@@ -167,6 +179,8 @@ class Core:
                 return Dispatch(tenant, now, self._outbox).next(sender, request)
             case requests.AddTasks():
                 return Dispatch(tenant, now, self._outbox).add_tasks(request)
+            case requests.Checking():
+                Dispatch(tenant, now, self._outbox).checking(sender, request)
             case requests.GiveBack():
                 if (phase := tenant.open_phase) and phase.number == request.phase:
                     phase.give_back(request)

@@ -26,6 +26,8 @@ from nican.transport.listener import LOOPBACK, Listener
 log = logging.getLogger("nican.manager")
 
 _TICK_S = 0.2
+_THINK_S = 0.004
+"""A policy searches this long at a time, so that a request never waits much longer."""
 _LONGEST_STEP_S = 2.0
 """Time beyond this between two turns was spent suspended, and must not make others look silent."""
 _SAVE_HISTORY_S = 60.0
@@ -95,10 +97,13 @@ class _Daemon:
     def run(self) -> None:
         clock, tick_at, save_at = time.monotonic(), 0.0, _SAVE_HISTORY_S
         while not self.stopping:
-            frames = self.listener.receive(max(0.001, tick_at - self.now), _MESSAGES_PER_TURN)
+            wait_s = 0.001 if self.core.is_thinking else max(0.001, tick_at - self.now)
+            frames = self.listener.receive(wait_s, _MESSAGES_PER_TURN)
             clock, before = time.monotonic(), clock
             self.now += min(clock - before, _LONGEST_STEP_S)
             sends = self._handle(frames)
+            if not frames or self.now >= tick_at:
+                sends += self.core.think(self.now, _THINK_S)
             if self.now >= tick_at:
                 tick_at = self.now + _TICK_S
                 sends += self.core.tick(self.now)

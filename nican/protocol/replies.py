@@ -81,6 +81,14 @@ class Assignment(Value):
     """Given when the placement is an adaptation."""
 
 
+class GiveUp(Value):
+    """For the first rank of a task that checks: leave it at the next check."""
+
+    type: Literal["give_up"] = "give_up"
+    phase: int
+    assignment: int
+
+
 class Wait(Value):
     type: Literal["wait"] = "wait"
     phase: int
@@ -127,6 +135,16 @@ class Status(Value):
 
 
 Reply = Annotated[
-    Ok | Refusal | Watch | Jobs | Assignment | Wait | PhaseOver | Advised | MemorySeries | Status,
+    Ok
+    | Refusal
+    | Watch
+    | Jobs
+    | Assignment
+    | GiveUp
+    | Wait
+    | PhaseOver
+    | Advised
+    | MemorySeries
+    | Status,
     Field(discriminator="type"),
 ]

@@ -153,6 +153,8 @@ class Finished(Value):
     """What it still holds."""
     warm_up: bool = False
     """The first work of a process pays for imports and compiling, so nothing is learnt from it."""
+    gave_up: bool = False
+    """The task obeyed `GiveUp`, and has no result."""
 
 
 class Next(AboutJob):
@@ -164,6 +166,17 @@ class Next(AboutJob):
     finished: Finished | None = None
     leaving: bool = False
     """It takes no more tasks, which ends the phase for all."""
+
+
+class Checking(AboutJob):
+    """A running task checks whether to give up, so it may be told to. Gets no other answer."""
+
+    type: Literal["checking"] = "checking"
+    phase: Index
+    rank: Index
+    assignment: Index
+    every_s: Seconds
+    """The longest time between two of its checks since the last such message."""
 
 
 class GiveBack(AboutJob):
@@ -257,6 +270,7 @@ Request = Annotated[
     | Attach
     | AddTasks
     | Next
+    | Checking
     | GiveBack
     | Progress
     | Note

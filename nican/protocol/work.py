@@ -81,6 +81,8 @@ class Task(Value):
         Implementation(),
     )
     """Fastest first."""
+    resumes: bool = False
+    """When given up, it stores its state for the next attempt. It is then never duplicated."""
 
 
 class Candidate(Value):

@@ -34,7 +34,13 @@ class RunHistory:
         if isinstance(event, trace.PhaseRan):
             start_s = offset_s + event.start_s
             self.bars += [
-                Bar(s.task.name, s.ranks, start_s + s.start_s, start_s + s.end_s, s.task.kind)
+                Bar(
+                    s.task.name,
+                    s.ranks,
+                    start_s + s.start_s,
+                    start_s + s.end_s,
+                    "given up" if s.gave_up else s.task.kind,
+                )
                 for s in event.spans
             ]
             return event.end_s

@@ -19,6 +19,7 @@ class Span(Value):
     implementation: int
     start_s: float
     end_s: float
+    gave_up: bool = False
 
 
 class Started(Value):

@@ -16,7 +16,7 @@ def lower_bound_s(scenario: Scenario) -> float:
 
 
 def _stage_bound(stage: Stage, speeds: list[float]) -> float:
-    work = [(t, work_s * min(i.slowdown for i in t.implementations)) for t, work_s in stage.work]
+    work = [(t, work_s * min(i.slowdown for i in t.implementations)) for t, work_s, _ in stage.work]
     widths = range(1, len(speeds) + 1)
 
     def possible(within_s: float) -> bool:

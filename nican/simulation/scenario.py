@@ -19,6 +19,8 @@ Mib = Annotated[float, Field(ge=0, le=1e12)]
 Seconds = Annotated[float, Field(ge=0, le=1e12)]
 Factor = Annotated[float, Field(ge=0.01, le=100)]
 
+CHECK_EVERY_S = 1.0
+
 
 class GroupEntry(Settings):
     name: Name
@@ -48,6 +50,8 @@ class TaskEntry(Settings):
     memory_mib: Mib = 0
     estimate_s: Seconds | None = None
     """What the policy is told in place of `work_s`."""
+    check_every_s: Seconds = CHECK_EVERY_S
+    """How often it checks whether to give up. With 0 it never does."""
     kind: Name = "task"
     phase: int = Field(default=1, ge=0)
     alternatives: tuple[Alternative, ...] = Field(default=(), max_length=7)
@@ -75,6 +79,7 @@ class TimedTask(NamedTuple):
     """As the policy is told of it."""
     work_s: float
     """What it really takes on one core."""
+    check_every_s: float = CHECK_EVERY_S
 
 
 @dataclass(frozen=True)
@@ -120,7 +125,9 @@ def from_cluster(cluster: Cluster) -> Scenario:
             parallel_fraction=entry.parallel_fraction,
             implementations=tuple(shapes),
         )
-        phases.setdefault(entry.phase, []).append(TimedTask(task, entry.work_s))
+        phases.setdefault(entry.phase, []).append(
+            TimedTask(task, entry.work_s, entry.check_every_s)
+        )
     return Scenario(cluster, [Stage(f"phase {n}", phases[n]) for n in sorted(phases)])
 
 
@@ -135,7 +142,7 @@ def _replay(folder: Path) -> Scenario:
             if isinstance(event, trace.Started):
                 slots = event.slots
             elif isinstance(event, trace.PhaseRan) and event.spans:
-                work = [_work(span) for span in event.spans]
+                work = [_work(span) for span in event.spans if not span.gave_up]
                 first_s = event.start_s + min(span.start_s for span in event.spans)
                 stages.append(Stage(event.label, work, max(0.0, first_s - clock)))
                 clock = event.start_s + max(span.end_s for span in event.spans)

@@ -149,7 +149,8 @@ class _Phases:
 
         def work(task: Task, group: Group) -> Any:
             [chosen] = (each for each in task.implementations if each.name == group.implementation)
-            team = Team(group.comm, chosen.bytes_per_rank(group.comm.size))
+            budget_bytes = chosen.bytes_per_rank(group.comm.size)
+            team = Team(group.comm, budget_bytes, group.give_up_requested_here)
             return compute(subject_of[task.name], team)
 
         stored = _StoredPhase(self.store, label, kind) if self.store else None

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from mpi4py import MPI
 
 from nican.base.compiling import announcing
-from nican.errors import Interrupted, NicanError, Relayout
+from nican.errors import Abandoned, Interrupted, NicanError, Relayout
 from nican.protocol.work import Advice, Candidate, Slot
 from nican_tdwp.engine import tuning
 from nican_tdwp.engine.exchange.wave_function import neighbours
@@ -213,6 +213,10 @@ class _TimeLoop:
                 return None
             if stop:
                 self._leave(Interrupted(f"Stopped at step {number}. Run it again to go on."))
+            if self.session.give_up_requested():
+                self._save_or_warn()  # The next attempt goes on from here.
+                self.packet.release()
+                raise Abandoned
             if self.store and self.comm.bcast(self._is_save_due()):
                 self._save_or_warn()
         # Steps that sample the flux take longer, which would mislead the tuner.

@@ -6,6 +6,8 @@ from nican.core.state import Core
 from nican.protocol import replies, requests
 from nican.protocol.policy_file import PolicyFile
 from nican.protocol.work import Demand, Implementation, Task
+from nican.simulation.scenario import Cluster, from_cluster
+from nican.simulation.simulator import simulate
 
 
 def task(name, size=1.0, mib=0, parallel=0.0, lean_mib=None, kind="task"):
@@ -15,6 +17,18 @@ def task(name, size=1.0, mib=0, parallel=0.0, lean_mib=None, kind="task"):
     return Task(
         name=name, kind=kind, size=size, parallel_fraction=parallel, implementations=tuple(shapes)
     )
+
+
+def scenario(groups, tasks, regroup=False):
+    named = {
+        "group": [{"name": f"g{i}", **group} for i, group in enumerate(groups)],
+        "task": [{"name": f"t{i}", **each} for i, each in enumerate(tasks)],
+    }
+    return from_cluster(Cluster.model_validate({"regroup": regroup, **named}))
+
+
+def run(scenario, policy):
+    return simulate(scenario, PolicyFile(policy=policy))
 
 
 class Kit:

@@ -31,6 +31,8 @@ def plan(source, detailed):
 
 def run(source, session):
     job = source.table
+    if "work_s" in job:
+        return {"value": _iterating(job, session), "job": job}
     value = _steps(job, session) if "steps" in job else _tasks(job, session)
     return {"value": value, "job": job, "ranks": _survey(session, job.get("variable", "HOME"))}
 
@@ -86,6 +88,34 @@ def _tasks(job, session):
     return sum(session.map(tasks, work, "squares")) + sum(number**2 for number in stored)
 
 
+def _iterating(job, session):
+    """Tasks of sleeping iterations, which really take `work_s` but are all said to take `size`."""
+
+    def work(task, group):
+        seconds = job["work_s"][int(task.name)] / group.comm.size
+        if group.implementation == "direct":
+            seconds *= 10
+        _log(session, "started", task.name, group.comm.size, group.implementation)
+        for _ in range(round(seconds / 0.05)):
+            time.sleep(0.05)
+            if job.get("checks", True):
+                group.check()
+        return int(task.name) ** 2
+
+    shapes = (
+        Implementation(name="in-core", shared_bytes=job.get("task_mib", 0) * MIB),
+        Implementation(name="direct", slowdown=10),
+    )
+    tasks = [
+        Task(name=str(number), size=job["size"], parallel_fraction=1, implementations=shapes)
+        for number in range(len(job["work_s"]))
+    ]
+    session.map(
+        [Task(name=str(rank)) for rank in range(session.comm.size)], lambda *_: 0, "warm up"
+    )
+    return sum(session.map(tasks, work, "iterating"))
+
+
 def _steps(job, session):
     checkpoint = session.out / "step"
     step = session.comm.bcast(int(checkpoint.read_text()) if checkpoint.exists() else 0)
@@ -116,6 +146,26 @@ def show_result(result):
 
 def figures(result):
     return []
+
+
+class Fickle:
+    """Runs each task on all ranks, and gives up its first attempt if that checks."""
+
+    adapts = False
+
+    def __init__(self, board):
+        self.board = board
+
+    def place(self):
+        board = self.board
+        if board.queue and not board.running:
+            board.start([board.queue[0]], tuple(rank for unit in board.idle for rank in unit))
+
+    def think(self, budget_s):
+        for run in self.board.running.values():
+            if run.can_give_up and not run.tasks[0].restarts:
+                self.board.give_up(run, run.tasks[0]._replace(restarts=1))
+        return True
 
 
 class SmallestFirst:

@@ -2,6 +2,8 @@
 
     idle rank  --Next, with what it last finished-->  manager
     idle rank  <--Assignment, Wait or PhaseOver-----  manager
+    busy rank  --Checking, if its task checks------>  manager
+    busy rank  <--GiveUp---------------------------  manager
 
 Any message may be lost or come twice. So idle ranks ask again and again, and an assignment counts
 only if it is newer than the last that its rank finished. A rank of `Session.map` speaks for itself
@@ -10,19 +12,33 @@ here, and rank 0 of an `Executor` speaks for all its workers.
 
 import time
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Literal
 
 from nican.errors import ManagerAway, NicanError
-from nican.protocol.replies import Assignment, Ok, PhaseOver, Refusal, Reply
-from nican.protocol.requests import Finished, GiveBack, Next
+from nican.protocol.replies import Assignment, GiveUp, Ok, PhaseOver, Refusal, Reply
+from nican.protocol.requests import Checking, Finished, GiveBack, Next
 from nican.transport.channel import as_error
 from nican_clients.session.link import PATIENCE_S, Link
 from nican_clients.session.measuring import LONGEST_BATCH_S
 
 ASK_AGAIN_S = 0.5
 _LISTEN_S = 0.05
+_FIRST_REPORT_S = 0.1
+"""A shorter task is not worth a message about its checks."""
 
 Ending = Literal["go_on", "stop", "relayout", "manager_away"]
+
+
+@dataclass
+class _Checks:
+    """How the task that this process leads has checked whether to give up."""
+
+    assignment: Assignment
+    last_at: float
+    report_at: float
+    longest_gap_s: float = 0
+    must_give_up: bool = False
 
 
 class Assignments:
@@ -43,6 +59,7 @@ class Assignments:
         self._batch: tuple[Assignment, int] | None = None
         """The batch that this process is running, and how many of its tasks have begun."""
         self._batch_due_at = 0.0
+        self._checks: _Checks | None = None
 
     def receive(self, wait_s: float) -> Assignment | None:
         """A new assignment, if one comes within `wait_s`. Raises the manager's refusal."""
@@ -71,6 +88,28 @@ class Assignments:
             while (reply := self._link.channel.receive(0)) is not None:
                 self._hear(reply)
             self._give_back_slow_batch()
+
+    def check(self) -> bool:
+        """Whether the task that this process leads must give up. This is cheap to call often."""
+        checks = self._checks
+        if checks is None:
+            return False
+        now = time.monotonic()
+        checks.longest_gap_s = max(checks.longest_gap_s, now - checks.last_at)
+        checks.last_at = now
+        if now >= checks.report_at:
+            checks.report_at = now + ASK_AGAIN_S
+            report = Checking(
+                job=self._link.job,
+                phase=self.phase,
+                rank=checks.assignment.ranks[0],
+                assignment=checks.assignment.id,
+                every_s=checks.longest_gap_s,
+            )
+            self._link.channel.send(report)
+            checks.longest_gap_s = 0
+        self.listen()
+        return checks.must_give_up
 
     def goes_on(self, assignment: Assignment, begun: int) -> bool:
         """Ask before each task. A batch on one rank that proves slow ends early."""
@@ -104,9 +143,13 @@ class Assignments:
     def began(self, assignment: Assignment) -> None:
         """Busy ranks do not ask: that would vouch for a rank that may be frozen."""
         self._idle.difference_update(assignment.ranks)
+        if assignment.ranks[0] in self._ranks and len(assignment.tasks) == 1:
+            now = time.monotonic()
+            self._checks = _Checks(assignment, last_at=now, report_at=now + _FIRST_REPORT_S)
 
     def ended(self, assignment: Assignment, finished: Finished) -> None:
         self._batch = None
+        self._checks = None
         if not self._idle:
             self._heard_at = time.monotonic()
         leader = assignment.ranks[0]
@@ -150,6 +193,9 @@ class Assignments:
             self._heard_at = time.monotonic()
             if isinstance(reply, PhaseOver):
                 self.ending = reply.then
+            elif isinstance(reply, GiveUp):
+                if self._checks and self._checks.assignment.id == reply.assignment:
+                    self._checks.must_give_up = True
             elif isinstance(reply, Assignment) and self._is_new(reply):
                 return reply
         return None

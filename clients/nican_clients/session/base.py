@@ -32,6 +32,13 @@ class BaseSession(ABC):
             return asked
         return bool(self.comm.allreduce(asked, MPI.LOR))
 
+    def give_up_requested(self) -> bool:
+        """Whether the manager wants this task left, to run it elsewhere. Call it on every rank.
+
+        If so, raise `nican.errors.Abandoned` on every rank. A whole job is never asked.
+        """
+        return False
+
     @abstractmethod
     def stop_requested_here(self) -> bool:
         """Whether this rank was asked to stop. The others may not know yet."""

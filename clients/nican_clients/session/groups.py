@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from mpi4py import MPI
 
+from nican.errors import Abandoned
 from nican.protocol.requests import Finished
 from nican.protocol.work import Candidate, Slot
 from nican_clients.session.assignments import Assignments
@@ -50,6 +51,22 @@ class Group(BaseSession):
             if self._assignments.ending == "stop":
                 return True
         return self._job.stop_requested_here()
+
+    def check(self) -> None:
+        """Leave the task if the manager has a better place for it. Call it on every rank alike.
+
+        A task that calls this may be started again, or run on two groups at once.
+        """
+        if self.give_up_requested():
+            raise Abandoned
+
+    def give_up_requested(self) -> bool:
+        asked = self.give_up_requested_here()
+        return asked if self.comm.size == 1 else bool(self.comm.bcast(asked))
+
+    def give_up_requested_here(self) -> bool:
+        """The same with no message to the other ranks. Only the first rank is ever asked."""
+        return self._assignments is not None and self._assignments.check()
 
     def note(self, text: str) -> None:
         self._job.note(text)

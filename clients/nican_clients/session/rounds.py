@@ -13,7 +13,7 @@ from typing import Any
 import psutil
 from mpi4py import MPI
 
-from nican.errors import Interrupted, NicanError
+from nican.errors import Abandoned, Interrupted, NicanError
 from nican.protocol.replies import Assignment
 from nican.protocol.work import Task
 from nican.runs.trace import Span
@@ -130,7 +130,7 @@ class Round:
         for invitation in [self._comm.isend(assignment, rank, _INVITATION) for rank in others]:
             wait(invitation)
         start_s = time.monotonic() - self._start
-        count = self._run(assignment)
+        count, gave_up = self._run(assignment)
         self._report.spans.append(
             Span(
                 task=self._tasks[assignment.tasks[0]],
@@ -139,6 +139,7 @@ class Round:
                 implementation=assignment.implementation,
                 start_s=start_s,
                 end_s=time.monotonic() - self._start,
+                gave_up=gave_up,
             )
         )
         if assignment.reason:
@@ -156,19 +157,22 @@ class Round:
             news.recv()
         return news is not None
 
-    def _run(self, assignment: Assignment) -> int:
-        """Returns how many of its tasks began."""
+    def _run(self, assignment: Assignment) -> tuple[int, bool]:
+        """Returns how many of its tasks began, and whether it was given up."""
         begun = 0
+        gave_up = False
 
         def run_tasks(comm: MPI.Intracomm) -> bool:
-            """Returns whether they all ran to their ends."""
-            nonlocal begun
+            """Returns whether the rank may take more work."""
+            nonlocal begun, gave_up
             try:
                 for number in assignment.tasks:
                     if self._assignments and not self._assignments.goes_on(assignment, begun):
                         break
                     begun += 1
                     self._run_task(number, assignment, comm)
+            except Abandoned:
+                gave_up = True
             except Interrupted:  # The task has stored its state. The other ranks must not wait.
                 self._report.ending = "stop"
                 return False
@@ -178,8 +182,8 @@ class Round:
             self._assignments.began(assignment)
         complete, finished = self._groups.run(assignment.id, assignment.ranks, run_tasks)
         if self._assignments and complete:
-            self._assignments.ended(assignment, finished)
-        return begun
+            self._assignments.ended(assignment, finished.model_copy(update={"gave_up": gave_up}))
+        return begun, gave_up
 
     def _run_task(self, number: int, assignment: Assignment, comm: MPI.Intracomm) -> None:
         task = self._tasks[number]

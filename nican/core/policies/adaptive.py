@@ -1,22 +1,32 @@
-"""The default policy: follows a searched schedule where one repays its cost, else a greedy rule."""
+"""The default policy: follows a searched plan where one repays its cost, else a greedy rule.
 
-from nican.core.board import Board, Queued, Ranks
-from nican.core.policies.greedy import Greedy, explain
-from nican.core.policies.planner import search
-from nican.core.policies.schedule import Decoder, Step
+Ranks wait only for a short first search. It goes on in `think` while the tasks run, and begins
+again whenever events leave the plan behind. A better plan may start running tasks again.
+"""
+
+from nican.core.board import Board
+from nican.core.policies.duplicates import duplicate_late
+from nican.core.policies.following import follow
+from nican.core.policies.greedy import Greedy
+from nican.core.policies.lateness import Outlook, outlooks
+from nican.core.policies.planner import Plan, Search
+from nican.core.policies.situation import Situation
 from nican.core.policies.teams import WORTH_SHARING_S
 
-_MOST_PLANNED = 200
-_PLANNING_SHARE = 0.005
-"""Of a phase's expected time, for all its searches together."""
+MOST_PLANNED = 200
+_WAITING_SHARE = 0.005
+"""Ranks may wait for searches during this part of the phase's expected time."""
 _NEEDED_SHARE = 0.05
-"""The same where long tasks decide the phase and there is no schedule: one gains far more."""
-_MOST_PLANNING_S = 0.15
-_LEAST_DECODINGS = 8
-_OVERRUN = 3
-"""A search that memory makes dearer than foreseen is given up at this multiple."""
+"""The same where long tasks decide the phase and there is no plan: one gains far more."""
+_LONGEST_WAIT_S = 0.1
+_OPENING_SHARE = 0.03
+"""No new search begins once all of them have taken this part of the phase's time."""
+_OPENING_S = 150e-6
+"""About what the first schedules of a search cost, for each task."""
 _STALE, _USELESS = 0.05, 0.5
-"""A schedule is searched again once the surprises add up to the first part of the time left."""
+"""The plan is searched again once the surprises add up to the first part of the time left."""
+_LOOK_S = 0.15
+"""Between looks at the running tasks, unless a search is under way."""
 
 
 class Adaptive:
@@ -25,93 +35,168 @@ class Adaptive:
     def __init__(self, board: Board) -> None:
         self.board = board
         self._greedy = Greedy(board)
-        self._steps: list[Step] = []
+        self._plan = Plan([])
+        self._search: Search | None = None
         self._began_at: float | None = None
-        self._ends_at = self._spent_s = 0.0
-        self._planned_changes = -1
-        self._most_planned = _MOST_PLANNED
-        self._planned_pools: dict[str, int] = {}
-        """Each node's memory at the search, if memory limited it."""
+        self._ends_at = 0.0
+        self._spent_s = 0.0
+        self._waited_s = 0.0
+        self._look_at = 0.0
+        # What the latest search assumed.
+        self._usable = board.usable
+        self._tasks: set[int] = set()
+        self._delays: dict[int, float] = {}
+        self._pools: dict[str, int] = {}
+        """Each node's memory, if memory limited the search."""
+        self._events = (0, 0)
 
     def place(self) -> None:
+        if not self._is_plannable():
+            self._forget()
+        elif self._is_outdated() or self._surprise(self.board.surprise_s) > _STALE:
+            self._search_while_ranks_wait()
+        self._act()
+
+    def think(self, budget_s: float) -> bool:
         board = self.board
-        self._steps = [step for step in self._steps if step.task.number in board.waiting]
-        if len(board.usable) < 2 or len(board.waiting) > self._most_planned:
-            self._steps = []
-        elif self._stale():
-            self._plan()
-        if not self._follow():
-            self._steps = []
-        if not self._steps and board.waiting and board.idle:
+        searching = self._search is not None and not self._search.finished
+        if not self._is_plannable() or (board.now < self._look_at and not searching):
+            return False
+        running = None
+        if not searching and not self._has_news():
+            return False
+        if board.now >= self._look_at or self._events != self._count_events():
+            self._look_at = board.now + max(_LOOK_S, 1e-3 * len(board.running))
+            running = outlooks(board)
+            self._look(running)
+        search = self._search
+        if search and not search.finished:
+            self._run(search, budget_s)
+            self._act()
+        if running and not board.waiting and not self._plan.steps:
+            duplicate_late(board, [each for each in running if each.leader.id in board.running])
+        return search is not None and not search.finished
+
+    def _has_news(self) -> bool:
+        board = self.board
+        if self._is_outdated() or self._surprise(board.surprise_s) > _STALE:
+            return True
+        runs = board.running.values()
+        return any(run.giving_up or board.now > run.started_at + run.expected_s for run in runs)
+
+    def _look(self, running: list[Outlook]) -> None:
+        """Begin a search if events have left the plan behind, or bring the open one up to date."""
+        board = self.board
+        if not board.waiting and not any(each.can_restart for each in running):
+            self._forget()
+            return
+        delay_s = max((e.delay_s - self._delays.get(e.leader.id, 0) for e in running), default=0)
+        if self._is_outdated() or self._surprise(board.surprise_s + delay_s / 2) > _STALE:
+            affordable_s = _OPENING_SHARE * self._span_s() - self._spent_s
+            is_worth_it = self._left_s() + delay_s > 10 * self._opening_s()
+            if is_worth_it and (affordable_s > self._opening_s() or delay_s > self._left_s() / 4):
+                self._open(running)
+            elif self._search:
+                self._search.finished = True
+        elif self._search and not self._search.finished:
+            situation = Situation(board, running)
+            self._events = self._count_events()
+            if situation.items:
+                self._search.move_to(situation, self._plan)
+            else:
+                self._search.finished = True
+
+    def _search_while_ranks_wait(self) -> None:
+        board = self.board
+        share = _NEEDED_SHARE if not self._plan.steps and self._has_long_task() else _WAITING_SHARE
+        most_s = min(_LONGEST_WAIT_S, share * self._span_s() - self._waited_s)
+        if most_s < self._opening_s():
+            # A stale plan still beats the greedy rule, until it would leave ranks long idle.
+            if self._is_outdated() or self._surprise(board.surprise_s) > _USELESS:
+                self._forget()
+            return
+        is_first = not board.running
+        search = self._open(outlooks(board))
+        if search is None:
+            return
+        self._run(search, min(most_s, _WAITING_SHARE * self._span_s()) if is_first else 0)
+        while not search.has_started and search.spent_s < 3 * most_s:
+            self._run(search, 1e-9)
+        self._waited_s += search.spent_s
+        if not search.has_started:
+            self._plan = Plan([])  # The greedy rule serves until `think` has found one.
+
+    def _open(self, running: list[Outlook]) -> Search | None:
+        board = self.board
+        self._greedy.drop_claims()
+        situation = Situation(board, running)
+        is_mending = not self._is_outdated()
+        self._search = Search(situation, self._plan, is_mending) if situation.items else None
+        self._spent_s += self._search.spent_s if self._search else 0
+        self._usable = board.usable
+        self._tasks = {item.task.number for item in situation.items}
+        self._delays = {each.leader.id: each.delay_s for each in running}
+        self._events = self._count_events()
+        nodes = board.job.nodes if situation.tight else ()
+        self._pools = {name: board.task_bytes(name) for name in nodes}
+        board.surprise_s = 0
+        return self._search
+
+    def _run(self, search: Search, budget_s: float) -> None:
+        before_s = search.spent_s
+        search.run(budget_s)
+        self._spent_s += search.spent_s - before_s
+        if search.has_started:
+            self._plan = search.plan()
+            self._ends_at = search.situation.at + search.makespan_s
+
+    def _act(self) -> None:
+        board = self.board
+        followed = follow(board, self._plan, waits_for_memory=bool(self._pools))
+        if followed is None:
+            self._forget()
+        else:
+            self._plan = followed
+        if not self._plan.steps and board.waiting and board.idle:
             self._greedy.place()
 
-    def _stale(self) -> bool:
+    def _forget(self) -> None:
+        self._plan = Plan([])
+        self._search = None
+        self._tasks = set()
+
+    def _is_plannable(self) -> bool:
+        return len(self.board.usable) > 1 and len(self.board.waiting) <= MOST_PLANNED
+
+    def _is_outdated(self) -> bool:
+        """Whether tasks, ranks or memory differ from those that the latest search knew."""
         board = self.board
-        if not self._steps or board.changes != self._planned_changes:
+        if not self._tasks or board.usable is not self._usable:
             return True
-        if self._surprise() > _STALE:
+        if not self._tasks.issuperset(board.waiting):
             return True
-        pools = self._planned_pools.items()
-        return any(abs(board.pool_bytes(n) - was) > 0.05 * was for n, was in pools)
+        return any(abs(board.task_bytes(n) - was) > 0.05 * was for n, was in self._pools.items())
+
+    def _count_events(self) -> tuple[int, int]:
+        return len(self.board.waiting), max(self.board.running, default=0)
 
     def _left_s(self) -> float:
-        return max(self._ends_at - self.board.now, self._greedy.horizon_s(), 1e-9)
+        board = self.board
+        planned_s = self._ends_at - board.now if self._search else board.running_s(board.now)
+        return max(planned_s, self._greedy.horizon_s(), 1e-9)
 
-    def _surprise(self) -> float:
-        return self.board.surprise_s / self._left_s()
+    def _span_s(self) -> float:
+        if self._began_at is None:
+            self._began_at = self.board.now
+        return self.board.now - self._began_at + self._left_s()
+
+    def _surprise(self, seconds: float) -> float:
+        return seconds / self._left_s()
+
+    def _opening_s(self) -> float:
+        board = self.board
+        tasks = len(board.waiting) + min(32, len(board.running))
+        return _OPENING_S * (tasks + len(board.usable) / 8)
 
     def _has_long_task(self) -> bool:
         return -self.board.queue[0].order > max(WORTH_SHARING_S, self._greedy.horizon_s() / 2)
-
-    def _plan(self) -> None:
-        board = self.board
-        if self._began_at is None:
-            self._began_at = board.now
-        span_s = board.now - self._began_at + self._left_s()
-        unspent_s = _PLANNING_SHARE * span_s - self._spent_s
-        budget_s = min(_MOST_PLANNING_S, unspent_s / (4 if self._spent_s else 1.5))
-        most_s = budget_s
-        if not self._steps and self._has_long_task():
-            most_s = max(most_s, min(_MOST_PLANNING_S, _NEEDED_SHARE * span_s - self._spent_s))
-        decoder = Decoder(board) if most_s > 5e-6 * len(board.waiting) * _LEAST_DECODINGS else None
-        if decoder is None or most_s < _LEAST_DECODINGS * decoder.cost_s():
-            # A stale schedule still beats the greedy rule, until it would leave ranks long idle.
-            if board.changes != self._planned_changes or self._surprise() > _USELESS:
-                self._steps = []
-            return
-        self._greedy.drop_claims()
-        self._steps = search(decoder, self._steps, budget_s, _OVERRUN * most_s)
-        self._spent_s += decoder.spent_s
-        if decoder.spent_s > _OVERRUN * most_s:
-            self._most_planned = len(board.waiting) // 2
-        self._ends_at = board.now + max((step.end for step in self._steps), default=0)
-        self._planned_changes, board.surprise_s = board.changes, 0
-        pools = {name: board.pool_bytes(name) for name in board.job.nodes}
-        self._planned_pools = pools if decoder.tight else {}
-
-    def _follow(self) -> bool:
-        """Start each step whose ranks are idle and due to it. False if the schedule is broken."""
-        board = self.board
-        spoken_for: set[int] = set()
-        later = []
-        for step in self._steps:
-            if spoken_for.isdisjoint(step.ranks) and self._idle(step.ranks):
-                fit = board.fastest_fit(step.task, step.ranks)
-                if fit is not None and fit <= step.implementation:
-                    self._start(step.task, step.ranks, fit)
-                    continue
-                if not self._planned_pools:
-                    return False
-            spoken_for.update(step.ranks)
-            later.append(step)
-        self._steps = later
-        if board.idle and later:
-            board.waits_for = f"the ranks and memory that '{later[0].task.name}' is planned on"
-        return bool(board.running)
-
-    def _idle(self, ranks: Ranks) -> bool:
-        return all(self.board.unit_of[rank] in self.board.idle for rank in ranks)
-
-    def _start(self, task: Queued, ranks: Ranks, implementation: int) -> None:
-        board = self.board
-        board.start([task], ranks, implementation, explain(board, task, ranks, implementation))

@@ -18,7 +18,8 @@ _MOST_HOMED = 20_000
 class Greedy:
     def __init__(self, board: Board) -> None:
         self.board = board
-        self._power, self._power_at = 1.0, (-1, 0.0)
+        self._power = 1.0
+        self._power_at = (-1, 0.0)
         self._homed: defaultdict[int, deque[Queued]] | None = None
         self._claimed: list[str] = []
         self._full: dict[tuple[str, int], int] = {}
@@ -31,7 +32,8 @@ class Greedy:
         """How long the waiting tasks would keep every usable core busy."""
         board = self.board
         if self._power_at != (stamp := (board.changes if board.usable else 0, board.now // 1)):
-            self._power, self._power_at = board.power(), stamp
+            self._power = board.power()
+            self._power_at = stamp
         return board.waiting_s() / self._power
 
     def place(self) -> None:
@@ -41,7 +43,8 @@ class Greedy:
         teams = Teams(board, idle, self.horizon_s())
         kept: dict[str, int] = {}
         if self._full_at != (stamp := (board.changes, len(board.queue).bit_length())):
-            self._full, self._full_at = {}, stamp
+            self._full = {}
+            self._full_at = stamp
         tried: set[tuple[str, int]] = set()
         self._pooled_for = -1
         for unit in idle:
@@ -59,7 +62,8 @@ class Greedy:
                 if node not in kept:
                     self._full[like] = board.spare_bytes(node)
         if board.queue and board.idle:
-            head, unit = board.queue[0], next(iter(board.idle))
+            head = board.queue[0]
+            unit = next(iter(board.idle))
             need = show_bytes(board.bytes_per_rank(head, len(unit), -1) * len(unit))
             node = board.node_of[unit[0]]
             left = show_bytes(max(0, board.spare_bytes(node)))
@@ -71,7 +75,8 @@ class Greedy:
 
     def _serve(self, unit: Ranks, teams: Teams, kept: dict[str, int]) -> bool:
         """Whether a task started."""
-        board, horizon_s = self.board, teams.horizon_s
+        board = self.board
+        horizon_s = teams.horizon_s
         head: Queued = board.queue[0]
         first = self._at_home(unit, at_least=0.5 * -head.order) or head
         room = max(0, board.spare_bytes(node := board.node_of[unit[0]])) // len(unit)
@@ -120,7 +125,8 @@ class Greedy:
     def _batch(self, first: Queued, ranks: Ranks, horizon_s: float) -> list[Queued]:
         """Tiny tasks go together. Batches shrink with the queue, so that the ranks end together."""
         board = self.board
-        batch, numbers = [first], {first.number}
+        batch = [first]
+        numbers = {first.number}
         per_size_s = board.seconds(first, ranks) / first.size if first.size else 0.0
         if first.kind not in board.history.timed_kinds:
             # An earlier run may have been a quick trial, so it cannot make a task count as tiny.
@@ -160,7 +166,8 @@ def explain(board: Board, task: Queued, ranks: Ranks, implementation: int) -> st
     """Why a placement is not the plain one, or nothing."""
     node = board.node_of[ranks[0]]
     if implementation:
-        fastest, chosen = task.implementations[0], task.implementations[implementation]
+        fastest = task.implementations[0]
+        chosen = task.implementations[implementation]
         return (
             f"{task.name} runs {chosen.name}: {fastest.name} needs "
             f"{show_bytes(board.bytes_per_rank(task, len(ranks), 0))} a rank, and {node} has "

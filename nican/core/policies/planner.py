@@ -1,151 +1,334 @@
-"""Search for a short schedule of the waiting tasks.
+"""Search for a short schedule of the waiting tasks, and of running ones that should start again.
 
 The search starts from the schedule in force, the paper's orders, and a few orders of its own under
-a range of deadlines. So by its own estimates it is never worse than those. It then keeps each
-random change that does no harm.
+a range of deadlines. So by its own estimates it is never worse than those. It then tries random
+changes, and keeps those that do little harm. It can pause after each, and go on later.
 """
 
 import math
 import random
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from nican.core.board import Ranks
-from nican.core.policies.schedule import Decoder, Pick, Schedule, Step
+from nican.core.policies.schedule import Decoder, Pick, Recipe, Schedule
+from nican.core.policies.situation import Item, Situation
 
-_DEADLINES = (1.0, 1.06, 1.12, 1.2, 1.3, 1.45)
+_DEADLINES = (1.02, 1.06, 1.12, 1.2, 1.3, 1.45)
 """As multiples of the ideal time."""
-_ALLOWANCE = 1.03
+_ALLOWANCE = 1.02
 """A schedule may be this much longer to keep tasks by their data, or to wait for memory."""
-_CLOSE_ENOUGH = 1.01
-_MOST_CHANGES = 600
+_CLOSE_ENOUGH = 0.01
+_TOLERATED = 0.004
+"""A change may lengthen the working schedule by about this part, to leave a dead end."""
+_WORTH = 0.15
+"""The search may take this part of the time that a perfect schedule would save."""
+_LONGEST_S = 1.0
+_TRIES_PER_TASK = 100
+_MENDING_EFFORT = 0.15
+_MOST_TRIES = 2000
+"""In a row without gain."""
 
 
-def search(decoder: Decoder, current: list[Step], budget_s: float, most_s: float) -> list[Step]:
-    """Improve for `budget_s`. Gives no steps if the starts alone would take over `most_s`."""
-    board, ideal_s = decoder.board, _ideal_s(decoder)
-    schedules = []
-    for start in _starts(decoder, current, ideal_s):
-        schedules.append(start)
-        if decoder.spent_s > most_s:
-            return []
-    fixed = [s.makespan for s in schedules if not isinstance(s.picks[0].shape, int)]
-    ceiling_s = min(fixed) if fixed and not current else math.inf
+@dataclass(frozen=True)
+class Plan:
+    """A schedule without its times, which stays valid while time passes."""
 
-    def merit(schedule: Schedule) -> tuple[int, bool, float]:
-        return schedule.left_out, schedule.makespan > ceiling_s, schedule.cost
+    steps: list[tuple[int, Ranks, int]]
+    """In order of their starts: a task's number, its ranks, and its slowest implementation."""
+    expendable: frozenset[int] = frozenset()
+    """The ids of attempts to give up when a step needs their ranks, memory or task."""
 
-    best = min(schedules, key=merit)
-    flexible = [s for s in schedules if isinstance(s.picks[0].shape, int)]
-    working = min(flexible or schedules, key=_badness)
-    rng = random.Random(len(decoder.tasks))
-    for _ in range(_MOST_CHANGES):
-        if decoder.spent_s > budget_s or not working.steps or best.cost <= _CLOSE_ENOUGH * ideal_s:
-            break
-        if board.regroup:
-            deadline = working.cost * (1 - 0.06 * rng.random() ** 2)
-            changed = decoder.decode(_reordered(working, rng), deadline)
+
+class Search:
+    def __init__(self, situation: Situation, plan: Plan, is_mending: bool) -> None:
+        # Mending a plan after a surprise deserves less effort than making one.
+        self._effort = _MENDING_EFFORT if is_mending else 1.0
+        self.spent_s = 0.0
+        self.finished = False
+        self._rng = random.Random(len(situation.items))
+        self._fruitless = 0
+        self._ceiling_s = math.inf
+        """The best of the paper's orders. No hedge may cost so much as to end later."""
+        self._best: Schedule | None = None
+        self._working: Schedule | None = None
+        self._planned: tuple[Schedule, Plan] | None = None
+        self._take(situation)
+        self._starts: Iterator[Schedule] | None = self._first_schedules(plan)
+
+    def _take(self, situation: Situation) -> None:
+        self.situation = situation
+        self._decoder = Decoder(situation)
+        self._ideal_s = situation.ideal_s()
+        self.spent_s += 40e-6 + 12e-6 * len(situation.items) + 1e-6 * len(situation.speed)
+
+    @property
+    def has_started(self) -> bool:
+        """Whether all of its first schedules are known, so that its best can be trusted."""
+        return self._starts is None
+
+    @property
+    def makespan_s(self) -> float:
+        return self._best.makespan if self._best else self._ideal_s
+
+    def move_to(self, situation: Situation, plan: Plan) -> None:
+        """Go on with the same search, now that tasks have started or ended as planned."""
+        working = self._working
+        passed_s = situation.at - self.situation.at
+        self._take(situation)
+        self._ceiling_s = math.inf
+        self._best = None
+        self._working = None
+        recipe = self._recipe_of(plan)
+        if recipe is None or working is None or not self.has_started:
+            self._starts = self._first_schedules(plan)
+            return
+        self._consider(self._decoder.decode(recipe))
+        picks = recipe.picks
+        deadline = max(self._ideal_s, working.recipe.deadline - passed_s)
+        if situation.board.regroup:
+            items = {item.task.number: item for item in situation.items}
+            known = [
+                pick._replace(item=items.pop(pick.item.task.number))
+                for pick in working.recipe.picks
+                if pick.item.task.number in items
+            ]
+            picks = [*map(Pick, items.values()), *known]
+        for restarts in dict.fromkeys([recipe.restarts, frozenset(situation.restartable)]):
+            self._consider(self._decoder.decode(Recipe(picks, deadline, restarts)))
+
+    def run(self, budget_s: float) -> None:
+        until_s = self.spent_s + budget_s
+        while not self.finished and self.spent_s < until_s:
+            before_s = self._decoder.spent_s
+            if self._starts is None:
+                self._try_a_change()
+            elif schedule := next(self._starts, None):
+                self._consider(schedule)
+            else:
+                self._starts = None
+            self.spent_s += self._decoder.spent_s - before_s
+            self.finished = self.has_started and not self._could_repay()
+
+    def _could_repay(self) -> bool:
+        assert self._best
+        scatter = self.situation.board.history.scatter(0)
+        # Finer differences than the estimates' own errors are not worth seeking.
+        gap_s = self._best.makespan - (1 + max(_CLOSE_ENOUGH, scatter / 4)) * self._ideal_s
+        patience = min(_MOST_TRIES, _TRIES_PER_TASK * len(self.situation.items))
+        effort = min(self._effort, 1 / (1 + 40 * scatter))
+        has_hope = self._fruitless < effort * patience
+        return has_hope and self.spent_s < min(effort * _LONGEST_S, _WORTH * gap_s)
+
+    def _merit(self, schedule: Schedule) -> tuple[int, bool, float]:
+        return schedule.left_out, schedule.makespan > self._ceiling_s, schedule.cost
+
+    def _consider(self, schedule: Schedule, tolerated_s: float = 0) -> None:
+        if self._best is None or self._merit(schedule) < self._merit(self._best):
+            if self._best and schedule.cost < 0.999 * self._best.cost:
+                self._fruitless = 0
+            self._best = schedule
+        if self.situation.board.regroup and schedule.recipe.deadline == math.inf:
+            return  # Its picks name their ranks, which leaves a change no room.
+        working = self._working
+        if working is None or (schedule.left_out, schedule.cost - tolerated_s) <= (
+            working.left_out,
+            working.cost,
+        ):
+            self._working = schedule
+
+    def _try_a_change(self) -> None:
+        assert self._best and self._working
+        rng = self._rng
+        recipe = self._working.recipe
+        self._fruitless += 1
+        if self.situation.restartable and rng.random() < 0.2:
+            item = rng.choice(self.situation.restartable)
+            restarts = recipe.restarts ^ {item} if rng.random() < 0.9 else frozenset()
+            recipe = recipe._replace(restarts=restarts)
+        if not self.situation.board.regroup:
+            recipe = recipe._replace(picks=self._exchanged(recipe))
         else:
-            changed = decoder.decode(_exchanged(working, decoder.units, rng))
-        working = min(changed, working, key=_badness)
-        best = min(best, changed, key=merit)
-    if slowed := {step.task.number for step in best.steps if step.implementation}:
-        # Memory may come back, so a task that would run lean now goes as late as is harmless.
-        picks = [Pick(s.task, len(s.ranks) if board.regroup else s.ranks) for s in best.steps]
-        late = decoder.decode(sorted(picks, key=lambda p: p.task.number in slowed), best.cost)
-        if not late.left_out and late.makespan <= _ALLOWANCE * best.makespan:
-            best = late
-    homes = [(board.job.homes.get(task.name, -1),) for task in decoder.tasks]
-    if board.usable.issuperset(homes):
-        at_home = decoder.decode(list(map(Pick, decoder.tasks, homes)))
-        if not at_home.left_out and at_home.cost <= _ALLOWANCE * best.cost:
-            best = at_home
-    return sorted(best.steps, key=lambda step: step.start)
+            recipe = recipe._replace(picks=self._reordered(recipe))
+            if rng.random() < 0.4:
+                aim_s = min(self._working.makespan, 1.03 * self._best.makespan)
+                aim_s *= 1 + self._decoder.hedge
+                recipe = recipe._replace(deadline=aim_s * (1 - 0.08 * rng.random() ** 2))
+        tolerated_s = _TOLERATED * self._best.cost * rng.expovariate(1)
+        self._consider(self._decoder.decode(recipe), tolerated_s)
 
+    def _reordered(self, recipe: Recipe) -> list[Pick]:
+        """One task, more often a large one, gets another width, another pool or another turn."""
+        assert self._working
+        rng = self._rng
+        picks = list(recipe.picks)
+        first, second = (int(len(picks) * rng.random() ** 2.5) for _ in range(2))
+        pick = picks[first]
+        luck = rng.random()
+        if luck < 0.4 and pick.item.serial < 1:
+            steps = self._working.steps
+            width = next((len(step.ranks) for step in steps if step.item is pick.item), 1)
+            wider = width + rng.choice((1, 1, rng.randint(1, width)))
+            picks[first] = pick._replace(
+                least_width=rng.choice((1, max(1, width - 1), wider, wider))
+            )
+        elif luck < 0.6 and len(self._decoder.pools) > 1:
+            pool = rng.randrange(len(self._decoder.pools))
+            picks[first] = Pick(pick.item, pool=pool if rng.random() < 0.8 else None)
+        elif luck < 0.8:
+            picks.insert(second, picks.pop(first))
+        else:
+            picks[first], picks[second] = picks[second], pick
+        return picks
 
-def _badness(schedule: Schedule) -> tuple[int, float]:
-    return schedule.left_out, schedule.cost
+    def _exchanged(self, recipe: Recipe) -> list[Pick]:
+        """A task, mostly of the group that ends last, gets another group or another turn."""
+        assert self._working
+        rng = self._rng
+        picks = list(recipe.picks)
+        last = max(self._working.steps, key=lambda step: step.end, default=None)
+        on_last = [i for i, pick in enumerate(picks) if last and pick.ranks == last.ranks]
+        first = rng.choice(on_last) if on_last and rng.random() < 0.7 else rng.randrange(len(picks))
+        second = rng.randrange(len(picks))
+        pick = picks[first]
+        luck = rng.random()
+        if luck < 0.3:
+            picks[first] = Pick(pick.item, rng.choice(self.situation.units))
+        elif luck < 0.45 and self.situation.tight:
+            picks.insert(second, picks.pop(first))
+        else:
+            picks[first] = Pick(pick.item, picks[second].ranks)
+            picks[second] = Pick(picks[second].item, pick.ranks)
+        return picks
 
+    def _recipe_of(self, plan: Plan) -> Recipe | None:
+        """The plan in force, if it is one for the present tasks and ranks."""
+        situation = self.situation
+        items = {item.task.number: item for item in situation.items}
+        picks = [Pick(items.pop(n), ranks) for n, ranks, _ in plan.steps if n in items]
+        if any(rank not in situation.speed for pick in picks for rank in pick.ranks):
+            return None
+        restarts = frozenset(pick.item for pick in picks if pick.item.running)
+        for item in items.values():
+            if item.running:
+                picks.insert(0, Pick(item, item.running.leader.ranks))
+            elif situation.tight:
+                picks.append(Pick(item, situation.units[0]))  # It may still fit nowhere.
+            else:
+                return None
+        return Recipe(picks, restarts=restarts)
 
-def _ideal_s(decoder: Decoder) -> float:
-    """About the least time in which the cores can do the work, and what dividing it wastes."""
-    speed = decoder.speed
-    power, fastest = sum(speed.values()), max(speed.values())
-    held = sum(decoder.free_at[rank] * speed[rank] for rank in speed)
-    longest = max(decoder.seconds(task, len(speed)) for task in decoder.tasks)
-    even = (held + sum(decoder.work.values())) / power
-    low = max(even, longest / fastest, *decoder.free_at.values(), 1e-12)
-    if not decoder.board.regroup:
-        return low
+    def _first_schedules(self, plan: Plan) -> Iterator[Schedule]:
+        situation = self.situation
+        board = situation.board
+        decode = self._decoder.decode
+        in_force = self._recipe_of(plan)
+        if in_force:
+            yield decode(in_force)
+        groups = [group for group in board.groups if situation.speed.keys() >= set(group)]
+        if groups and not (board.regroup and plan.steps):
+            nodes = {group: len({board.node_of[rank] for rank in group}) for group in groups}
+            for strength in (len, nodes.__getitem__):
+                order = sorted(groups, key=strength, reverse=True)
+                paper = decode(self._dealt(order, frozenset(), by_end=False))
+                if not board.running and not paper.left_out:
+                    self._ceiling_s = min(self._ceiling_s, paper.makespan)
+                yield paper
+        if board.regroup:
+            yield from map(decode, self._own_recipes())
+        else:
+            for restarts in dict.fromkeys(self._restart_sets(self._ideal_s)):
+                yield decode(self._dealt(situation.units, restarts, by_end=True))
 
-    def needed_s(deadline: float) -> float:
-        widths = ((task, decoder.least_width(task, deadline * fastest)) for task in decoder.tasks)
-        return (held + sum(width * decoder.seconds(task, width) for task, width in widths)) / power
+    def _restart_sets(self, deadline: float) -> list[frozenset[Item]]:
+        """Of the running tasks: those that would end too late or run lean, none, and all."""
+        items = self.situation.restartable
+        poor = [
+            item
+            for item in items
+            if item.running
+            and (item.running.left_s > deadline or item.running.leader.implementation)
+        ]
+        return [frozenset(poor), frozenset(), frozenset(items)]
 
-    high = needed_s(low)
-    while high > _CLOSE_ENOUGH * low:
-        middle = math.sqrt(low * high)
-        low, high = (low, middle) if needed_s(middle) <= middle else (middle, high)
-    return low
+    def _own_recipes(self) -> Iterator[Recipe]:
+        situation = self.situation
+        board = situation.board
+        largest_first = [Pick(item) for item in situation.items]
+        orders = [sorted(largest_first, key=lambda pick: -pick.item.seconds(len(situation.speed)))]
+        if situation.tight:
+            per_rank = sum(situation.room.values()) / len(situation.speed)
+            widths = [board.memory_width(item.task, per_rank) for item in situation.items]
+            orders.append(
+                [Pick(i, least_width=n) for i, n in zip(situation.items, widths, strict=True)]
+            )
+        for factor in _DEADLINES:
+            deadline = self._ideal_s * factor
+            yield Recipe(largest_first, deadline, self._restart_sets(deadline)[0])
+        # Where memory slows the tasks, the ideal is far off, and the best so far is a better guide.
+        for factor in (1.0, 0.94, 0.85):
+            deadline = self.makespan_s * factor
+            poor, *others = self._restart_sets(deadline)
+            for restarts in dict.fromkeys([poor, *others]):
+                yield Recipe(largest_first, deadline, restarts)
+            for picks in orders:
+                if picks != largest_first:
+                    yield Recipe(picks, deadline, poor)
 
+    def _dealt(self, groups: list[Ranks], restarts: frozenset[Item], by_end: bool) -> Recipe:
+        """Largest first, each to the group that is free first, or that would end it first."""
+        situation = self.situation
+        decoder = self._decoder
+        free_at = decoder.timetable(restarts).free_at
+        free = {group: max(free_at[rank] for rank in group) for group in groups}
+        speed = {group: min(situation.speed[rank] for rank in group) for group in groups}
+        picks = []
+        for item in situation.items:
+            if item.running and item not in restarts:
+                picks.append(Pick(item, item.running.leader.ranks))
+                continue
+            fitting = [g for g in groups if not situation.tight or decoder.fits_alone(item, g)]
+            ends = {g: free[g] + item.seconds(len(g)) / speed[g] for g in fitting or groups}
+            group = min(ends, key=(ends if by_end else free).__getitem__)
+            free[group] = ends[group]
+            picks.append(Pick(item, group))
+            decoder.spent_s += (3e-6 if situation.tight else 0.5e-6) * len(groups)
+        return Recipe(picks, restarts=restarts)
 
-def _starts(decoder: Decoder, current: list[Step], ideal_s: float) -> Iterator[Schedule]:
-    board, usable = decoder.board, decoder.speed.keys()
-    kept = [Pick(step.task, step.ranks) for step in current if usable >= set(step.ranks)]
-    if len(kept) == len(decoder.tasks):
-        yield decoder.decode(kept)
-    groups = [group for group in board.groups if usable >= set(group)]
-    if groups and not (board.regroup and current):
-        nodes = {group: len({board.node_of[rank] for rank in group}) for group in groups}
-        for strength in (len, nodes.__getitem__):
-            yield _dealt(decoder, sorted(groups, key=strength, reverse=True), by_end=False)
-    if board.regroup:
-        picks = [Pick(task, 1) for task in decoder.tasks]
-        yield from (decoder.decode(picks, ideal_s * factor) for factor in _DEADLINES)
-        others = [sorted(picks, key=lambda pick: -decoder.seconds(pick.task, len(usable)))]
-        if decoder.tight:
-            per_rank = sum(map(board.task_bytes, board.job.nodes)) / len(usable)
-            others += [[Pick(task, board.memory_width(task, per_rank)) for task in decoder.tasks]]
-        for other in filter(picks.__ne__, others):
-            yield from (decoder.decode(other, ideal_s * factor) for factor in _DEADLINES[1::2])
-    else:
-        yield _dealt(decoder, decoder.units, by_end=True)
+    def plan(self) -> Plan:
+        """The best so far."""
+        assert self._best
+        if self._planned and self._planned[0] is self._best:
+            return self._planned[1]
+        best = self._at_home(self._lean_last(self._best))
+        steps = sorted(best.steps, key=lambda step: step.start)
+        expendable = [run.id for run in self.situation.spares]
+        for step in steps:
+            if step.item.running:
+                expendable.append(step.item.running.leader.id)
+        turns = [(step.item.task.number, step.ranks, step.implementation) for step in steps]
+        self._planned = (self._best, Plan(turns, frozenset(expendable)))
+        return self._planned[1]
 
+    def _lean_last(self, best: Schedule) -> Schedule:
+        """Memory may come back, so a task that would run lean now goes as late as is harmless."""
+        slowed = {step.item for step in best.steps if step.implementation}
+        if not slowed or best.left_out:
+            return best
+        regroup = self.situation.board.regroup
+        picks = [
+            Pick(step.item, least_width=len(step.ranks)) if regroup else Pick(step.item, step.ranks)
+            for step in sorted(best.steps, key=lambda step: step.item in slowed)
+        ]
+        late = self._decoder.decode(Recipe(picks, best.cost, best.recipe.restarts))
+        return late if not late.left_out and late.makespan <= _ALLOWANCE * best.makespan else best
 
-def _dealt(decoder: Decoder, groups: list[Ranks], by_end: bool) -> Schedule:
-    """Largest first, each to the group that is free first, or that would end it first."""
-    free = {group: max(decoder.free_at[rank] for rank in group) for group in groups}
-    speed = {group: decoder.board.speed(group) for group in groups}
-    picks = []
-    for task in decoder.tasks:
-        fitting = [g for g in groups if not decoder.tight or decoder.fits_alone(task, g)]
-        ends = {g: free[g] + decoder.seconds(task, len(g)) / speed[g] for g in fitting or groups}
-        group = min(ends, key=(ends if by_end else free).__getitem__)
-        free[group] = ends[group]
-        picks.append(Pick(task, group))
-    return decoder.decode(picks)
-
-
-def _reordered(schedule: Schedule, rng: random.Random) -> list[Pick]:
-    """One task, more often a large one, gets another least width or another turn."""
-    picks = list(schedule.picks)
-    i, j = (int(len(picks) * rng.random() ** 2.5) for _ in range(2))
-    task = picks[i].task
-    if rng.random() < 0.6:
-        width = next((len(step.ranks) for step in schedule.steps if step.task is task), 1)
-        picks[i] = Pick(task, rng.choice((1, width + 1, width + 1, width + rng.randint(1, width))))
-    else:
-        picks.insert(j, picks.pop(i))
-    return picks
-
-
-def _exchanged(schedule: Schedule, groups: list[Ranks], rng: random.Random) -> list[Pick]:
-    """A task of the group that ends last moves to another group, or swaps with any task."""
-    picks = list(schedule.picks)
-    last = max(schedule.steps, key=lambda step: step.end).ranks
-    i = rng.choice([i for i, pick in enumerate(picks) if pick.shape == last])
-    j = rng.randrange(len(picks))
-    if rng.random() < 0.3:
-        picks[i] = Pick(picks[i].task, rng.choice(groups))
-    else:
-        picks[i], picks[j] = Pick(picks[i].task, picks[j].shape), Pick(picks[j].task, last)
-    return picks
+    def _at_home(self, best: Schedule) -> Schedule:
+        """Each task on the rank that ran it before, and may hold data for it."""
+        board = self.situation.board
+        items = [item for item in self.situation.items if not item.running]
+        homes = [(board.job.homes.get(item.task.name, -1),) for item in items]
+        if not items or not board.usable.issuperset(homes):
+            return best
+        at_home = self._decoder.decode(Recipe(list(map(Pick, items, homes))))
+        return at_home if not at_home.left_out and at_home.cost <= _ALLOWANCE * best.cost else best

@@ -25,7 +25,8 @@ class Teams:
 
     def choose(self, task: Queued, unit: Ranks, pooling: bool) -> tuple[Ranks, int] | None:
         """The first team if the task fits it at full speed; else what delays the phase least."""
-        best, best_cost = None, (math.inf, math.inf)
+        best = None
+        best_cost = (math.inf, math.inf)
         for position, ranks in enumerate(self._teams(task, unit, pooling)):
             fit = self.board.fastest_fit(task, ranks)
             if fit == 0 and position == 0:
@@ -34,7 +35,8 @@ class Teams:
                 seconds = self.board.seconds(task, ranks, fit)
                 cost = (max(seconds, self.horizon_s), seconds * self._ranks_held(task, ranks, fit))
                 if cost < best_cost:
-                    best, best_cost = (ranks, fit), cost
+                    best = (ranks, fit)
+                    best_cost = cost
         return best
 
     def _teams(self, task: Queued, unit: Ranks, pooling: bool) -> Iterator[Ranks]:
@@ -70,7 +72,8 @@ class Teams:
 
     def _width(self, task: Queued, unit: Ranks) -> int:
         board = self.board
-        alone_s, node = board.seconds(task, unit), board.node_of[unit[0]]
+        alone_s = board.seconds(task, unit)
+        node = board.node_of[unit[0]]
         if alone_s <= WORTH_SHARING_S:
             return 1
         for_memory = board.memory_width(task, self._scarce_bytes(node))
@@ -83,7 +86,8 @@ class Teams:
         serial = board.history.serial_fraction(task.kind, task.parallel_fraction)
         anyway_s = board.running_s(board.now)
         others_s = (-other.order for other in board.queue)
-        other_s, alike = next(others_s, 0.0), 0.0
+        other_s = next(others_s, 0.0)
+        alike = 0.0
         times: list[float] = []
         for width in range(1, len(board.idle) + 1):
             own_s = alone_s * (serial + (1 - serial) / width)

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from nican.errors import NicanError
+from nican.errors import Abandoned, NicanError
 from nican_fmo.model.arrays import Floats
 
 Found = TypeVar("Found")
@@ -19,6 +19,8 @@ class Team:
     comm: Any
     budget_bytes: float
     """What the task may take on each rank."""
+    must_give_up: Callable[[], bool] = lambda: False
+    """The leader asks this between iterations: the manager may have a better place for the task."""
 
     @property
     def leads(self) -> bool:
@@ -39,25 +41,32 @@ class Team:
 
         `iteration` is given a function that calls `share` on every rank and sums the results.
         Only the leader decides when to stop, so ranks that round differently stay in step. If the
-        iteration fails, all ranks raise its error.
+        iteration fails or is given up, all ranks raise its error.
         """
-        if self.comm.size == 1:
-            return iteration(share)
         if not self.leads:
             while isinstance(request := self.comm.bcast(None), tuple):
                 self.sum(share(*request))
             if request is not None:
-                raise NicanError(request)
+                raise request
             return None
 
         def whole(*arguments: Any) -> Floats:
-            self.comm.bcast(arguments)
+            if self.must_give_up():
+                raise Abandoned
+            self._tell_others(arguments)
             return self.sum(share(*arguments))
 
         try:
             found = iteration(whole)
         except NicanError as error:
-            self.comm.bcast(str(error))
+            self._tell_others(NicanError(str(error)))
             raise
-        self.comm.bcast(None)
+        except Abandoned:
+            self._tell_others(Abandoned())
+            raise
+        self._tell_others(None)
         return found
+
+    def _tell_others(self, request: object) -> None:
+        if self.comm.size > 1:
+            self.comm.bcast(request)

@@ -68,7 +68,8 @@ def run_as_tasks(session: Session, runs: Sequence[Propagation]) -> list[Record]:
         checkpoint = store.checkpoint(run) if store else None
         return _propagate(group, run, checkpoint, is_short=task.size <= _WORTH_A_CHECKPOINT_S)
 
-    return session.map([_task(run) for run in runs], work, "propagations", store)
+    tasks = [_task(run, resumes=store is not None) for run in runs]
+    return session.map(tasks, work, "propagations", store)
 
 
 class _RecordFiles:
@@ -101,7 +102,7 @@ class _RecordFiles:
         return self._folder / f"{digest(run.key, run.collision.job.propagation.time_au)}.json"
 
 
-def _task(run: Propagation) -> Task:
+def _task(run: Propagation, resumes: bool) -> Task:
     demand = run.collision.demand(run.channel)
     memory = Implementation(rank_bytes=demand.rank_bytes, shared_bytes=demand.shared_bytes)
     return Task(
@@ -110,6 +111,7 @@ def _task(run: Propagation) -> Task:
         size=demand.work_s,
         parallel_fraction=0.95 if demand.work_s > _WORTH_A_CHECKPOINT_S else 0,
         implementations=(memory,),
+        resumes=resumes,
     )
 
 

@@ -35,6 +35,9 @@ class Program:
         self.results, self.slots, self.phase, self.ended = set(), None, 0, False
         self.pending, self.busy, self.finished, self.left = None, {}, {}, set()
         self.taken = False
+        self.checks = rng.random() < 0.25
+        self.pace = 0.25 if self.checks else 0.6
+        self.given_up = set()
 
     def act(self):
         send = self.world.send
@@ -58,7 +61,16 @@ class Program:
     def act_on(self, rank):
         if self.slots[rank].node in self.world.frozen:
             return
-        if rank in self.busy and self.world.rng.random() < 0.6:
+        if rank in self.busy and self.checks:
+            assignment = self.busy[rank]
+            about = {"job": self.name, "phase": self.phase, "rank": rank, "every_s": 0.1}
+            self.world.send(self, rank, requests.Checking(assignment=assignment.id, **about))
+        if rank in self.busy and (self.phase, self.busy[rank].id) in self.given_up:
+            assignment = self.busy.pop(rank)
+            self.finished[rank] = requests.Finished(
+                assignment=assignment.id, seconds=0.5, gave_up=True
+            )
+        if rank in self.busy and self.world.rng.random() < self.pace:
             assignment = self.busy.pop(rank)
             self.harvest |= {self.pending[number].name for number in assignment.tasks}
             self.finished[rank] = requests.Finished(assignment=assignment.id, seconds=0.5)
@@ -77,6 +89,8 @@ class Program:
         if isinstance(reply, replies.Jobs) and reply.jobs[0].state == "running":
             assert self.slots in (None, reply.jobs[0].slots), "an acknowledged placement changed"
             self.slots = reply.jobs[0].slots
+        elif isinstance(reply, replies.GiveUp):
+            self.given_up.add((reply.phase, reply.assignment))
         elif isinstance(request, requests.End):
             self.ended = True
         elif isinstance(request, requests.AddTasks) and request.phase == self.phase:
@@ -137,7 +151,8 @@ class World:
                 program.act()
         received = [(None, s) for s in self.samples if s.node not in self.frozen]
         sends = self.core.handle_all(received + self.unreliably(self.to_core), self.now)
-        self.to_ranks += [send for send in sends + self.core.tick(self.now) if send.to]
+        sends += self.core.think(self.now, 0.002) + self.core.tick(self.now)
+        self.to_ranks += [send for send in sends if send.to]
         self.journal += b"".join(map(journal._line, self.core.take_records()))
         self.check()
         for send in self.unreliably(self.to_ranks):
@@ -154,7 +169,10 @@ class World:
             if phase := tenant.phase:
                 job, board = tenant.job, phase.board
                 live = [
-                    t.number for r in board.running.values() if not r.abandoned for t in r.tasks
+                    t.number
+                    for r in board.running.values()
+                    if not r.superseded and not (r.twin and r.twin.id < r.id)
+                    for t in r.tasks
                 ]
                 # Each task is in one place: waiting, running, or accepted.
                 assert len({*live, *board.waiting}) == len(live) + len(board.waiting)
@@ -166,7 +184,9 @@ class World:
 
 
 @pytest.mark.parametrize("first_seed", range(0, 2000, 500))
+@pytest.mark.slow
 def test_every_task_is_accepted_once_and_nothing_is_promised_twice(first_seed):
+    given_up = 0
     for seed in range(first_seed, first_seed + 500):
         world = World(seed)
         while not all(program.ended for program in world.programs):
@@ -174,3 +194,5 @@ def test_every_task_is_accepted_once_and_nothing_is_promised_twice(first_seed):
             world.step()
         for program in world.programs:
             assert program.results == {each.name for each in program.tasks}
+            given_up += len(program.given_up)
+    assert given_up > 10

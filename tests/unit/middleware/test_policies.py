@@ -8,30 +8,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from corekit import Kit, assigned, task
+from corekit import Kit, assigned, run, scenario, task
 from nican.base.units import MIB
 from nican.core.history import Costs, History
 from nican.core.node import Node
-from nican.protocol.policy_file import PolicyFile
 from nican.protocol.replies import Refusal
 from nican.protocol.requests import Attach, Process
 from nican.simulation.bound import lower_bound_s
-from nican.simulation.scenario import Cluster, from_cluster, load_scenario
-from nican.simulation.simulator import simulate
+from nican.simulation.scenario import load_scenario
 
 PAPER = ("ltfg-un", "ltbg-hn", "dsql", "dsqf")
-
-
-def scenario(groups, tasks, regroup=False):
-    named = {
-        "group": [{"name": f"g{i}", **group} for i, group in enumerate(groups)],
-        "task": [{"name": f"t{i}", **each} for i, each in enumerate(tasks)],
-    }
-    return from_cluster(Cluster.model_validate({"regroup": regroup, **named}))
-
-
-def run(scenario, policy, history=None):
-    return simulate(scenario, PolicyFile(policy=policy), history)
 
 
 def test_the_reference_schedules(shared):
