@@ -50,6 +50,9 @@ class Solver(Protocol):
         If a part of the job failed, the result has an `exit_code`, and a sentence under `error`.
         """
 
+    # A solver whose defaults have changed may add `keys_to_resume(source, folders, is_chosen)`.
+    # It returns the keys that make the job the one that an earlier release began in such a folder.
+
     def show_plan(self, summary: dict[str, Any]) -> list[View]: ...
 
     def show_result(self, result: dict[str, Any]) -> list[View]: ...

@@ -1,5 +1,6 @@
 """Turn the command line's jobs into checked runs, each with its folder."""
 
+import glob
 import os
 import re
 from collections import Counter
@@ -54,11 +55,11 @@ def prepare(request: Request, detailed: bool = False) -> list[Run]:
     for path in request.paths:
         if re.search("[\ud800-\udfff]", f"{path.absolute()}{request.out}{request.settings}"):
             raise InputError(f"A name in the command for {path} is not UTF-8 text. Rename it.")
+        name = path.stem[:100] or "job"
         with recording() as inputs:
-            job = open_job(path, request.settings)
+            job = _as_begun(open_job(path, request.settings), name, request)
             plan = job.solver.plan(job.source, detailed)
         job = replace(job, fingerprint=plan.fingerprint, inputs=inputs)
-        name = path.stem[:100] or "job"
         spec = JobSpec(
             id=new_job_id(),
             name=name,
@@ -77,6 +78,22 @@ def prepare(request: Request, detailed: bool = False) -> list[Run]:
             raise InputError(f"{path} is given twice. Give each job once.")
         runs.append(Run(job, plan, spec, RunFolder(folder)))
     return runs
+
+
+def _as_begun(job: JobFile, name: str, request: Request) -> JobFile:
+    """The job with the choices that an earlier release made, if that left a folder for it."""
+    keys_to_resume = getattr(job.solver, "keys_to_resume", None)
+    if keys_to_resume is None:
+        return job
+    is_chosen = request.out is not None
+    if request.out and len(request.paths) == 1:
+        folders = [request.out]
+    else:
+        parent = request.out or Path("nican-runs")
+        folders = sorted(parent.glob(f"{glob.escape(name)}-{'[0-9a-f]' * 8}"))
+        folders += [parent / name] if is_chosen else []
+    keys = keys_to_resume(job.source, folders, is_chosen)
+    return replace(job, source=replace(job.source, table=job.source.table | keys))
 
 
 def new_job_id() -> str:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
@@ -12,7 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 from nican.errors import InputError
 from nican_clients import Session
 from nican_clients.starting.calling import call_solver
-from nican_fmo import driver, loading, planning
+from nican_fmo import driver, loading, planning, resuming
+from nican_fmo.model.geometry import Stated, periodic
 from nican_fmo.model.results import Result
 from nican_fmo.model.system import System
 
@@ -64,7 +66,11 @@ def run(
     >>> round(result.energies["fmo1_rhf"], 5)
     -1.11676
     """
-    system = _system(molecule, positions, job)
+
+    def load(keys: dict[str, Any]) -> System:
+        return _system(molecule, positions, job | keys)
+
+    system = load({} if out is None else resuming.keys_to_resume(load, [Path(out)], True))
 
     def compute(session: Session) -> Result | None:
         outcome = driver.run(system, session)
@@ -92,16 +98,40 @@ def _system(molecule: Any, positions: ArrayLike | None, job: dict[str, Any]) -> 
         raise InputError("A Mole or Atoms knows its own units. Leave units out.")
     if isinstance(molecule, Mole):
         return _from_mole(molecule, job)
-    if np.any(molecule.get_pbc()):
-        raise InputError("These Atoms are periodic, and FMO here is not. Set their pbc to False.")
-    return loading.from_arrays(molecule.get_atomic_numbers(), molecule.get_positions(), **job)
+    numbers = molecule.get_atomic_numbers()
+    return loading.from_arrays(numbers, molecule.get_positions(), _stated_by_ase(molecule), **job)
+
+
+def _stated_by_ase(atoms: Any) -> Stated:
+    """Its cell, and the charge and spin in its `info` or its initial charges and moments."""
+    stated = Stated()
+    if np.any(atoms.get_pbc()):
+        stated = periodic(np.array(atoms.get_cell()), np.array(atoms.get_pbc()).tolist())
+    info = getattr(atoms, "info", {})
+    arrays = getattr(atoms, "arrays", {})
+    charge = info.get("charge")
+    if charge is None and np.any(arrays.get("initial_charges", 0)):
+        charge = arrays["initial_charges"].sum()
+    spin = info.get("spin", info.get("multiplicity"))
+    try:
+        if charge is not None and abs(float(charge) - round(float(charge))) > 0.1:
+            raise ValueError
+        total = None if charge is None else round(float(charge))
+        # To some programs `spin` is 2S and to others 2S + 1, so 0 and 1 both pair all electrons.
+        unpaired = None if spin is None else max(0, int(spin) - 1)
+    except (TypeError, ValueError, OverflowError):
+        raise InputError(
+            f"These Atoms state a charge of {charge} and a spin of {spin}. Make them whole numbers."
+        ) from None
+    # Opposed moments, as in a broken-symmetry singlet, are unpaired electrons too.
+    moments = round(float(np.abs(arrays.get("initial_magmoms", 0)).sum()))
+    return replace(stated, charge=total, unpaired=moments or unpaired)
 
 
 def _from_mole(mole: Any, job: dict[str, Any]) -> System:
     potentials = mole.ecp.values() if isinstance(mole.ecp, dict) else [mole.ecp]
     refusals = {
         "has no atoms. Call its build() first": not mole.natm,
-        "has unpaired electrons, and only closed shells are supported": mole.spin,
         "is periodic, and FMO here is not": hasattr(mole, "lattice_vectors"),
         "has other core potentials than its basis's own, which are the ones used here": (
             mole.has_ecp() and any(str(p).lower() != str(mole.basis).lower() for p in potentials)
@@ -115,4 +145,5 @@ def _from_mole(mole: Any, job: dict[str, Any]) -> System:
         if holds:
             raise InputError(f"This Mole {reason}.")
     own = {"basis": mole.basis, "cartesian": bool(mole.cart), "charge": mole.charge}
-    return loading.from_arrays(mole.elements, mole.atom_coords("angstrom"), **own | job)
+    positions = mole.atom_coords("angstrom")
+    return loading.from_arrays(mole.elements, positions, Stated(unpaired=mole.spin), **own | job)

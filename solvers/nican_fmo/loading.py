@@ -13,18 +13,20 @@ from nican.base.files import format_suffix
 from nican.errors import InputError
 from nican.solver import Source
 from nican_fmo.formats.gamess import read_gamess
-from nican_fmo.formats.pdb import read_mmcif, read_pdb
+from nican_fmo.formats.pdb import FIRST_ALTLOC, read_mmcif, read_pdb, read_pqr
 from nican_fmo.formats.sdf import Molecule, one_of, read_mol2, read_sdf
 from nican_fmo.formats.words import element
 from nican_fmo.formats.xyz import read_xyz
+from nican_fmo.fragmenting.first_release import divide_as_first_release
 from nican_fmo.fragmenting.fragments import make_fragments
 from nican_fmo.fragmenting.names import find_ligand
 from nican_fmo.fragmenting.series import joined
+from nican_fmo.fragmenting.wrapping import unwrapped
 from nican_fmo.model.bases import FALLBACK_NOTE, choose_bases, main_basis
 from nican_fmo.model.combinations import check_combination
-from nican_fmo.model.geometry import ANGSTROM_PER_BOHR, Geometry
+from nican_fmo.model.geometry import ANGSTROM_PER_BOHR, Geometry, Stated
 from nican_fmo.model.job import FmoJob
-from nican_fmo.model.system import System
+from nican_fmo.model.system import Fragment, System
 
 _FORMATS = {
     ".xyz": "XYZ",
@@ -33,13 +35,14 @@ _FORMATS = {
     ".ent": "PDB",
     ".cif": "mmCIF",
     ".mmcif": "mmCIF",
+    ".pqr": "PQR",
     ".inp": "GAMESS",
     ".sdf": "SDF",
     ".mol": "SDF",
     ".mol2": "MOL2",
 }
 _FORMATS_OF_KEY = {
-    "model": ("XYZ", "PDB", "mmCIF", "SDF", "MOL2"),
+    "model": ("XYZ", "PDB", "mmCIF", "PQR", "SDF", "MOL2"),
     "altloc": ("PDB", "mmCIF"),
     "units": ("XYZ", "array"),
 }
@@ -72,7 +75,13 @@ def from_file(path: Path | str, **keys: Any) -> System:
     return load(Source(path, _merged(job.model_dump(exclude_unset=True), _job_of(keys))))
 
 
-def from_arrays(elements: Sequence[str | int], positions: ArrayLike, **keys: Any) -> System:
+def from_arrays(
+    elements: Sequence[str | int],
+    positions: ArrayLike,
+    stated: Stated | None = None,
+    /,
+    **keys: Any,
+) -> System:
     """Build a system from symbols or atomic numbers, positions in ångström, and a job's keys."""
     job = _without_geometry(_job_of(keys))
     _check_keys_apply(job, "array")
@@ -88,7 +97,8 @@ def from_arrays(elements: Sequence[str | int], positions: ArrayLike, **keys: Any
         raise InputError(f"The positions have the shape {table.shape}, not ({len(numbers)}, 3).")
     table *= ANGSTROM_PER_BOHR if job.units == "bohr" else 1.0
     serials = range(1, len(numbers) + 1)
-    return _assemble(Geometry(np.array(numbers, dtype=np.int64), table, serials), job)
+    atoms = np.array(numbers, dtype=np.int64)
+    return _assemble(Geometry(atoms, table, serials, stated=stated or Stated()), job)
 
 
 def read_ligands(path: Path) -> list[Molecule]:
@@ -133,8 +143,9 @@ def _from_geometry_file(path: Path, job: FmoJob) -> System:
         return _from_gamess(path, job)
     if kind in ("SDF", "MOL2"):
         return _assemble(one_of(read_ligands(path), path, job.model), job)
-    read = read_pdb if kind == "PDB" else read_mmcif
-    return _assemble(read(path, job.model, job.altloc), job)
+    read = {"PDB": read_pdb, "mmCIF": read_mmcif, "PQR": read_pqr}[kind]
+    altloc = job.altloc or (FIRST_ALTLOC if job.begun_by else None)
+    return _assemble(read(path, job.model, altloc), job)
 
 
 def _check_keys_apply(job: FmoJob, kind: str) -> None:
@@ -145,7 +156,7 @@ def _check_keys_apply(job: FmoJob, kind: str) -> None:
 
 def _from_gamess(path: Path, job: FmoJob) -> System:
     basis = main_basis(job.basis) if "basis" in job.model_fields_set else None
-    geometry, table = read_gamess(path, basis)
+    geometry, table = read_gamess(path, basis, as_first_release=bool(job.begun_by))
     if job.fragments is not None:
         table = {k: v for k, v in table.items() if k not in ("charges", "names", "cut_bonds")}
     try:
@@ -169,8 +180,22 @@ def _merged(table: dict[str, Any], job: FmoJob) -> dict[str, Any]:
     return table | changes
 
 
+def _check_closed_shells(fragments: Sequence[Fragment]) -> None:
+    for index, fragment in enumerate(fragments):
+        if fragment.multiplicity > 1:
+            raise InputError(
+                f"Fragment {index + 1} ({fragment.name}) has a multiplicity of "
+                f"{fragment.multiplicity}, and only closed shells can be computed."
+            )
+
+
 def _assemble(geometry: Geometry, job: FmoJob) -> System:
-    fragments, cuts, notes = make_fragments(geometry, job)
+    if job.begun_by:
+        fragments, cuts, twist_atoms, notes = divide_as_first_release(geometry, job)
+    else:
+        geometry = unwrapped(geometry, job.unwrap)
+        fragments, cuts, twist_atoms, notes = make_fragments(geometry, job)
+    _check_closed_shells(fragments)
     ligand = find_ligand(job.ligand, fragments, geometry)
     check_combination(job)
     basis, element_bases, basis_notes = choose_bases(job.basis, geometry.numbers)
@@ -186,6 +211,7 @@ def _assemble(geometry: Geometry, job: FmoJob) -> System:
         approximations=job.approximations.for_order(job.order),
         scf=job.scf,
         hybrids=None if job.hybrids is None else np.array(job.hybrids),
+        twist_atoms=tuple(twist_atoms) if job.hybrids is None else (),
         ligand=ligand,
         notes=(*geometry.notes, *notes, *basis_notes),
         job=job,

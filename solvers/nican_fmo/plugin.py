@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from matplotlib.figure import Figure
 
     from nican.base.views import View
     from nican.solver import Plan, Source
     from nican_clients import Session
+    from nican_fmo.model.system import System
 
 guards_its_inputs = True
 """All its files are text, which the ranks read as it was submitted."""
@@ -19,6 +23,15 @@ def plan(source: Source, detailed: bool) -> Plan:
     from nican_fmo import loading, planning
 
     return planning.plan(loading.load(source), detailed)
+
+
+def keys_to_resume(source: Source, folders: list[Path], is_chosen: bool) -> dict[str, Any]:
+    from nican_fmo import loading, resuming
+
+    def load(keys: dict[str, Any]) -> System:
+        return loading.load(replace(source, table=source.table | keys))
+
+    return resuming.keys_to_resume(load, folders, is_chosen)
 
 
 def run(source: Source, session: Session) -> dict[str, Any] | None:

@@ -1,6 +1,7 @@
 """Turn a GAMESS FMO input into a geometry and the keys of a job."""
 
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -13,22 +14,38 @@ from nican_fmo.formats import gamess_basis
 from nican_fmo.formats.gamess_keywords import Keywords, checked_keywords
 from nican_fmo.formats.namelist import InputGroup, Keyword, read_groups
 from nican_fmo.formats.words import element, quoted, real, whole
-from nican_fmo.model.geometry import ANGSTROM_PER_BOHR, Geometry, check_size
+from nican_fmo.model.geometry import ANGSTROM_PER_BOHR, Geometry, Stated, check_size
 from nican_fmo.model.job import RITRIM
+from nican_fmo.model.ranges import some
 
 _ALONG_THE_BOND, _OTHER = [1, 0], [0, 1]
 """The flags of a hybrid: whether the detached atom's side gives it up, or the attached atom's."""
 
 
-def read_gamess(path: Path, basis: str | None = None) -> tuple[Geometry, dict[str, Any]]:
-    """With another `basis`, the file's own may be one that we lack, and its hybrids are dropped."""
-    groups = read_groups(path, read_text(path))
+def read_gamess(
+    path: Path, basis: str | None = None, as_first_release: bool = False
+) -> tuple[Geometry, dict[str, Any]]:
+    """With another `basis`, the file's own may be one that we lack, and its hybrids are dropped.
+
+    Release 0.1.0 read groups that start in any column, and took MINI for the unscaled set.
+    """
+    groups, skipped = read_groups(path, read_text(path), in_any_column=as_first_release)
+    for needed in ("FMO", "FMOXYZ", "BASIS"):
+        if needed in skipped and needed not in groups:
+            raise InputError(
+                f"{path}, line {skipped[needed]}: GAMESS reads a group only if its $ is in column "
+                f"2. Put one blank before ${needed}."
+            )
     for needed in ("FMO", "FMOXYZ"):
         if needed not in groups:
             raise InputError(f"{path} has no ${needed} group, so it is not a GAMESS FMO input.")
     tables = checked_keywords(groups)
     control, fmo = tables["CONTRL"], tables["FMO"]
     geometry = _geometry(groups["FMOXYZ"], control)
+    listed = some([f"${name} in line {line}" for name, line in skipped.items()])
+    note = f"As in GAMESS, groups whose $ is not in column 2 are skipped: {listed}."
+    # GAMESS's multiplicities default to 1, and any other MULT has been refused.
+    geometry = replace(geometry, stated=Stated(unpaired=0), notes=(note,) if skipped else ())
     fragments = _fragments(groups["FMO"], fmo, len(geometry.numbers))
     cuts, hybrid_set = _cuts(groups.get("FMOBND"))
     level = fmo.get("MPLEVL") or control.get("MPLEVL")
@@ -50,6 +67,8 @@ def read_gamess(path: Path, basis: str | None = None) -> tuple[Geometry, dict[st
         job["names"] = _filled(fmo["FRGNAM"], fmo["FRGNAM"].values, unnamed)
     with suppress(InputError) if basis else nullcontext():
         job["basis"] = _basis(path, groups, tables["BASIS"], set(geometry.numbers.tolist()))
+    if as_first_release and job.get("basis") == gamess_basis.MINI:
+        job["basis"] = "mini"
     table = groups.get("FMOHYB") or groups.get("FMOLMO")
     if cuts and table and (basis is None or basis.lower() == job.get("basis")):
         job["hybrids"] = _hybrids(table, hybrid_set)

@@ -7,6 +7,8 @@ from nican_fmo.formats.namelist import InputGroup
 from nican_fmo.formats.words import element, real
 from nican_fmo.model.elements import SYMBOLS
 
+MINI = "scaled mini"
+"""GAMESS scales the exponents of Huzinaga's set for use in molecules."""
 _FIX = "Name a basis with --set basis=NAME to use that instead."
 _POPLE = {("N21", "3"): "3-21", ("N21", "6"): "6-21", ("N31", "4"): "4-31"}
 _POPLE |= {("N31", "6"): "6-31", ("N311", "6"): "6-311"}
@@ -60,7 +62,13 @@ def from_data(group: InputGroup, numbers: set[int]) -> str:
             for number in numbers
         ):
             return name + stars
-    group.refuse(f"spells out a basis set of its own, which is not supported. {_FIX}")
+    odd = [
+        SYMBOLS[number]
+        for number in sorted(numbers)
+        if not any(_is_polarised(shells[number][1:], number, stars) for stars in range(3))
+    ]
+    where = f" for {', '.join(odd)}" if odd else ""
+    group.refuse(f"spells out a basis set of its own{where}, which is not supported. {_FIX}")
 
 
 def _plain_name(family: str, gaussians: str, numbers: set[int]) -> str | None:
@@ -68,7 +76,9 @@ def _plain_name(family: str, gaussians: str, numbers: set[int]) -> str | None:
         return f"sto-{gaussians}g"
     if (family, gaussians) in _POPLE:
         return f"{_POPLE[family, gaussians]}g"
-    if family in ("MINI", "MIDI") or re.fullmatch(r"PCSEG-[0-4]", family):
+    if family == "MINI":
+        return MINI
+    if family == "MIDI" or re.fullmatch(r"PCSEG-[0-4]", family):
         return family.lower()
     if re.fullmatch(r"APCSEG-[0-4]", family):
         return f"aug-{family[1:].lower()}"

@@ -83,8 +83,14 @@ class Keyword:
         return value
 
 
-def read_groups(path: Path, text: str) -> dict[str, InputGroup]:
-    """Text between groups is a comment, and a group that comes again goes on."""
+def read_groups(
+    path: Path, text: str, in_any_column: bool = False
+) -> tuple[dict[str, InputGroup], dict[str, int]]:
+    """The groups, and the lines of those that GAMESS skips, as their $ is not in column 2.
+
+    Text between groups is a comment, and a group that comes again goes on.
+    """
+    skipped: dict[str, int] = {}
     groups: dict[str, InputGroup] = {}
     current: InputGroup | None = None
     title_line = 0
@@ -94,8 +100,13 @@ def read_groups(path: Path, text: str) -> dict[str, InputGroup]:
         before, *pieces = _MARK.split(line.partition("!")[0])
         if current:
             current.lines.append((number, before))
-        for name, after in zip(pieces[::2], pieces[1::2], strict=True):
+        for place, (name, after) in enumerate(zip(pieces[::2], pieces[1::2], strict=True)):
             if current is None and before.strip():
+                break
+            is_in_column_2 = place == 0 and len(before) == 1
+            if current is None and not is_in_column_2 and not in_any_column:
+                if name.upper() != "END":
+                    skipped.setdefault(name.upper(), number)
                 break
             if name.upper() == "END":
                 current = None
@@ -108,7 +119,7 @@ def read_groups(path: Path, text: str) -> dict[str, InputGroup]:
             before = after
     if current:
         current.refuse("has no $END. Add one.")
-    return groups
+    return groups, skipped
 
 
 def read_keywords(group: InputGroup) -> dict[str, Keyword]:

@@ -11,6 +11,7 @@ import numpy as np
 from nican.base.files import read_text
 from nican.errors import InputError
 from nican_fmo.formats.words import quoted, real
+from nican_fmo.model.elements import IS_METAL, N
 from nican_fmo.model.geometry import Geometry, Stated
 from nican_fmo.model.ranges import some
 
@@ -93,10 +94,20 @@ def _from_sdf(path: Path, lines: list[str]) -> Geometry:
         molecule = Chem.MolFromMolBlock("\n".join(lines), sanitize=False, removeHs=False)
         geometry = _geometry(path, molecule, "SDF")
         molecule.UpdatePropertyCache(strict=False)
+        problems = Chem.DetectChemistryProblems(molecule, Chem.SANITIZE_PROPERTIES)
     if "".join(lines[1:2])[20:22].upper() == "2D" and not geometry.positions_angstrom[:, 2].any():
         raise InputError("it is a 2D drawing. Give it 3D coordinates and hydrogens first.")
     atoms = list(molecule.GetAtoms())
     _check_hydrogens(geometry, [atom.GetIdx() for atom in atoms if atom.GetTotalNumHs()])
+    for atom in (atoms[problem.GetAtomIdx()] for problem in problems):
+        # A bond to a metal may be dative, and a nitro group may have two double bonds.
+        partners = [other.GetAtomicNum() for other in atom.GetNeighbors()]
+        is_nitro = atom.GetAtomicNum() == N and atom.GetTotalValence() == 5 and len(partners) < 4
+        if not is_nitro and not IS_METAL[[atom.GetAtomicNum(), *partners]].any():
+            raise InputError(
+                f"{geometry.label(atom.GetIdx())} has more bonds than its charge of "
+                f"{atom.GetFormalCharge()} allows. Correct the charge or the bond orders."
+            )
     stated = replace(
         geometry.stated,
         atom_charges={atom.GetIdx(): atom.GetFormalCharge() for atom in atoms},

@@ -1,6 +1,7 @@
 """XYZ files: a count, a comment, then an element and three coordinates on each line."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,13 +9,18 @@ import numpy as np
 from nican.base.files import read_text
 from nican.errors import InputError
 from nican_fmo.formats.words import element, quoted, real, refuse, whole
-from nican_fmo.model.geometry import ANGSTROM_PER_BOHR, Geometry, check_size
+from nican_fmo.model.geometry import ANGSTROM_PER_BOHR, Geometry, Stated, check_size, periodic
+from nican_fmo.model.limits import MAX_ATOMS
 
 Line = tuple[int, str]
+_KEY_AND_VALUE = re.compile(r"""(?<![\w.-])(\w+)\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s,;]+))""")
+_CHARGE_KEYS = ("charge", "total_charge", "chrg")
+_LEAST_PAIRED = {"spin": 1, "multiplicity": 1, "mult": 1, "spin_multiplicity": 1, "uhf": 0}
+"""The most that can mean a closed shell. To some programs `spin` is 2S, and to others 2S + 1."""
 
 
 def read_xyz(path: Path, model: int | None, units: str) -> Geometry:
-    frames = _frames(path, read_text(path).split("\n"))
+    frames, comments = _frames(path, read_text(path).split("\n"))
     chosen = 1 if model is None else model
     if not 1 <= chosen <= len(frames):
         raise InputError(f"`model` is {model}, but {path} has frames 1 to {len(frames)}.")
@@ -31,16 +37,21 @@ def read_xyz(path: Path, model: int | None, units: str) -> Geometry:
         np.array([position for _, position in atoms]) * scale,
         range(1, len(atoms) + 1),
         path,
+        stated=_stated(path, comments.get(chosen, (0, "")), scale),
         model=chosen if len(frames) > 1 else None,
         notes=(note,) if len(frames) > 1 else (),
     )
 
 
-def _frames(path: Path, text: list[str]) -> list[list[Line]]:
-    """Each frame's lines of atoms. Blank lines are skipped, and the count and comment may lack."""
+def _frames(path: Path, text: list[str]) -> tuple[list[list[Line]], dict[int, Line]]:
+    """Each frame's lines of atoms, and the comments by frame, counted from 1.
+
+    Blank lines are skipped, and the count and the comment may be missing.
+    """
     lines = [(number, line) for number, line in enumerate(text, 1) if line.strip()]
     if not lines or _is_atom(lines[0][1]):
-        return [lines]
+        return [lines], {}
+    comments = {}
     frames: list[list[Line]] = []
     at = 0
     while at < len(lines):
@@ -58,12 +69,13 @@ def _frames(path: Path, text: list[str]) -> list[list[Line]]:
         at += 1
         if at < len(lines) and _is_comment(lines, at, count):
             _check_columns(path, *lines[at])
+            comments[len(frames) + 1] = lines[at]
             at += 1
         frames.append(lines[at : at + count])
         if (found := len(frames[-1])) < count:
             refuse(path, number, f"the count is {count}, but {found} atoms follow. Correct it.")
         at += count
-    return frames
+    return frames, comments
 
 
 def _is_comment(lines: list[Line], at: int, count: int) -> bool:
@@ -77,6 +89,34 @@ def _check_columns(path: Path, number: int, comment: str) -> None:
     columns = re.search(r'\bProperties="?(\S+)', comment, re.IGNORECASE)
     if columns and not re.match(r"\w+:[SI]:1:pos(itions)?:R:3", columns[1], re.IGNORECASE):
         refuse(path, number, "`Properties` must list the species first, then the positions.")
+
+
+def _stated(path: Path, comment: Line, scale: float) -> Stated:
+    """What the comment of an extended XYZ file says, as in charge=1 spin=1 pbc="F F F"."""
+    number, text = comment
+    values = {key.lower(): "".join(rest) for key, *rest in _KEY_AND_VALUE.findall(text)}
+
+    def integer(key: str) -> int:
+        value = whole(values[key].strip())
+        if value is None or abs(value) > MAX_ATOMS:
+            refuse(path, number, f"`{key}` must be a whole number, not {quoted(values[key])}.")
+        return value
+
+    charge = next((integer(key) for key in _CHARGE_KEYS if key in values), None)
+    spins = (max(0, integer(key) - least) for key, least in _LEAST_PAIRED.items() if key in values)
+    unpaired = next(spins, None)
+    # By the format, a lattice without `pbc` repeats along all three edges.
+    flags = re.findall(r"\w+", values.get("pbc", "T" if "lattice" in values else "F").upper())
+    repeats = [flag in ("T", "TRUE", "1") for flag in flags]
+    if len(repeats) not in (1, 3):
+        refuse(path, number, '`pbc` must have three flags, as in pbc="F F F".')
+    if not any(repeats):
+        return Stated(charge=charge, unpaired=unpaired)
+    edges = [real(word) for word in values.get("lattice", "").replace(",", " ").split()]
+    if edges and (len(edges) != 9 or None in edges):
+        refuse(path, number, "`Lattice` must have nine numbers, three for each edge.")
+    cell = np.array(edges or [0] * 9, dtype=float).reshape(3, 3) * scale
+    return replace(periodic(cell, repeats), charge=charge, unpaired=unpaired)
 
 
 def _count(line: str) -> int | None:

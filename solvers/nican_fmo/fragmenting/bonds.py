@@ -1,6 +1,5 @@
 """Find bonds from distances, in a time proportional to the number of atoms."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import permutations
 
@@ -144,34 +143,3 @@ def overlap_error(geometry: Geometry, first: int, second: int, others: int = 0) 
         f"{f', and {others:,} more pairs are too close' if others else ''}. "
         "Remove or move one, and check that the coordinates are in ångström."
     )
-
-
-def components(count: int, links: Iterable[tuple[int, int]]) -> list[list[int]]:
-    """The connected parts of a graph over `range(count)`, in the order of their first members."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    ends = np.array(list(links), dtype=np.int32).reshape(-1, 2).T
-    graph = coo_array((np.ones(ends.shape[1]), ends), shape=(count, count))
-    _, labels = connected_components(graph, directed=False)
-    parts: dict[int, list[int]] = {}
-    for member, label in enumerate(labels.tolist()):
-        parts.setdefault(label, []).append(member)
-    return list(parts.values())
-
-
-def connected(neighbours: dict[int, list[int]]) -> list[list[int]]:
-    """A graph's connected parts in the order of their first keys, each listed breadth first."""
-    seen: set[int] = set()
-    parts = []
-    for start in neighbours:
-        if start in seen:
-            continue
-        seen.add(start)
-        part = [start]
-        for atom in part:
-            fresh = [other for other in dict.fromkeys(neighbours[atom]) if other not in seen]
-            seen.update(fresh)
-            part += fresh
-        parts.append(part)
-    return parts

@@ -1,15 +1,18 @@
 """Take the job's fragments and cuts, fill in what it leaves out, and check them all."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from nican.errors import InputError
-from nican_fmo.fragmenting.bonds import Bonds, find_bonds
+from nican_fmo.fragmenting.bonds import Bonds
 from nican_fmo.fragmenting.charges.balance import charge_fragments
-from nican_fmo.fragmenting.charges.formal import read_charges
-from nican_fmo.fragmenting.cutting import backbone_cuts, split
-from nican_fmo.fragmenting.names import name_pieces
+from nican_fmo.fragmenting.charges.groups import read_groups
+from nican_fmo.fragmenting.charges.skeleton import Skeleton
+from nican_fmo.fragmenting.covalent import covalent_bonds
+from nican_fmo.fragmenting.cutting import automatic_cuts, metal_links, split
+from nican_fmo.fragmenting.names import by_atom, name_pieces
 from nican_fmo.model.arrays import Integers
 from nican_fmo.model.elements import C
 from nican_fmo.model.geometry import Geometry
@@ -19,27 +22,81 @@ from nican_fmo.model.ranges import some
 from nican_fmo.model.system import Cut, Fragment
 
 
-def make_fragments(geometry: Geometry, job: FmoJob) -> tuple[list[Fragment], list[Cut], list[str]]:
-    """Return the fragments, the cuts, and notes on what the user should look at."""
-    pieces = [sorted(geometry.find(n, "fragments") for n in atoms) for atoms in job.fragments or ()]
-    bonds = find_bonds(geometry, _owners(geometry, pieces) if pieces else None)
-    automatic = job.fragments is None and job.cut_bonds is None
-    cuts = backbone_cuts(geometry, bonds) if automatic else _read_cuts(geometry, job, bonds)
-    reading = read_charges(geometry, bonds, job.atom_charges)
-    pieces = pieces or split(geometry, bonds, cuts, reading)
+class Division(NamedTuple):
+    fragments: list[Fragment]
+    cuts: list[Cut]
+    twist_atoms: list[int]
+    """For each cut, the neighbour of its detached atom that fixes the twist of the hybrids."""
+    notes: list[str]
+
+
+def make_fragments(geometry: Geometry, job: FmoJob) -> Division:
+    bonds = covalent_bonds(geometry, stated_owners(geometry, job))
+    skeleton = Skeleton.of(geometry, bonds)
+    groups = read_groups(skeleton, by_atom(job.atom_charges, geometry))
+    found = automatic_cuts(skeleton)
+    uncharged, cuts = cut_up(geometry, job, bonds, found, metal_links(skeleton, groups))
+    fragments, notes = charge_fragments(uncharged, cuts, groups, skeleton, job)
+    _check_sizes(fragments, geometry)
+    notes += _adjacent_cuts(cuts, skeleton)
+    return Division(fragments, cuts, [_twist_atom(cut, skeleton) for cut in cuts], notes)
+
+
+def cut_up(
+    geometry: Geometry, job: FmoJob, bonds: Bonds, found: list[Cut], joined: list[tuple[int, int]]
+) -> tuple[list[Fragment], list[Cut]]:
+    """The fragments, as yet without charges, and the cuts.
+
+    The cuts that we `found`, and the metals that we `joined` to their ligands, give way to the job.
+    """
+    if job.fragments is not None or job.cut_bonds is not None:
+        found = []
+    cuts = _edited_cuts(geometry, job, bonds, found)
+    pieces = _stated_pieces(geometry, job) or split(bonds, cuts, joined)
     owners = _owners(geometry, pieces)
-    if automatic:  # A disulfide between neighbours in the chain bridges their cut.
-        cuts = [cut for cut in cuts if owners[cut.detached] != owners[cut.attached]]
+    # A disulfide or a metal between neighbours in the chain bridges the cut that we found there.
+    bridged = {cut for cut in found if owners[cut.detached] == owners[cut.attached]}
+    cuts = [cut for cut in cuts if cut not in bridged]
     _check_borders(geometry, bonds, cuts, owners)
-    _check_sizes(pieces, geometry, job)
+    _check_lists(len(pieces), job)
     names = job.names or name_pieces(geometry, pieces)
-    uncharged = [Fragment(name, tuple(piece), 0) for name, piece in zip(names, pieces, strict=True)]
-    fragments, notes = charge_fragments(uncharged, cuts, reading, job)
-    return fragments, cuts, notes
+    return [Fragment(name, tuple(own), 0) for name, own in zip(names, pieces, strict=True)], cuts
 
 
-def _check_sizes(pieces: list[list[int]], geometry: Geometry, job: FmoJob) -> None:
-    count, largest = len(pieces), max(pieces, key=len)
+def stated_owners(geometry: Geometry, job: FmoJob) -> Integers | None:
+    """Each atom's fragment, if the job gives them."""
+    return _owners(geometry, _stated_pieces(geometry, job)) if job.fragments else None
+
+
+def _stated_pieces(geometry: Geometry, job: FmoJob) -> list[list[int]]:
+    return [sorted(geometry.find(n, "fragments") for n in atoms) for atoms in job.fragments or ()]
+
+
+def _adjacent_cuts(cuts: list[Cut], skeleton: Skeleton) -> list[str]:
+    detached = {cut.detached for cut in cuts}
+    label = skeleton.geometry.label
+    pairs = [
+        f"{label(a)} and {label(b)}"
+        for a in sorted(detached)
+        for b in skeleton.partners[a]
+        if a < b and b in detached
+    ]
+    note = (
+        f"The job detaches bonded carbons: {some(pairs, 3, '; ')}. That can put FMO2's total "
+        "energy tens of kcal/mol off, so remove one cut of each pair."
+    )
+    return [note] if pairs else []
+
+
+def _twist_atom(cut: Cut, skeleton: Skeleton) -> int:
+    """The heaviest other neighbour, so that the order of the atoms matters as little as it can."""
+    others = [atom for atom in skeleton.partners[cut.detached] if atom != cut.attached]
+    return max(others, key=lambda atom: skeleton.numbers[atom])
+
+
+def _check_sizes(fragments: list[Fragment], geometry: Geometry) -> None:
+    count = len(fragments)
+    largest = max((fragment.atoms for fragment in fragments), key=len)
     if count > MAX_FRAGMENTS:
         raise InputError(
             f"There are {count:,} fragments, over the limit of {MAX_FRAGMENTS:,}. Remove "
@@ -51,6 +108,9 @@ def _check_sizes(pieces: list[list[int]], geometry: Geometry, job: FmoJob) -> No
             f"limit of {MAX_FRAGMENT_ATOMS:,}. Divide it with `cut_bonds`. A protein is divided "
             "by itself if it comes in a PDB or mmCIF file."
         )
+
+
+def _check_lists(count: int, job: FmoJob) -> None:
     for key, values in (("names", job.names), ("charges", job.charges)):
         if values is not None and len(values) != count:
             raise InputError(
@@ -79,25 +139,47 @@ def _owners(geometry: Geometry, pieces: Sequence[Sequence[int]]) -> Integers:
     return np.array(owners)
 
 
-def _read_cuts(geometry: Geometry, job: FmoJob, bonds: Bonds) -> list[Cut]:
-    cuts: dict[int, Cut] = {}
+def _edited_cuts(geometry: Geometry, job: FmoJob, bonds: Bonds, found: list[Cut]) -> list[Cut]:
+    """The cuts that we found or that the job lists, less `remove_cuts` and with `add_cuts`."""
+    cuts = {cut.detached: cut for cut in found}
     for pair in job.cut_bonds or ():
-        detached, attached = (geometry.find(serial, "cut_bonds") for serial in pair)
-        first, second = geometry.label(detached), geometry.label(attached)
-        if attached not in bonds.neighbours[detached]:
-            distance = geometry.distance(detached, attached)
-            fault = f"{first} and {second} are {distance:.2f} Å apart, with no bond to cut."
-        elif not _can_detach(detached, geometry, bonds):
-            swap = _can_detach(attached, geometry, bonds)
-            fault = f"the first, detached atom must be an sp3 carbon, and {first} is not. "
-            fault += "Swap the two." if swap else "Cut another bond."
-        elif detached in cuts or cuts.get(attached) == Cut(attached, detached):
-            fault = f"{first} is in an earlier cut. Cut a bond once, and detach a carbon once."
+        _add_cut("cut_bonds", pair, cuts, geometry, bonds)
+    for pair in job.remove_cuts:
+        a, b = (geometry.find(serial, "remove_cuts") for serial in pair)
+        if cuts.get(a) == Cut(a, b):
+            del cuts[a]
+        elif cuts.get(b) == Cut(b, a):
+            del cuts[b]
         else:
-            cuts[detached] = Cut(detached, attached)
-            continue
-        raise InputError(f"In `cut_bonds`, {list(pair)}: {fault}")
+            raise InputError(
+                f"In `remove_cuts`, {list(pair)}: no cut lies between {geometry.label(a)} and "
+                f"{geometry.label(b)}. `nican plan --json` lists the cuts as job.cut_bonds."
+            )
+    for pair in job.add_cuts:
+        _add_cut("add_cuts", pair, cuts, geometry, bonds)
     return list(cuts.values())
+
+
+def _add_cut(
+    key: str, pair: tuple[int, int], cuts: dict[int, Cut], geometry: Geometry, bonds: Bonds
+) -> None:
+    """`cuts` is keyed by the detached atom."""
+    detached, attached = (geometry.find(serial, key) for serial in pair)
+    first = geometry.label(detached)
+    second = geometry.label(attached)
+    if attached not in bonds.neighbours[detached]:
+        distance = geometry.distance(detached, attached)
+        fault = f"{first} and {second} are {distance:.2f} Å apart, with no bond to cut."
+    elif not _can_detach(detached, geometry, bonds):
+        swap = _can_detach(attached, geometry, bonds)
+        fault = f"the first, detached atom must be an sp3 carbon, and {first} is not. "
+        fault += "Swap the two." if swap else "Cut another bond."
+    elif detached in cuts or cuts.get(attached) == Cut(attached, detached):
+        fault = f"{first} is in an earlier cut. Cut a bond once, and detach a carbon once."
+    else:
+        cuts[detached] = Cut(detached, attached)
+        return
+    raise InputError(f"In `{key}`, {list(pair)}: {fault}")
 
 
 def _can_detach(atom: int, geometry: Geometry, bonds: Bonds) -> bool:
@@ -109,7 +191,7 @@ def _check_borders(geometry: Geometry, bonds: Bonds, cuts: list[Cut], owners: In
     for cut in cuts:
         if owners[cut.detached] == owners[cut.attached]:
             raise InputError(
-                f"`cut_bonds` cuts between {geometry.label(cut.detached)} and "
+                f"The job cuts between {geometry.label(cut.detached)} and "
                 f"{geometry.label(cut.attached)}, but both are in fragment "
                 f"{owners[cut.detached] + 1}. Drop that cut, or divide the fragment fully."
             )

@@ -30,6 +30,8 @@ class Residue(NamedTuple):
     name: str
     number: str
     """With its insertion code."""
+    repeat: int = 0
+    """How many residues before it have the same chain, name and number."""
 
     def __str__(self) -> str:
         return f"{self.chain}{':' if self.chain else ''}{self.name}-{self.number}"
@@ -59,12 +61,22 @@ class Stated:
     """The number of unpaired electrons."""
     bonds: frozenset[tuple[int, int]] | None = None
     """Every bond, with the lower atom first."""
-    disulfides: tuple[int, ...] = ()
-    """The sulfur atoms that are said to be in a disulfide."""
+    disulfides: tuple[tuple[int, ...], ...] = ()
+    """The sulfur atoms of each. There is only one if the other is not in the structure."""
     cell_angstrom: Floats | None = None
     """The edges of a periodic box, as rows. A direction that does not repeat has zeros."""
+    is_simulation_box: bool = False
+    """Whether the cell has no symmetry but its translations, unlike most crystals'."""
     is_periodic: bool = False
     """Whether the atoms are meant as an endless system, and not as one that a box has held."""
+
+
+def periodic(cell_angstrom: Floats, repeats: Sequence[bool]) -> Stated:
+    """What an input says if it repeats along some of these edges."""
+    cell = np.where(np.reshape(repeats, (-1, 1)), cell_angstrom, 0.0)
+    widths = np.linalg.svd(np.nan_to_num(cell), compute_uv=False)
+    is_box = np.count_nonzero(widths > 1) == np.count_nonzero(cell.any(axis=1)) > 0
+    return Stated(cell_angstrom=cell if is_box else None, is_simulation_box=True, is_periodic=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,6 +135,12 @@ class Geometry:
     def has_residues(self) -> bool:
         """A file converted from XYZ has one residue for everything, which tells nothing."""
         return len(set(self.residues)) > 1
+
+    @cached_property
+    def residue_of(self) -> Integers:
+        """Each atom's residue, counted in the order of their first atoms."""
+        places: dict[Residue, int] = {}
+        return np.array([places.setdefault(each, len(places)) for each in self.residues])
 
     @cached_property
     def _index_of_serial(self) -> dict[int, int]:

@@ -24,6 +24,7 @@ def _not_a_flag(value: Any) -> Any:
 
 Whole = Annotated[int, BeforeValidator(_not_a_flag)]
 Charge = Annotated[Whole, Field(ge=-MAX_ATOMS, le=MAX_ATOMS)]
+Multiplicity = Annotated[Whole, Field(ge=1, le=100)]
 Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f]*$")]
 
 
@@ -88,6 +89,9 @@ class FmoJob(Settings):
     units: Literal["angstrom", "bohr"] = "angstrom"
     model: Whole | None = None
     altloc: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    unwrap: bool | None = None
+    begun_by: Literal["0.1.0"] | None = None
+    """Set on resuming a folder of that release, with the choices that it made (resuming.py)."""
     basis: Name | dict[str, Name] = DEFAULT_BASIS
     cartesian: bool = False
     method: Literal["rhf", "mp2", "ri-mp2"] = "rhf"
@@ -98,7 +102,10 @@ class FmoJob(Settings):
     charges: list[Charge] | None = None
     fragment_charges: dict[Name, Charge] = Field(default_factory=dict)
     atom_charges: dict[Name, Charge] = Field(default_factory=dict)
+    multiplicities: dict[Name, Multiplicity] = Field(default_factory=dict)
     cut_bonds: list[tuple[Whole, Whole]] | None = None
+    add_cuts: list[tuple[Whole, Whole]] = Field(default_factory=list)
+    remove_cuts: list[tuple[Whole, Whole]] = Field(default_factory=list)
     hybrids: Annotated[list[list[float]], Field(min_length=5, max_length=5)] | None = None
     ligand: list[Name] = Field(default_factory=list)
     pairs: Literal["all", "ligand"] | None = None
@@ -136,6 +143,14 @@ class FmoJob(Settings):
     def _list_of_names(cls, ligand: Any) -> Any:
         entries = [] if ligand is None else ligand if isinstance(ligand, list) else [ligand]
         return [str(entry) if type(entry) is int else entry for entry in entries]
+
+    @field_validator("add_cuts", "remove_cuts", mode="before")
+    @classmethod
+    def _list_of_pairs(cls, cuts: Any) -> Any:
+        is_one_pair = (
+            isinstance(cuts, list) and bool(cuts) and not isinstance(cuts[0], list | tuple)
+        )
+        return [cuts] if is_one_pair else cuts
 
     @field_validator("basis", mode="before")
     @classmethod

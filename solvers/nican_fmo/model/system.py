@@ -6,9 +6,15 @@ from functools import cached_property
 import numpy as np
 
 from nican_fmo.model.arrays import Floats, Integers
+from nican_fmo.model.elements import H
 from nican_fmo.model.fingerprint import fingerprint
 from nican_fmo.model.geometry import Geometry
 from nican_fmo.model.job import Approximations, FmoJob, Scf
+
+_BOND_ANGSTROM = 1.9
+_PRESSING_ANGSTROM = 3.0
+_PRESSING_H_ANGSTROM = 2.6
+"""At these distances from a copy, a water's false term is 1 to 2 kcal/mol in STO-3G."""
 
 
 @dataclass(frozen=True)
@@ -18,6 +24,9 @@ class Fragment:
     atoms: tuple[int, ...]
     """Ascending, without copies of detached atoms."""
     charge: int
+    multiplicity: int = 1
+    is_unusual: bool = False
+    """Whether its charge is one that the user should check."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +40,7 @@ class Cut:
 class System:
     geometry: Geometry
     fragments: tuple[Fragment, ...]
-    """They hold each atom once, and each has an even number of electrons, perhaps none."""
+    """They hold each atom once, and each has the electrons for its multiplicity, perhaps none."""
     cuts: tuple[Cut, ...]
     basis: str
     cartesian: bool
@@ -42,6 +51,11 @@ class System:
     scf: Scf
     hybrids: Floats | None = None
     """The user's table: the bond hybrid, the other three and the core, as rows."""
+    twist_atoms: tuple[int, ...] = ()
+    """For each cut, the neighbour of its detached atom that the second hybrid points towards.
+
+    Without them, hybrids are turned by GAMESS's rule, which depends on the axes.
+    """
     element_bases: dict[int, str] = field(default_factory=dict)
     """By atomic number, for the elements whose set is not `basis`."""
     ligand: tuple[int, ...] = ()
@@ -83,9 +97,39 @@ class System:
 
     @cached_property
     def bonded_pairs(self) -> frozenset[tuple[int, int]]:
-        """The pairs of fragments that a cut joins, the lower first."""
+        """The pairs of fragments whose energy holds a bond, the lower first.
+
+        They are those that a cut joins, and those that hold copies of two bonded atoms.
+        """
         sides = (sorted(self.fragment_of[[c.detached, c.attached]].tolist()) for c in self.cuts)
-        return frozenset((first, second) for first, second in sides)
+        joined = frozenset((first, second) for first, second in sides)
+        return joined | self._pairs_at_copies(_BOND_ANGSTROM, 0.0)
+
+    @cached_property
+    def near_cut_pairs(self) -> frozenset[tuple[int, int]]:
+        """The other pairs in which one fragment presses on the other's copy of a detached atom.
+
+        The copy's functions and projector then add a false repulsion to their CT+mix term.
+        """
+        return self._pairs_at_copies(_PRESSING_ANGSTROM, _PRESSING_H_ANGSTROM) - self.bonded_pairs
+
+    def _pairs_at_copies(self, reach: float, hydrogen_reach: float) -> frozenset[tuple[int, int]]:
+        """The pairs in which an atom or a copy of one lies this near to a copy of the other."""
+        if not self.cuts:
+            return frozenset()
+        from scipy.spatial import KDTree
+
+        copies = np.array([cut.detached for cut in self.cuts])
+        holders = self.fragment_of[[cut.attached for cut in self.cuts]]
+        sites = np.concatenate([np.arange(len(self.numbers)), copies])
+        owners = np.concatenate([self.fragment_of, holders])
+        positions = self.positions_angstrom
+        near = KDTree(positions[copies]).sparse_distance_matrix(
+            KDTree(positions[sites]), reach, output_type="ndarray"
+        )
+        near = near[(self.numbers[sites[near["j"]]] != H) | (near["v"] < hydrogen_reach)]
+        pairs = zip(holders[near["i"]].tolist(), owners[near["j"]].tolist(), strict=True)
+        return frozenset((min(pair), max(pair)) for pair in pairs if pair[0] != pair[1])
 
     def describe(self, fragment: int) -> str:
         """A fragment as messages name it: "fragment 12 (A:ASP-45, charge -1)"."""

@@ -13,6 +13,7 @@ from nican_fmo.present.views import (
     Json,
     fragment_label,
     ligand_label,
+    marked,
     shown_terms,
     strongest,
 )
@@ -94,6 +95,7 @@ def decomposition(result: Json, title: str, labels: list[str], entries: list[Jso
     figure = Figure(figsize=(7, 1.7 + 0.28 * len(entries)), layout="constrained")
     axes = figure.subplots()
     rows = np.arange(len(entries))
+    labels = [marked(label, entry) for label, entry in zip(labels, entries, strict=True)]
     left, right = np.zeros((2, len(entries)))
     for term in shown_terms(result)[1:]:
         values = np.array([entry[term] for entry in entries])
@@ -107,7 +109,8 @@ def decomposition(result: Json, title: str, labels: list[str], entries: list[Jso
     axes.use_sticky_edges = False
     axes.set_yticks(rows, labels, size=8, parse_math=False)
     axes.set_ylim(len(entries) - 0.4, -0.6)
-    axes.set_xlabel("kcal/mol")
+    is_marked = any(entry.get("near_cut") for entry in entries)
+    axes.set_xlabel("kcal/mol (* has a false CT+mix term from a cut)" if is_marked else "kcal/mol")
     axes.set_title(title, parse_math=False)
     figure.legend(loc="outside lower center", ncols=6, frameon=False)
     return figure

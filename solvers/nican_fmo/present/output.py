@@ -1,6 +1,7 @@
 """A system or a result as JSON and CSV. Fragments count from 1, and atoms keep their numbers."""
 
 import csv
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from nican.base.files import replacing
 from nican.base.views import csv_text
+from nican_fmo.fragmenting.charges.residues import standard_name
 from nican_fmo.model.arrays import Floats, Integers, Mask
 from nican_fmo.model.elements import SYMBOLS
 from nican_fmo.model.limits import MAX_LISTED_PAIRS
@@ -27,12 +29,31 @@ def system_json(system: System) -> dict[str, Any]:
         {"name": f.name, "atoms": [serials[atom] for atom in f.atoms], "charge": f.charge}
         for f in system.fragments
     ]
+    for described, fragment in zip(fragments, system.fragments, strict=True):
+        if fragment.is_unusual:
+            described["unusual_charge"] = True
     return {
         "charge": system.charge,
         "fragments": fragments,
+        "guests": [index + 1 for index in system.ligand or _guests(system)],
         "notes": list(system.notes),
         "job": _resolved_job(system, fragments),
     }
+
+
+def _guests(system: System) -> list[int]:
+    """Beside a protein or a nucleic acid, the fragments that hold any other molecule but water."""
+    residues = system.geometry.residues
+    standard = {residue for residue in set(residues) if standard_name(residue)}
+    if not standard:
+        return []
+    sizes = Counter(residues)
+    others = {each for each, size in sizes.items() if size > 3 and not each.is_water} - standard
+    return [
+        index
+        for index, fragment in enumerate(system.fragments)
+        if sum(residues[atom] in others for atom in fragment.atoms) > 3
+    ]
 
 
 def _resolved_job(system: System, fragments: list[dict[str, Any]]) -> dict[str, Any]:
@@ -47,6 +68,8 @@ def _resolved_job(system: System, fragments: list[dict[str, Any]]) -> dict[str, 
         "names": [fragment["name"] for fragment in fragments],
         "charges": [fragment["charge"] for fragment in fragments],
         "fragment_charges": None,
+        "add_cuts": None,
+        "remove_cuts": None,
         "cut_bonds": [
             [geometry.serials[cut.detached], geometry.serials[cut.attached]] for cut in system.cuts
         ],
@@ -60,7 +83,7 @@ def result_json(result: Result) -> dict[str, Any]:
     system = result.system
     bonded = _bonded(result)
     described = system_json(system)
-    keys = ("fragments", "bonded", "separation", *terms_of(system), "charge_transfer")
+    keys = ("fragments", "bonded", "near_cut", "separation", *terms_of(system), "charge_transfer")
     rows = _pair_rows(result, bonded, _listed(result.pairs, bonded))
     found = {} if system.ligand_pairs_only else _totals_json(result, bonded)
     if system.ligand:
@@ -86,7 +109,11 @@ def _totals_json(result: Result, bonded: Mask) -> dict[str, Any]:
         "energy": result.energy,
         "energies": {name: float(energy) for name, energy in result.energies.items()},
         "dipole_debye": result.dipole_debye.tolist(),
-        "interactions": {"pairs": int((~bonded).sum()), **sums},
+        "interactions": {
+            "pairs": int((~bonded).sum()),
+            "near_cut_pairs": len(result.system.near_cut_pairs),
+            **sums,
+        },
     }
     if result.solvation is not None:
         totals["solvation_kcal"] = result.solvation * KCAL_PER_HARTREE
@@ -110,17 +137,17 @@ def write_pairs_csv(result: Result, path: Path) -> None:
         writer = csv.writer(file)
         heading = ["fragment_1", "name_1", "fragment_2", "name_2", "bonded", "separation"]
         writer.writerow(
-            [*heading, *terms_of(result.system), "charge_transfer", "bonded_total_kcal"]
+            [*heading, *terms_of(result.system), "charge_transfer", "bonded_total_kcal", "near_cut"]
         )
         for start in range(0, len(bonded), _CSV_ROWS_AT_ONCE):
             chosen = np.arange(start, min(start + _CSV_ROWS_AT_ONCE, len(bonded)))
-            for (i, j), joined, separation, *values in _pair_rows(result, bonded, chosen):
+            for (i, j), joined, near_cut, separation, *values in _pair_rows(result, bonded, chosen):
                 cells = [f"{value:z.6f}" for value in values]
                 total = cells[0]
                 blanks = [""] * len(cells)
                 cells = [*blanks, total] if joined else [*cells, ""]
                 start_of_row = [i, names[i - 1], j, names[j - 1], str(joined).lower()]
-                writer.writerow([*start_of_row, f"{separation:.4f}", *cells])
+                writer.writerow([*start_of_row, f"{separation:.4f}", *cells, str(near_cut).lower()])
 
 
 def _listed(pairs: Pairs, bonded: Mask) -> Integers:
@@ -146,17 +173,22 @@ def _terms_kcal(result: Result, chosen: Integers) -> Floats:
 
 
 def _bonded(result: Result) -> Mask:
-    count = len(result.system.fragments)
-    joined = [first * count + second for first, second in result.system.bonded_pairs]
-    return np.isin(result.pairs.fragments.reshape(-1, 2) @ (count, 1), joined)
+    return _among(result.pairs.fragments, result.system.bonded_pairs, result.system)
+
+
+def _among(pairs: Integers, wanted: frozenset[tuple[int, int]], system: System) -> Mask:
+    count = len(system.fragments)
+    codes = [first * count + second for first, second in wanted]
+    return np.isin(pairs.reshape(-1, 2) @ (count, 1), codes)
 
 
 def _pair_rows(result: Result, bonded: Mask, chosen: Integers) -> Any:
-    """Yield each chosen pair's fragments, bond, separation, energies and charge transfer."""
+    """Yield each chosen pair's fragments, marks, separation, energies and charge transfer."""
     pairs = result.pairs
     return zip(
         (pairs.fragments[chosen] + 1).tolist(),
         bonded[chosen].tolist(),
+        _among(pairs.fragments[chosen], result.system.near_cut_pairs, result.system).tolist(),
         pairs.separation[chosen].tolist(),
         *_terms_kcal(result, chosen).T.tolist(),
         pairs.charge_transfer[chosen].tolist(),
@@ -192,15 +224,20 @@ def _ligand_json(result: Result, bonded: Mask) -> dict[str, Any]:
     transfers = np.bincount(partners, gained, count)
     separations = np.full(count, np.inf)
     np.minimum.at(separations, partners, pairs.separation[chosen])
+    near_cut = set(
+        partners[_among(pairs.fragments[chosen], system.near_cut_pairs, system)].tolist()
+    )
     joined = pairs.fragments[crossing & bonded][~inside[crossing & bonded]]
     return {
         "fragments": [index + 1 for index in system.ligand],
         **dict(zip(terms, sums.sum(axis=0).tolist(), strict=True)),
+        "near_cut_pairs": len(near_cut),
         "bonded_to": (np.unique(joined) + 1).tolist(),
         "ranking": [
             {
                 "fragment": index + 1,
                 "name": system.fragments[index].name,
+                "near_cut": index in near_cut,
                 "separation": float(separations[index]),
                 **dict(zip(terms, sums[index].tolist(), strict=True)),
                 "charge_transfer": float(transfers[index]),

@@ -16,13 +16,15 @@ Json = dict[str, Any]
 TERM_TITLES = dict(zip(TERMS, ("Total", "ES", "EX", "CT+mix", "Disp"), strict=True))
 TERM_TITLES[SOLVENT_TERM] = "Solvent"
 _FRAGMENT_ROWS = 40
+_NAMED_ALIKE = 8
 _PAIR_ROWS = 15
 _LIGAND_ROWS = 20
 
 
 def show_system(summary: Json) -> list[View]:
     """What `output.system_json` holds."""
-    return [_headline(summary), *summary["notes"], *_fragment_views(summary["fragments"])]
+    views = [_headline(summary), *summary["notes"], *_fragment_views(summary["fragments"])]
+    return [*views, *_charges_to_check(summary)]
 
 
 def show_result(result: Json) -> list[View]:
@@ -30,6 +32,7 @@ def show_result(result: Json) -> list[View]:
         _headline(result),
         *result["notes"],
         *_charged_fragments(result["fragments"]),
+        *_charges_to_check(result),
     ]
     if "energies" in result:
         views += _total_views(result)
@@ -140,6 +143,53 @@ def _charged_fragments(fragments: list[Json]) -> list[View]:
     return [f"Charged fragments: {some(ions, _FRAGMENT_ROWS)}"] if ions else []
 
 
+def _charges_to_check(summary: Json) -> list[View]:
+    """The ligands' charges and the unusual ones, however many fragments the tables leave out."""
+    fragments = summary["fragments"]
+
+    def listed(numbers: list[int]) -> str:
+        """Equal molecules of equal charge, such as lipids, are counted."""
+        alike: dict[tuple[str, int], list[int]] = {}
+        for number in numbers:
+            fragment = fragments[number - 1]
+            kind = fragment["name"].rpartition("-")[0] or fragment["name"]
+            alike.setdefault((kind, fragment["charge"]), []).append(number)
+        entries = []
+        for (kind, charge), own in alike.items():
+            names = [fragment_label(summary, number) for number in own]
+            if len(own) > _NAMED_ALIKE:
+                names = [f"{len(own):,} × {kind}"]
+            entries += [f"{name} has charge {_signed(charge)}" for name in names]
+        return "; ".join(entries)
+
+    views: list[View] = []
+    guests = summary.get("guests", [])
+    if summary["job"].get("ligand") and len(guests) > _NAMED_ALIKE:
+        total = sum(fragments[number - 1]["charge"] for number in guests)
+        views.append(f"Ligand: fragments {show_ranges(guests)} have charge {_signed(total)}.")
+    elif guests:
+        title = "Ligand" if summary["job"].get("ligand") else "Ligands and other residues"
+        views.append(f"{title}: {listed(guests)}.")
+    unusual = [n for n, fragment in enumerate(fragments, 1) if fragment.get("unusual_charge")]
+    if unusual:
+        views.append(f"Unusual charges, to check: {listed(unusual)}.")
+    return views
+
+
+def marked(label: str, entry: Json) -> str:
+    """A pair's or a partner's label, with a star if its energy has a false term from a cut."""
+    return f"{label} *" if entry.get("near_cut") else label
+
+
+def _near_cut_footnote(sums: Json) -> list[View]:
+    count = sums.get("near_cut_pairs")
+    footnote = (
+        f"* The sum holds {_count(count or 0, 'pair')} in which one fragment presses on the "
+        "other's cut bond, which adds a false repulsion to CT+mix. `remove_cuts` avoids it."
+    )
+    return [footnote] if count else []
+
+
 def _energy_table(
     result: Json, title: str, labels: list[str], rows: list[tuple[list[str], Json]]
 ) -> Table:
@@ -154,10 +204,14 @@ def _energy_table(
 def _pair_views(result: Json) -> list[View]:
     sums = result["interactions"]
     pairs = strongest(result["pairs"], _PAIR_ROWS)
-    rows = [([fragment_label(result, n) for n in pair["fragments"]], pair) for pair in pairs]
+    rows = []
+    for pair in pairs:
+        first, second = (fragment_label(result, number) for number in pair["fragments"])
+        rows.append(([first, marked(second, pair)], pair))
     rows.append((["Sum of", _count(sums["pairs"], "pair")], sums))
     title = "Pair energies" if len(pairs) == sums["pairs"] else f"The {len(pairs)} strongest pairs"
     views: list[View] = [_energy_table(result, title, ["Fragment", "With"], rows)] if pairs else []
+    views += _near_cut_footnote(sums)
     if bonded := [pair["fragments"] for pair in result["pairs"] if pair["bonded"]]:
         listed = some([f"{i}-{j}" for i, j in bonded])
         count = _count(len(bonded), "bonded pair")
@@ -169,7 +223,13 @@ def _ligand_views(result: Json) -> list[View]:
     ligand = result["ligand"]
     ranking = ligand["ranking"]
     rows = [
-        ([fragment_label(result, entry["fragment"]), f"{entry['separation']:.2f}"], entry)
+        (
+            [
+                marked(fragment_label(result, entry["fragment"]), entry),
+                f"{entry['separation']:.2f}",
+            ],
+            entry,
+        )
         for entry in strongest(ranking, _LIGAND_ROWS)
     ]
     which = (
@@ -178,6 +238,7 @@ def _ligand_views(result: Json) -> list[View]:
     rows.append(([f"Sum of {len(ranking):,}", ""], ligand))
     title = f"{which} of {ligand_label(result)}"
     views: list[View] = [_energy_table(result, title, ["With", "Separation"], rows)]
+    views += _near_cut_footnote(ligand)
     if ligand["bonded_to"]:
         names = ", ".join(fragment_label(result, number) for number in ligand["bonded_to"])
         views.append(f"Left out, as their energies hold a bond: the bonded pairs with {names}.")

@@ -10,7 +10,7 @@ import time
 import uuid
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -20,6 +20,8 @@ from nican.errors import InputError, NicanError
 
 FORMAT = "nican-fmo-tasks"
 VERSION = 1
+_RULES = 2
+"""Of choosing fragments and charges. The files of release 0.1.0 do not state theirs."""
 _SYNC_S = 5.0
 _LINE_BYTES = 4096
 
@@ -39,6 +41,7 @@ class Store:
             "version": VERSION,
             "fingerprint": fingerprint,
             "basis": basis,
+            "rules": _RULES,
         }
         self._places: dict[str, list[tuple[Path, int]]] = {}
         self._file: BinaryIO | None = None
@@ -120,6 +123,16 @@ class Store:
                 f"Cannot {verb} {self._folder}: {error.strerror}. "
                 "Check its space and permissions, then run again to resume."
             ) from None
+
+
+def first_release_header(folder: Path) -> dict[str, Any] | None:
+    """The header of the tasks that release 0.1.0 stored here, if it stored any."""
+    for path in sorted(folder.glob("*.tasks")):
+        with suppress(OSError), path.open("rb") as file:
+            header = _line(file)
+            if header and "fingerprint" in header and "rules" not in header:
+                return header
+    return None
 
 
 def _line(file: BinaryIO) -> dict[str, Any] | None:

@@ -1,22 +1,48 @@
 """A charge is found from the structure, or else asked for. Metal compounds stay whole."""
 
+from itertools import combinations
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
+from nican.base.config import as_in_a_file
 from nican.errors import InputError
 from nican_fmo.formats.xyz import read_xyz
+from nican_fmo.fragmenting.fragments import make_fragments
 from nican_fmo.loading import from_arrays, from_file
+from nican_fmo.model.geometry import Geometry
+from nican_fmo.model.job import FmoJob
 from places import DATA
+from structures import embedded
 
 # Optimised with GFN2-xTB. Each frame's comment is a name and the charge.
 MOLECULES = DATA / "fmo" / "molecules.xyz"
 TITLES = [w for line in MOLECULES.read_text().splitlines() if len(w := line.split()) == 2]
 FRAMES = {name: frame for frame, (name, _) in enumerate(TITLES, 1)}
 CHARGES = {name: int(charge) for name, charge in TITLES}
-UNCLEAR = ["croconate", "cyclooctatetraenide", "porphyrinate"]
+# Each could as well be a radical, a molecule without a hydrogen, or another oxidation state.
+UNCLEAR = [
+    "hydroxide",
+    "nitrite",
+    "nitrophenolate",
+    "catecholate",
+    "cyanide",
+    "methanethiolate",
+    "urate",
+    "urate-dianion",
+    "reduced-flavin",
+    "porphyrinate",
+    "viologen-dication",
+    "neutral-viologen",
+    "squarate",
+    "croconate",
+    "bitetrazolate",
+    "hydroquinone-dianion",
+    "cyclooctatetraenide",
+]
 CLEAR = [name for name in FRAMES if name not in [*UNCLEAR, "nitroxide"]]
 WATER = np.array([[0, 0, 0], [0.58, 0.76, 0], [0.58, -0.76, 0]])
 OCTAHEDRON = np.vstack([np.eye(3), -np.eye(3)])
@@ -99,14 +125,80 @@ def test_a_carbon_ion_needs_the_total_charge():
 
 @pytest.mark.parametrize("name", UNCLEAR)
 def test_a_close_call_is_refused_until_the_charge_is_stated(name):
-    beside_others = mixture("hydronium", name, "benzoquinone")
-    with pytest.raises(
-        InputError, match=r"fragment 2 \(C.*fits both (0 and -2|-2 and 0).*charges.2="
-    ):
+    beside_others = mixture("acetate", name, "benzoquinone")
+    with pytest.raises(InputError, match=r"(?=.*fragment_charges\.2=)(?=.*radical)"):
         from_arrays(*beside_others)
-    for keys in ({"charge": -1}, {"fragment_charges": {2: -2}}):
+    charge = CHARGES[name]
+    for keys in ({"charge": charge - 1}, {"fragment_charges": {2: charge}}):
         system = from_arrays(*beside_others, **keys)
-        assert (charges(system), system.notes) == ([1, -2, 0], ())
+        assert (charges(system), system.notes) == ([-1, charge, 0], ())
+        assert [fragment.is_unusual for fragment in system.fragments] == [False, True, False]
+
+
+DRUG_LIKE = {
+    "CC(=O)[N-]S(=O)(=O)c1ccccc1": -1,
+    "CS(C)(=O)=N": 0,
+    "C[S+](C)C": 1,
+    "NC(=[NH2+])c1ccccc1": 1,
+    "COP(=O)([O-])OP(=O)([O-])[O-]": -3,
+    "Cc1[n+](C)csc1": 1,
+    "Nc1nc(Nc2ccc(N(C)C)cc2)ncc1C#N": 0,
+    "O=C(Nc1ccc(O)cc1)c1n[nH]c2ccccc12": 0,
+    "Nc1ccc(cc1)[N+](=O)[O-]": 0,
+    "Oc1ccc(O)cc1": 0,
+    "CNc1ccc(NC)cc1": 0,
+    "ONC(=O)c1ccccc1": 0,
+    "OB(O)c1ccccc1": 0,
+    "C[N+]#[C-]": 0,
+    "CC=[N+]=[N-]": 0,
+}
+
+
+@pytest.mark.parametrize("smiles", DRUG_LIKE)
+def test_groups_that_are_ordinary_in_water_need_no_statement(smiles):
+    assert charges(from_arrays(*embedded(smiles))) == [DRUG_LIKE[smiles]]
+
+
+@pytest.mark.parametrize("smiles", [*list(DRUG_LIKE)[6:13], "OCC(O)CO", "CCCC", "C=CCO"])
+def test_a_molecule_that_lacks_one_or_two_hydrogens_is_never_computed(smiles):
+    numbers, positions = embedded(smiles)
+    hydrogens = np.flatnonzero(numbers == 1)
+    for lost in [*combinations(hydrogens, 1), *combinations(hydrogens, 2)]:
+        with pytest.raises(InputError, match="hydrogens"):
+            from_arrays(np.delete(numbers, lost), np.delete(positions, lost, axis=0))
+
+
+def test_a_counter_ion_settles_an_anion():
+    assert charges(from_arrays(["Na", "O", "H"], [[0, 0, 0], [2, 0, 0], [2.96, 0, 0]])) == [1, -1]
+    assert charges(from_arrays(*mixture("ammonium", "cyanide"))) == [1, -1]
+    with pytest.raises(InputError, match="radical"):
+        from_arrays(*mixture("ammonium", "cyanide", "hydroxide"))
+    with pytest.raises(InputError, match="Missing hydrogens"):
+        from_arrays(*embedded("[NH3+]CCCC[O-]"))
+
+
+def test_dioxygen_needs_a_multiplicity_whatever_its_charge():
+    dioxygen = "OO", [[0, 0, 0], [1.21, 0, 0]]
+    for keys in ({}, {"charge": 0}, {"charges": [0]}):
+        with pytest.raises(InputError, match=r"triplet.*multiplicities\.1=3"):
+            from_arrays(*dioxygen, **keys)
+    assert from_arrays(*dioxygen, multiplicities={"O2": 1}).charge == 0
+
+
+@pytest.mark.parametrize(
+    ("names", "keys", "expected"),
+    [
+        (["hydroxide", "acetate"], {"multiplicities": {1: 2}}, [(0, 2), (-1, 1)]),
+        (["nitroxide"], {"multiplicities": {1: 2}}, [(0, 2)]),
+        (["catecholate"], {"multiplicities": {1: 2}, "charge": -1}, [(-1, 2)]),
+        (["benzene", "acetate"], {"multiplicities": {1: 3}}, [(0, 3), (-1, 1)]),
+    ],
+)
+def test_a_multiplicity_settles_a_radical(names, keys, expected):
+    numbers, positions = mixture(*names)
+    geometry = Geometry(numbers, positions, range(1, len(numbers) + 1))
+    found = make_fragments(geometry, FmoJob.model_validate(as_in_a_file(keys)))
+    assert [(each.charge, each.multiplicity) for each in found.fragments] == expected
 
 
 def test_a_total_that_two_fragments_could_share_either_way_decides_nothing():
@@ -118,8 +210,8 @@ def test_a_total_that_two_fragments_could_share_either_way_decides_nothing():
     assert charges(from_arrays(*twins, fragment_charges={1: 0, "C5O5": -2})) == [0, -2]
 
 
-def test_a_total_against_the_bond_lengths_is_questioned_or_refused():
-    assert "has 0 for -2" in from_arrays(*molecule("catecholate"), charge=0).notes[0]
+def test_a_total_against_the_valences_is_questioned_or_refused():
+    assert "has -2 for 0" in from_arrays(*molecule("benzoquinone"), charge=-2).notes[0]
     with pytest.raises(InputError, match=r"`charge` is -1, but .* give 1"):
         from_arrays(*molecule("guanidinium"), charge=-1)
 
@@ -132,7 +224,7 @@ def test_a_sound_molecule_does_not_make_up_for_missing_hydrogens():
 
 
 def test_a_nitroxide_is_not_taken_for_an_ion():
-    with pytest.raises(InputError, match=r"fits both -?1 and -?1.*radical"):
+    with pytest.raises(InputError, match=r"bonded to 3.*radical"):
         from_arrays(*molecule("nitroxide"))
 
 
@@ -224,19 +316,26 @@ def test_a_metal_compound_is_one_fragment_but_a_salt_is_ions(elements, positions
     ("metal", "keys"), [("Mg", {}), ("Zn", {}), ("Ni", {"atom_charges": {"Ni": 2}})]
 )
 def test_a_porphyrin_on_a_metal_is_its_dianion(metal, keys):
-    numbers, positions = molecule("porphyrinate")
+    quarter = [[2.05, 0], [2.86, 1.1], [2.86, -1.1], [4.25, 0.68], [4.25, -0.68], [2.42, 2.42]]
+    quarter += [[5.1, 1.34], [5.1, -1.34], [3.19, 3.19]]
+    turns = Rotation.from_euler("z", [[0], [90], [180], [270]], degrees=True)
+    positions = np.vstack([turn.apply(np.pad(quarter, ((0, 0), (0, 1)))) for turn in turns])
+    numbers = "NCCCCCHHH" * 4
     system = from_arrays([*numbers, metal], [*positions, positions.mean(axis=0)], **keys)
     assert charges(system) == [0]
 
 
 def test_a_metal_takes_what_the_total_charge_leaves():
     aquo = ["Fe", "O", "H", "H", "Cl"], np.vstack([[-2.1, 0, 0], WATER, [-7, 0, 0]])
-    assert charges(from_arrays(*aquo, charge=1)) == [2, 0, -1]
-    assert charges(from_arrays(*aquo, atom_charges={"fe": 2})) == [2, 0, -1]
+    low_spin = {"multiplicities": {"Fe": 1}}
+    assert charges(from_arrays(*aquo, charge=1, **low_spin)) == [2, 0, -1]
+    assert charges(from_arrays(*aquo, atom_charges={"fe": 2}, **low_spin)) == [2, 0, -1]
+    with pytest.raises(InputError, match=r"unpaired electrons.*multiplicities\.1="):
+        from_arrays(*aquo, charge=1)
     with pytest.raises(InputError, match=r"charge of atom 1 \(Fe\)"):
         from_arrays(*aquo)
     with pytest.raises(InputError, match="odd number of electrons"):
-        from_arrays(*aquo, charge=2)
+        from_arrays(*aquo, charge=2, **low_spin)
 
 
 def test_a_sheet_too_large_to_compute_is_refused():
@@ -247,6 +346,6 @@ def test_a_sheet_too_large_to_compute_is_refused():
 
 def test_a_distorted_neutral_molecule_is_not_taken_for_an_ion():
     crude = read_xyz(MOLECULES.with_name("crude-porphine.xyz"), 1, "angstrom")
-    with pytest.raises(InputError, match="fits both -2 and 0"):
+    with pytest.raises(InputError, match="fragment_charges"):
         from_arrays(crude.numbers, crude.positions_angstrom)
     assert from_arrays(crude.numbers, crude.positions_angstrom, charge=0).charge == 0

@@ -147,7 +147,8 @@ def test_alternate_locations(load):
     other = located(shifted(RECORDS[19], 0.1), "B").replace("   20 ", "   99 ")
     lines = [*RECORDS[:19], located(RECORDS[19], "A"), other, *RECORDS[20:40]]
     lines += [located(line, "B") for line in RECORDS[40:]]
-    first, second = load("pdb", lines), load("pdb", lines, altloc="b")
+    first = load("pdb", lines, altloc="A")
+    second = load("pdb", lines, altloc="b")
     assert "using A" in first.notes[0]
     assert list(first.geometry.serials) == list(range(1, 41))
     assert list(second.geometry.serials) == [*range(1, 20), *range(21, 44), 99]
@@ -159,7 +160,9 @@ def test_ions_and_water_models_without_elements(load):
 
     lines = [*RECORDS, RECORDS[-1][:66].replace("43  H2", "44  MW")]
     lines += [record(45, " NA", " NA", 0), record(46, " CLA", "CLA", 5), record(47, "CA", "CA", 9)]
-    system = load("pdb", [*lines, f"{record(48, 'FE', 'FE2', 15):76}FE2+"])
+    system = load(
+        "pdb", [*lines, f"{record(48, 'FE', 'FE2', 15):76}FE2+"], multiplicities={"FE2": 1}
+    )
     assert system.numbers[43:].tolist() == [11, 17, 20, 26]
     assert [fragment.charge for fragment in system.fragments[6:]] == [1, -1, 2, 2]
 

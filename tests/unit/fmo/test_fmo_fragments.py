@@ -36,7 +36,7 @@ def peptide_without(tmp_path, *serials):
 
 @given(st.integers(0, 2**32), st.floats(-500, 500))
 @settings(max_examples=25)
-def test_the_cell_list_finds_the_bonds_that_all_pairs_would(seed, shift):
+def test_the_tree_finds_the_bonds_that_all_pairs_would(seed, shift):
     random = np.random.default_rng(seed)
     grid = 2.3 * np.array(list(product(range(4), repeat=3)))
     positions = grid + random.uniform(-0.3, 0.3, grid.shape) + shift
