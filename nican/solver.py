@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -32,6 +33,8 @@ class Plan:
     """A hash of all that the stored state depends on. A run folder holds one fingerprint."""
     summary: dict[str, Any]
     """What `nican plan --json` prints."""
+    demand_in: Callable[[Path], Demand] | None = None
+    """The demand when resuming in a folder, for a solver whose folders keep their own sizes."""
 
 
 class Solver(Protocol):

@@ -76,6 +76,8 @@ def prepare(request: Request, detailed: bool = False) -> list[Run]:
             folder /= name if stems[path.stem] == 1 else unique
         if any(run.folder.path == folder for run in runs):
             raise InputError(f"{path} is given twice. Give each job once.")
+        if plan.demand_in and folder.is_dir():
+            spec = spec.model_copy(update={"demand": plan.demand_in(folder)})
         runs.append(Run(job, plan, spec, RunFolder(folder)))
     return runs
 

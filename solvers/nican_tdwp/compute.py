@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,19 +12,21 @@ from nican_clients import Session
 from nican_clients.session.waiting import on_first
 from nican_tdwp.coordinates.atoms import symbols
 from nican_tdwp.model.constants import CM1, EV
-from nican_tdwp.model.resolved import CollisionJob, LevelsJob
+from nican_tdwp.model.resolved import CollisionJob, LevelsJob, ResolvedJob
 from nican_tdwp.numerics import convergence
+from nican_tdwp.numerics.accuracy import RULES
+from nican_tdwp.numerics.stored import StoredNumerics, write_numerics
 from nican_tdwp.numerics.study import Study
-from nican_tdwp.reactant.spectrum import Level, initial_level, level_energies_cm1, level_list
-from nican_tdwp.scattering import products, series
-from nican_tdwp.scattering.collision import Collision
-from nican_tdwp.scattering.results import CrossSections, Record
+from nican_tdwp.reactant.spectrum import level_energies_cm1, level_list
+from nican_tdwp.scattering import products
+from nican_tdwp.scattering.states import SolvedState, solve_states
 
 
 def compute(study: Study, session: Session) -> dict[str, Any] | None:
     """Collective. Rank 0 returns the result: the first state's keys, and with several `states`."""
     # Rank 0 decides for all, since unlike processors could round differently.
-    jobs = on_first(session.comm, lambda: study.resolved)
+    stored, jobs = on_first(session.comm, partial(_numerics, study, session))
+    study = replace(study, stored=stored)
     if study.job.compute == "levels":
         lists = [job for job in jobs if isinstance(job, LevelsJob)]
         states = on_first(session.comm, lambda: [_levels(study, job, session) for job in lists])
@@ -44,6 +45,22 @@ def compute(study: Study, session: Session) -> dict[str, Any] | None:
         except OSError as error:
             session.note(f"The tables and plots could not be written: {error}")
     return result
+
+
+def _numerics(study: Study, session: Session) -> tuple[StoredNumerics | None, list[ResolvedJob]]:
+    """What the run's folder has stored, and the resolved jobs. A new folder is given them."""
+    if session.out is None:
+        return None, study.resolved
+    study = study.resumed_in(session.out)
+    collisions = [job for job in study.resolved if isinstance(job, CollisionJob)]
+    if study.rules < RULES:
+        session.note("going on with an earlier release's numerics; a new folder gets today's")
+    if collisions and not (study.stored and study.stored.jobs):
+        try:
+            write_numerics(session.out, study.rules, collisions)
+        except OSError as error:
+            session.note(f"The numerics cannot be stored in {session.out}: {error.strerror}.")
+    return study.stored, study.resolved
 
 
 def _reactant(study: Study) -> dict[str, Any]:
@@ -76,54 +93,36 @@ def _levels(study: Study, job: LevelsJob, session: Session) -> dict[str, Any]:
 
 
 def _collisions(study: Study, jobs: list[CollisionJob], session: Session) -> list[dict[str, Any]]:
-    changes = [convergence.enlargements(job, study.reactant.system) for job in jobs]
-    starts: dict[str, tuple[Collision, Level]] = {}
-
-    def start(name: str, job: CollisionJob) -> Level:
-        solve = partial(initial_level, job, study.reactant, study.modes, session.progress)
-        starts[name] = Collision(job, study.reactant), on_first(session.comm, solve)
-        return starts[name][1]
-
-    for number, (job, enlargements) in enumerate(zip(jobs, changes, strict=True), 1):
-        level = start(f"state {number}", job)
-        for name, new in enlargements.items():
-            start(f"state {number}, {name}", job.changed(new | {"initial.level": level.name}))
-    found: Sequence[Record | CrossSections]
-    if study.job.sums_over_J:
-        found = series.cross_sections(session, starts, max(map(study.likely_J, jobs)))
-    else:
-        found = series.probabilities(session, starts)
-    results: dict[str, Record | CrossSections] = dict(zip(starts, found, strict=True))
-    states = []
-    for number, enlargements in enumerate(changes, 1):
-        name = f"state {number}"
-        result = results[name]
-        extra = {}
-        if enlargements:
-            key, error = convergence.MAIN_KEYS[study.job.compute]
-            enlarged = {each: getattr(results[f"{name}, {each}"], key) for each in enlargements}
-            report, shift = convergence.compared(getattr(result, key), enlarged, enlargements)
-            result = replace(result, **{error: getattr(result, error) + shift})
-            extra["convergence"] = report
-        states.append(_described(study, *starts[name], result) | extra)
-    return states
+    return [_described(study, state) for state in solve_states(study, jobs, session)]
 
 
-def _described(
-    study: Study, collision: Collision, level: Level, found: Record | CrossSections
-) -> dict[str, Any]:
+def _described(study: Study, state: SolvedState) -> dict[str, Any]:
     """One initial state's part of the result. Here its arrays become lists."""
+    collision = state.group.collision
+    level, *partners = state.group.levels
+    found = state.found
     job = collision.job
     channel = {}
     if not job.sums_over_J:
         stated = collision.stated_channel(level.reflection)
         channel = {"J": stated.J, "K": stated.K, "parity": stated.parity}
-    initial = {"level": level.index, "label": level.label, "L": collision.L, **channel}
-    return {
+    initial: dict[str, Any] = {
+        "level": level.index,
+        "label": level.label,
+        "L": collision.L,
+        **channel,
+    }
+    if partners:
+        initial["partners"] = [partner.index for partner in partners]
+    described = {
         "initial": initial | {"energy_cm1": level.energy / CM1},
         "collision_energy_ev": list(job.energies_ev),
         "covered": np.isfinite(found.flux_sum_error).tolist(),
         **products.described(found, collision),
+        "piloted": collision.has_pilot,
         "small_basis": study.small_basis(job),
         "job": job.changed({f"initial.{key}": value for key, value in channel.items()}).table(),
     }
+    if state.convergence:
+        described["convergence"] = state.convergence
+    return described

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
@@ -16,13 +19,15 @@ from nican_tdwp.model.digest import digest
 from nican_tdwp.model.job import Accuracy
 from nican_tdwp.model.resolved import CollisionJob, ResolvedJob
 from nican_tdwp.numerics import convergence
-from nican_tdwp.numerics.accuracy import TARGETS
+from nican_tdwp.numerics.pilot import pilot_job
 from nican_tdwp.numerics.study import Study
 from nican_tdwp.reactant import levels
 from nican_tdwp.reactant.spectrum import basis_size, initial_level, levels_needed
 from nican_tdwp.scattering.collision import MAX_WORK_S, Channel, Collision
 
 _SAMPLED_J = 8
+_HALVED_GAPS = 1.2
+"""How much a sum over J usually grows where its interpolation is too rough."""
 _MAX_PROPAGATIONS = 1_000_000
 """Each leaves a file in one folder."""
 
@@ -47,17 +52,28 @@ def plan(study: Study, detailed: bool) -> Plan:
     if detailed:
         own = _cost(study, jobs, demand, tasks)
         costs = {
-            name: own if name == study.job.accuracy else _cost_at(study, name) for name in TARGETS
+            name: own if name == study.job.accuracy else _cost_at(study, name)
+            for name in get_args(Accuracy)
         }
         summary |= _sizes(study, jobs[0]) | {"job": jobs[0].table()}
         summary["accuracies"] = {name: cost for name, cost in costs.items() if cost}
-    return Plan(demand, digest(study.job.physics(), study.reactant.potential.key), summary)
+    fingerprint = digest(study.job.physics(), study.reactant.potential.key)
+    return Plan(demand, fingerprint, summary, partial(_demand_in, study, demand))
+
+
+def _demand_in(study: Study, fresh: Demand, folder: Path) -> Demand:
+    """A folder that has begun resumes on its own numerics, which may be larger than today's."""
+    try:
+        resumed = study.resumed_in(folder)
+        return _demand(resumed, resumed.resolved)[0] if resumed.stored else fresh
+    except InputError:  # The run itself says why, once it knows that the folder is this job's.
+        return fresh
 
 
 def _sizes(study: Study, job: ResolvedJob) -> dict[str, Any]:
     if not isinstance(job, CollisionJob):
         return {"elements": basis_size(job, study.reactant)}
-    collision = Collision(job, study.reactant)
+    collision = Collision(job, study.reactant, study.rules)
     channel = _channels(study, collision)[-1][0]
     shape = collision.shape(channel)
     return {
@@ -91,9 +107,12 @@ def _channels(study: Study, collision: Collision) -> list[tuple[Channel, float]]
     state = collision.job.initial[0]
     if job.sums_over_J:
         top = study.likely_J(job)
-        Js = sorted({round(top * n / _SAMPLED_J) for n in range(_SAMPLED_J + 1)})
+        computed = [J for J in collision.regular_Js if top + (job.J_step or 1) > J]
+        Js = computed[:: math.ceil(len(computed) / _SAMPLED_J)]
+        Js = sorted({*Js, computed[-1]})
+        halved = _HALVED_GAPS if (job.J_step or 1) > 1 else 1
         every = [collision.channels(J, 1) for J in Js]
-        return [(channels[0], len(channels) * (top + 1) / len(Js)) for channels in every]
+        return [(each[0], halved * len(each) * len(computed) / len(Js)) for each in every]
     if not study.reactant.system.angles:  # Its level is at hand, so its parity is checked now.
         level = initial_level(job, study.reactant, study.modes, lambda *_: None)
         return [(collision.stated_channel(level.reflection), 1)]
@@ -122,10 +141,11 @@ def _demand(study: Study, resolved: list[ResolvedJob]) -> tuple[Demand, int]:
         costs += _propagations(study, [job for job in family if isinstance(job, CollisionJob)])
     largest = max((cost.largest for cost in costs), key=lambda demand: demand.shared_bytes)
     tasks = round(sum(cost.tasks for cost in costs))
+    pilot_s = sum(_pilot_seconds(study, job) for job in resolved if isinstance(job, CollisionJob))
     # The levels are solved first, on one rank, and freed before the wave function is made.
     whole = largest.rank_bytes + largest.shared_bytes
     changes: dict[str, Any] = {
-        "work_s": min(level_s + sum(cost.work_s for cost in costs), MAX_WORK_S),
+        "work_s": min(level_s + sum(cost.work_s for cost in costs) + pilot_s, MAX_WORK_S),
         "task_bytes": level_bytes if level_bytes > whole else 0,
     }
     if study.job.sums_over_J or len(costs) > 1:
@@ -135,14 +155,28 @@ def _demand(study: Study, resolved: list[ResolvedJob]) -> tuple[Demand, int]:
 
 def _propagations(study: Study, family: list[CollisionJob]) -> Iterator[_Cost]:
     """For a resolved job and each of its enlarged copies, whose work scales as their largest's."""
-    base = Collision(family[0], study.reactant)
+    base = Collision(family[0], study.reactant, study.rules)
     channels = _channels(study, base)
     work_s = [base.demand(channel).work_s for channel, _ in channels]
     counts = [count for _, count in channels]
     times_the_largest = float(np.dot(work_s, counts)) / work_s[-1]
     for job in family:
-        largest = Collision(job, study.reactant).demand(channels[-1][0])
+        largest = Collision(job, study.reactant, study.rules).demand(channels[-1][0])
         yield _Cost(largest, sum(counts), times_the_largest * largest.work_s)
+
+
+def _pilot_seconds(study: Study, job: CollisionJob) -> float:
+    if not Collision(job, study.reactant, study.rules).has_pilot:
+        return 0
+    pilot = Collision(pilot_job(job, study), study.reactant, study.rules)
+    if job.sums_over_J:
+        channels = [
+            each for J in {0, round(0.4 * study.likely_J(job))} for each in pilot.channels(J, 1)
+        ]
+    else:
+        J = job.state.J or 0
+        channels = [Channel(J, job.state.parity or (-1) ** J, job.state.K or 0)]
+    return sum(pilot.demand(channel).work_s for channel in channels)
 
 
 def least_bytes(demand: Demand) -> int:

@@ -27,7 +27,7 @@ def test_a_diatom_has_the_morse_levels():
     assert result.labels[3] == "v=3 j=0"
 
 
-def water_in_radau_coordinates(count):
+def water_in_radau_coordinates(count, surface=water):
     """Shares nothing with the solver: two Radau vectors on sinc grids, and a Legendre DVR."""
     m, r = H * DALTON, np.linspace(1.15, 3.0, 24)
     apart = np.subtract.outer(range(len(r)), range(len(r)))
@@ -41,7 +41,7 @@ def water_in_radau_coordinates(count):
     first = np.stack([r1 * np.sqrt(1 - c**2), 0 * c, r1 * c], axis=-1)
     second = np.stack([0 * c, 0 * c, r2], axis=-1)
     oxygen = (first + second) / 2 * (1 - np.sqrt((OXYGEN + 2 * H) / OXYGEN))
-    potential = water(np.stack([first, first, oxygen, second], axis=-2))
+    potential = surface(np.stack([first, first, oxygen, second], axis=-2))
 
     def apply(vector):
         wave = vector.reshape(c.shape)
@@ -67,6 +67,32 @@ def test_rotating_semiheavy_water_does_not_care_which_atom_is_called_Y():
     rotations = [f"Ka={a} Kc={c}" for a, c in ((0, 2), (1, 2), (1, 1), (2, 1), (2, 0))]
     assert one.labels[:5] == [f"(0,0,0) L=2 {rotation}" for rotation in rotations]
     assert one.data["parities"][:5] == [1, 1, -1, -1, 1]
+
+
+def floppy(positions):
+    """Bent at 135 degrees, and straight at only 1,500 cm-1."""
+    first, second = (positions[..., n, :] - positions[..., 2, :] for n in (1, 3))
+    return (
+        morse(length(first)) + morse(length(second)) + 0.08 * (cosine(first, second) + 0.707) ** 2
+    )
+
+
+def test_a_molecule_that_can_straighten():
+    elements = ["H", "H", {"element": "O", "mass_u": OXYGEN}, "H"]
+    expected = water_in_radau_coordinates(5, floppy)
+    assert levels(elements, 5, surface=python_surface(floppy)).levels_cm1 == pytest.approx(
+        expected, abs=0.01
+    )
+    in_sines = {"beta": {"range_rad": [1, 3.14]}}
+    stated = levels(elements, 5, surface=python_surface(floppy), grid=in_sines)
+    assert (stated.levels_cm1 - expected).max() > 10
+    assert stated.error == pytest.approx(stated.levels_cm1 - expected, abs=0.1)
+
+
+def test_rotating_levels_near_linearity_do_not_care_which_atom_is_called_Y():
+    """Odd and even k have their own functions, and k is another projection in each frame."""
+    one, other = (levels(elements, 8, 3, python_surface(floppy)) for elements in ("HHOD", "HDOH"))
+    assert one.levels_cm1 == pytest.approx(other.levels_cm1, abs=0.02)
 
 
 def test_a_planar_reactant_has_no_doublets():

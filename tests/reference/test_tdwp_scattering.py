@@ -236,3 +236,23 @@ def test_a_packet_that_starts_where_the_atoms_have_met_shows_it_in_the_error():
     sound, near = nican_tdwp.run(job), nican_tdwp.run(job, packet={"centre_bohr": 3.2})
     assert np.abs(near.probability - sound.probability).max() > 0.2
     assert np.all(np.abs(near.probability - sound.probability) <= near.error + sound.error)
+
+
+@pytest.mark.parametrize(
+    "keys", [{"potential_cap_ev": 1.1}, {"propagation": {"step_au": 25}}, {"grid": {"L_max": 10}}]
+)
+def test_the_pilot_shows_what_a_stated_number_costs(keys):
+    result = nican_tdwp.run(h3(energies_ev=[0.3, 0.5, 0.7], **keys))
+    off = np.abs(result.probability - [0.17579, 0.34708, 0.45858])
+    assert 0.003 < off.max() < result.error.max()
+    assert (off < 2 * result.error).all()
+
+
+def test_a_cross_section_from_some_J_equals_that_from_all():
+    job = h3(compute="cross_section", energies_ev=[0.25, 0.4, 0.6], accuracy="draft", pilot=False)
+    some = nican_tdwp.run(job)
+    every = nican_tdwp.run(job, J_step=1)
+    off = np.abs(some.cross_section_bohr2 - every.cross_section_bohr2)
+    assert (off < 0.01 * every.cross_section_bohr2 + (some.error - every.error).clip(min=0)).all()
+    assert (some.error < 2 * every.error).all()
+    assert some.data["propagations"] < 0.6 * every.data["propagations"]

@@ -15,6 +15,7 @@ from scipy.special import eval_jacobi
 from nican_clients import Session
 from nican_tdwp.coordinates import kinetic
 from nican_tdwp.coordinates.dvr import Cut, SineGrid
+from nican_tdwp.coordinates.legendre import LegendreCut
 from nican_tdwp.coordinates.vectors import distance, mesh
 from nican_tdwp.engine.problem import Absorber, Problem
 from tdwp_jobs import hydrogens
@@ -42,6 +43,7 @@ class Springs:
 def toy_problem(
     atoms=5, J=0, parity=1, L=0, K_values=None, L_max=3, k_max=1, angles=(2, 2, 2), R=(7, 4),
     R3=(4, 2), spectators=(2, 1), symmetric=False, splitting="unitary", step=2.0, steps=20,
+    legendre=False,
 ):  # fmt: skip
     masses = (1800.0, 1900.0, 1900.0 if symmetric else 9000.0, 1700.0, 2500.0)[:atoms]
     system = hydrogens(masses)
@@ -57,6 +59,8 @@ def toy_problem(
     for name, size in zip(system.angles, angles, strict=False):
         if name == "gamma":
             axes[name] = cut((-2.2, 2.2), 4000, 0.7, 0.02, mirrored=True).axis(size)
+        elif legendre:
+            axes[name] = LegendreCut((0.6, 3.14), 4000, lambda x: 2e-3 * np.cos(x), 60).axis(size)
         else:
             axes[name] = cut((0.6, 3.0), 4000, 1.9, 0.05).axis(size)
     K_values = tuple(range(min(J, L_max) + 1)) if K_values is None else K_values

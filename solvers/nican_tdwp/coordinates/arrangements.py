@@ -91,7 +91,7 @@ class OneSpectator(Arrangement):
     coordinates = (
         Coordinate("R3", Kind.RADIUS),
         Coordinate("R2", Kind.RADIUS),
-        Coordinate("beta", Kind.POLAR),
+        Coordinate("beta", Kind.POLAR, basis="legendre"),
     )
     angular_momenta: ClassVar = {
         "R3": [

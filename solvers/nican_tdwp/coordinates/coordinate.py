@@ -23,7 +23,10 @@ class Coordinate:
     """As in [tdwp.grid]."""
     kind: Kind
     basis: Basis = "sine"
-    """The functions from which its DVR is made, unless a job says otherwise."""
+    """The functions from which its DVR is made, unless a job says otherwise.
+
+    Legendre functions suit the one angle whose straightening depends on k alone.
+    """
 
     @property
     def mirror_sign(self) -> int:

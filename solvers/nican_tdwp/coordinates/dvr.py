@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 
 import numpy as np
 
@@ -63,6 +63,13 @@ class SineGrid:
     def slopes(self, x: Array | float) -> Array:
         return self.sine_slopes(x) @ self.transform
 
+    @property
+    def quadrature(self) -> tuple[Array, Array]:
+        """Nodes and weights that integrate the product of any two of the sines."""
+        nodes, weights = _gauss_panels(self.size // 4)
+        length = self.end - self.start
+        return self.start + length * nodes, length * weights
+
 
 @dataclass(frozen=True, eq=False)
 class Axis:
@@ -89,21 +96,16 @@ class Axis:
         """The kinetic energy plus the cut, on the points."""
         return (self.states * self.energies) @ self.states.T
 
-    def values(self, x: Array | float) -> Array:
+    def sine_power(self, k: int) -> int:
+        """Which set of functions the projection k takes. Only a `LegendreAxis` has several."""
+        return 0
+
+    def values(self, x: Array | float, power: int = 0) -> Array:
         """The DVR functions at x: `values(x) @ coefficients` is the wave function there."""
         return self.primitive.sines(x) @ self.coefficients
 
-    def slopes(self, x: Array | float) -> Array:
+    def slopes(self, x: Array | float, power: int = 0) -> Array:
         return self.primitive.sine_slopes(x) @ self.coefficients
-
-    @cached_property
-    def quadrature(self) -> tuple[Array, Array, Array]:
-        """Nodes, with the functions and their slopes there times the root of the weights."""
-        grid = self.primitive
-        nodes, weights = _gauss_panels(grid.size // 4)
-        nodes = grid.start + (grid.end - grid.start) * nodes
-        root = np.sqrt((grid.end - grid.start) * weights)[:, None]
-        return nodes, root * self.values(nodes), root * self.slopes(nodes)
 
 
 @cache

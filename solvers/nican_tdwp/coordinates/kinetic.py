@@ -6,12 +6,13 @@ Matrices act on (k, *angles) in the |k> basis, k from -min(L, k_max) to min(L, k
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache, reduce
 from itertools import product
 
 import numpy as np
 
+from nican_tdwp.coordinates.arrangements import SignedProduct
 from nican_tdwp.coordinates.coordinate import Kind
 from nican_tdwp.coordinates.dvr import Axis
 from nican_tdwp.coordinates.system import System
@@ -37,21 +38,44 @@ def squared_momenta(
     for radius, components in system.arrangement.angular_momenta.items():
         terms: list[Term] = []
         for component in components:
-            for (sign, left), (other_sign, right) in product(component, repeat=2):
-                matrices = [_rotor_matrix(left.get("L", ""), right.get("L", ""), L, k_max)]
-                for name in system.angles:
-                    kind = system.coordinates[name].kind
-                    factors = left.get(name, ""), right.get(name, "")
-                    matrices.append(_angle_matrix(kind, axes[name], *factors))
-                if all(matrix is None or matrix.any() for matrix in matrices):
-                    terms.append(_scaled(matrices, sign * other_sign))
+            for left, right in product(component, repeat=2):
+                terms += _products(system, axes, L, k_max, left, right)
         squares[radius] = merged(terms)
     return squares
 
 
+def _products(
+    system: System,
+    axes: Mapping[str, Axis],
+    L: int,
+    k_max: int,
+    left: SignedProduct,
+    right: SignedProduct,
+) -> Iterator[Term]:
+    """<left f|right g>: one term, or one for each pair of the sets of k that share functions."""
+    left_sign, on_left = left
+    right_sign, on_right = right
+    ks = range(-min(L, k_max), min(L, k_max) + 1)
+    powers = [tuple(axes[name].sine_power(k) for name in system.angles) for k in ks]
+    whole = _rotor_matrix(on_left.get("L", ""), on_right.get("L", ""), L, k_max)
+    sets = sorted(set(powers))
+    for left_powers, right_powers in product(sets, repeat=2):
+        matrices = [whole]
+        if len(sets) > 1:
+            rows = [each == left_powers for each in powers]
+            columns = [each == right_powers for each in powers]
+            matrices = [np.where(np.outer(rows, columns), _or_identity(whole, len(ks)), 0)]
+        for name, a, b in zip(system.angles, left_powers, right_powers, strict=True):
+            kind = system.coordinates[name].kind
+            factors = on_left.get(name, ""), on_right.get(name, "")
+            matrices.append(_angle_matrix(kind, axes[name], *factors, a, b))
+        if all(matrix is None or matrix.any() for matrix in matrices):
+            yield _scaled(matrices, left_sign * right_sign)
+
+
 def azimuth_momentum(axis: Axis) -> Array:
     """An azimuth's momentum, -i d/d(angle), on its DVR."""
-    return _acted(Kind.AZIMUTH, axis, "").T @ _acted(Kind.AZIMUTH, axis, "p")
+    return _acted(Kind.AZIMUTH, axis, "", 0).T @ _acted(Kind.AZIMUTH, axis, "p", 0)
 
 
 def rotor(L: int) -> dict[str, Array]:
@@ -75,16 +99,26 @@ def _rotor_matrix(left: str, right: str, L: int, k_max: int) -> Array | None:
     return components[left][kept] @ components[right][:, kept]
 
 
-@lru_cache(maxsize=256)
-def _angle_matrix(kind: Kind, axis: Axis, left: str, right: str) -> Array | None:
-    if not left and not right:
+@lru_cache(maxsize=512)
+def _angle_matrix(
+    kind: Kind, axis: Axis, left: str, right: str, left_power: int, right_power: int
+) -> Array | None:
+    if not left and not right and left_power == right_power:
         return None
-    return _acted(kind, axis, left).conj().T @ _acted(kind, axis, right)
+    return _acted(kind, axis, left, left_power).conj().T @ _acted(kind, axis, right, right_power)
 
 
-def _acted(kind: Kind, axis: Axis, factor: str) -> Array:
+@lru_cache(maxsize=16)
+def _on_nodes(axis: Axis, power: int) -> tuple[Array, Array, Array]:
+    """Quadrature nodes, with the functions and their slopes there times the weights' roots."""
+    nodes, weights = axis.primitive.quadrature
+    root = np.sqrt(weights)[:, None]
+    return nodes, root * axis.values(nodes, power), root * axis.slopes(nodes, power)
+
+
+def _acted(kind: Kind, axis: Axis, factor: str, power: int) -> Array:
     """A factor applied to each basis function, at the quadrature's nodes."""
-    nodes, values, slopes = axis.quadrature
+    nodes, values, slopes = _on_nodes(axis, power)
     if factor.endswith("p"):
         if kind is Kind.POLAR:  # Its functions have absorbed the root of their weight, sin(x).
             slopes = slopes - values / (2 * np.tan(nodes))[:, None]

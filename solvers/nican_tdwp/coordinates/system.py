@@ -57,11 +57,6 @@ class System:
     def names_of(self, *kinds: Kind) -> tuple[str, ...]:
         return tuple(name for name, each in self.coordinates.items() if each.kind in kinds)
 
-    @property
-    def equivalent_atoms(self) -> int:
-        """How many atoms X could take in the same way as Y."""
-        return 1 + len([z for z in range(3, len(self.masses)) if self.is_same_isotope(1, z)])
-
     def is_same_isotope(self, first: int, second: int) -> bool:
         mismatch = abs(self.masses[first] / self.masses[second] - 1)
         return self.elements[first] == self.elements[second] and mismatch < 1e-3

@@ -44,7 +44,7 @@ Momentum = Annotated[Whole, Field(ge=0, le=MAX_J)]
 Products = Literal["all", "abstraction", "exchange"]
 Product = Literal["XY", "XN"]
 Accuracy = Literal["draft", "normal", "high"]
-Basis = Literal["sine"]
+Basis = Literal["sine", "legendre"]
 AnyJob = TypeVar("AnyJob", bound="Job")
 
 
@@ -95,6 +95,8 @@ class BreakingBondGrid(RadiusGrid):
 class AngleGrid(Settings):
     range_rad: Annotated[tuple[Radians, Radians], AfterValidator(_ascending)] | None = None
     points: Annotated[Whole, Field(ge=1, le=100)] | None = None
+    basis: Basis | None = None
+    """A stated range with no basis is in sines, which vanish at its ends."""
 
     @property
     def bounds(self) -> tuple[float, float] | None:
@@ -262,9 +264,12 @@ class Job(Settings):
         ]
         | None
     ) = None
+    J_step: Annotated[Whole, Field(ge=1, le=MAX_J)] | None = None
+    """The widest gap between the J that are computed. Those between are interpolated."""
 
     accuracy: Accuracy = "normal"
     convergence: bool = False
+    pilot: bool = True
     potential_cap_ev: Annotated[float, Field(ge=0.1, le=1000)] | None = None
     grid: Grid = Grid()
     packet: Packet = Packet()
@@ -285,6 +290,8 @@ class Job(Settings):
             raise ValueError('temperatures_k and electronic need compute = "rate".')
         if self.compute == "probability" and self.J_max is not None:
             raise ValueError("J_max ends a cross section's sum. For a probability, set initial.J.")
+        if self.J_step and not self.sums_over_J:
+            raise ValueError("J_step belongs to a cross section or a rate. Remove it.")
         if len(self.initial) * len(self.energies_ev or ()) > MAX_RESULTS:
             raise ValueError(
                 f"initial states times energies may be {MAX_RESULTS:,} at most. Split the job."
@@ -310,6 +317,8 @@ class Job(Settings):
             raise ValueError(
                 'products = "states" needs compute = "probability" or "cross_section".'
             )
+        if (self.J_step or 1) > 1:
+            raise ValueError('products = "states" needs the amplitudes of every J. Remove J_step.')
         if self.propagation.coupling == "sudden":
             raise ValueError(
                 "the product states need the Coriolis coupling, since the products leave along "
@@ -371,7 +380,8 @@ class Job(Settings):
 
         Keys at their defaults are left out, so that a release which adds one finds the old runs.
         """
-        free = {"angles_deg", "device", "parallel", "convergence", "J_max", "surface"}
+        free = {"device", "parallel", "convergence", "pilot", "surface"}
+        free |= {"J_max", "J_step", "angles_deg"}
         table = self.model_dump(mode="json", exclude_defaults=True, exclude=free)
         table.setdefault("propagation", {}).pop("time_au", None)
         return {**table, "surface": self.surface.table()}

@@ -23,6 +23,7 @@ class AxisGrid:
     """Those of the isolated reactant. Only R3 has more where the atoms interact."""
     level_points_key: str
     """The job's key for `level_points`."""
+    basis: job.Basis = "sine"
 
 
 class ResolvedJob(job.Job):
@@ -38,7 +39,8 @@ class ResolvedJob(job.Job):
             assert bounds
             return AxisGrid(bounds, table.points or low, low, f"grid.{name}.asymptotic_points")
         assert bounds and table.points
-        return AxisGrid(bounds, table.points, table.points, f"grid.{name}.points")
+        basis = table.basis if isinstance(table, job.AngleGrid) else None
+        return AxisGrid(bounds, table.points, table.points, f"grid.{name}.points", basis or "sine")
 
 
 class LevelsJob(ResolvedJob):

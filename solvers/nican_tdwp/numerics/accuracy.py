@@ -1,20 +1,27 @@
 """What each accuracy setting asks of the numerics."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nican_tdwp.model.constants import EV, Array
-from nican_tdwp.model.job import Accuracy
+from nican_tdwp.model.job import Accuracy, Job
+
+RULES = 2
+"""The edition of the rules below. A run folder keeps the one that it began with."""
 
 _TUNNELLING = 0.01
 """Below this probability, errors are in proportion to it."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Targets:
     headroom: float
     """Energy beyond the highest total energy that the grids can still describe."""
     R_headroom: float
     """The same for the spacing of R, along which the products' stiff bond also vibrates."""
+    R3_margin: float = 1.0
+    """A factor on the points of R3, whose error rises steeply once they fall short."""
+    L_margin: float = 1.0
+    """A factor on the most angular momentum that the energy allows, which few products have."""
     reflection: float
     """The amplitude that the absorber in R may send back."""
     product_reflection: float
@@ -28,6 +35,8 @@ class Targets:
     """The change of an amplitude, the root of a probability, that ends a run."""
     last_J: float
     """The share of a cross section at which the sum over J ends."""
+    sampled_J: int | None
+    """About how many J are computed at first. None computes them all."""
     extra_K: int
     extra_k: dict[int, int]
     """By the number of atoms. A lone spectator sits off the axis, where X twists it readily."""
@@ -37,15 +46,21 @@ class Targets:
     """The same when the levels themselves are the result."""
     rate_energies: int
     usual_error: float
-    """That of the basis and the step, over the root of P, in tests against converged runs."""
+    """That of the basis and the step, over `error_scale`, in tests against converged runs."""
+    is_first_edition: bool = False
+    """Those rules have sines in every angle, a smaller `L_max` for a light Y, and no pilot."""
 
-    def allowance(self, probability: Array, atoms: int) -> Array:
-        """The error to expect of the basis and the step. The spectators' bases double it."""
-        scale = self.usual_error * (1 if atoms == 3 else 2)
-        return scale * probability / (probability + _TUNNELLING) ** 0.5
+    def allowance(self, probability: Array) -> Array:
+        """The error to expect of the basis and the step, where nothing measures it."""
+        return self.usual_error * error_scale(probability)
 
 
-TARGETS: dict[Accuracy, Targets] = {
+def error_scale(probability: Array) -> Array:
+    """How an error grows with P: as its root, like an amplitude's, but as P where it tunnels."""
+    return probability / (probability + _TUNNELLING) ** 0.5
+
+
+_FIRST_EDITION: dict[Accuracy, Targets] = {
     "draft": Targets(
         headroom=0.2 * EV,
         R_headroom=1.2 * EV,
@@ -56,12 +71,14 @@ TARGETS: dict[Accuracy, Targets] = {
         phase_per_step=0.5,
         settled=5e-3,
         last_J=1e-2,
+        sampled_J=None,
         extra_K=2,
         extra_k={4: 4, 5: 1},
         extra_points={"radius": 0, "theta": 1, "beta": 2, "gamma": 4},
         extra_level_points={"radius": 2, "theta": 3, "beta": 4, "gamma": 8},
         rate_energies=24,
         usual_error=0.015,
+        is_first_edition=True,
     ),
     "normal": Targets(
         headroom=0.5 * EV,
@@ -73,12 +90,14 @@ TARGETS: dict[Accuracy, Targets] = {
         phase_per_step=0.3,
         settled=1e-3,
         last_J=2e-3,
+        sampled_J=None,
         extra_K=6,
         extra_k={4: 7, 5: 3},
         extra_points={"radius": 1, "theta": 3, "beta": 6, "gamma": 8},
         extra_level_points={"radius": 4, "theta": 6, "beta": 8, "gamma": 18},
         rate_energies=48,
         usual_error=0.003,
+        is_first_edition=True,
     ),
     "high": Targets(
         headroom=1.0 * EV,
@@ -90,11 +109,74 @@ TARGETS: dict[Accuracy, Targets] = {
         phase_per_step=0.15,
         settled=2e-4,
         last_J=3e-4,
+        sampled_J=None,
         extra_K=12,
         extra_k={4: 10, 5: 5},
         extra_points={"radius": 2, "theta": 5, "beta": 10, "gamma": 14},
         extra_level_points={"radius": 6, "theta": 8, "beta": 11, "gamma": 24},
         rate_energies=96,
         usual_error=0.0007,
+        is_first_edition=True,
     ),
 }
+"""Release 0.1.0 stored only hashes of its numerics, so its run folders need these to resume."""
+
+_THREE_ATOMS: dict[Accuracy, Targets] = {
+    "draft": replace(_FIRST_EDITION["draft"], sampled_J=6, is_first_edition=False),
+    "normal": replace(
+        _FIRST_EDITION["normal"],
+        headroom=0.35 * EV,
+        R_headroom=1.4 * EV,
+        R3_margin=1.05,
+        reflection=2e-3,
+        product_reflection=2e-2,
+        exit_slope=0.08 * EV,
+        settled=1.5e-3,
+        sampled_J=8,
+        extra_K=4,
+        usual_error=0.004,
+        is_first_edition=False,
+    ),
+    "high": replace(_FIRST_EDITION["high"], sampled_J=24, is_first_edition=False),
+}
+
+# The spectators' bases limit these, so finer grids in R and R3 would cost much and gain little.
+_MORE_ATOMS: dict[Accuracy, Targets] = {
+    "draft": replace(_THREE_ATOMS["draft"], usual_error=0.03),
+    "normal": replace(
+        _THREE_ATOMS["normal"],
+        headroom=0.2 * EV,
+        R_headroom=1.2 * EV,
+        R3_margin=1.12,
+        L_margin=0.9,
+        reflection=3e-3,
+        product_reflection=5e-2,
+        tail=1e-2,
+        exit_slope=0.12 * EV,
+        phase_per_step=0.5,
+        settled=3e-3,
+        usual_error=0.008,
+    ),
+    "high": replace(
+        _THREE_ATOMS["high"],
+        headroom=0.5 * EV,
+        R_headroom=2.0 * EV,
+        reflection=1.5e-3,
+        product_reflection=1e-2,
+        tail=1e-3,
+        exit_slope=0.06 * EV,
+        phase_per_step=0.25,
+        settled=1e-3,
+        usual_error=0.003,
+    ),
+}
+
+
+def targets_for(job: Job, rules: int = RULES) -> Targets:
+    has_spectators = len(job.atoms.listed()) > 3
+    first = _FIRST_EDITION[job.accuracy]
+    if rules == 1:
+        return replace(first, usual_error=2 * first.usual_error) if has_spectators else first
+    if job.products == "states":  # Amplitudes and their phases need more than a total does.
+        return replace(first, is_first_edition=False)
+    return (_MORE_ATOMS if has_spectators else _THREE_ATOMS)[job.accuracy]

@@ -9,7 +9,7 @@ import numpy as np
 from nican.errors import InputError
 from nican_tdwp.coordinates.atoms import exchange_boundary
 from nican_tdwp.model.constants import EV
-from nican_tdwp.model.job import MAX_STEPS, Job
+from nican_tdwp.model.job import MAX_STEPS, AngleGrid, Job
 from nican_tdwp.model.resolved import CollisionJob, ResolvedJob
 from nican_tdwp.numerics.packet import PACKET_REACH, Gaussian
 from nican_tdwp.numerics.products import check_surfaces
@@ -41,7 +41,13 @@ def check_stated(job: Job, reactant: Reactant) -> None:
         "A diatom's two products cannot be told apart. Remove flux.products.",
     )
     for name, coordinate in system.coordinates.items():
-        bounds = job.grid.of(name).bounds
+        table = job.grid.of(name)
+        if isinstance(table, AngleGrid):
+            _require(
+                table.basis in (None, "sine", coordinate.basis),
+                f"Only beta, of four atoms, has a Legendre basis. Remove grid.{name}.basis.",
+            )
+        bounds = table.bounds
         if bounds is None:
             continue
         low, high = bounds
@@ -56,6 +62,10 @@ def check_stated(job: Job, reactant: Reactant) -> None:
             _require(low == -high, f"{key} must be symmetric about 0.")
         else:
             _require(low >= 0, f"{key} must not start below 0.")
+        if isinstance(table, AngleGrid) and table.basis == "legendre":
+            _require(
+                high - low >= 0.25, f"With Legendre functions, {key} must span 0.25. Widen it."
+            )
 
 
 def check_level_basis(job: ResolvedJob, reactant: Reactant) -> None:

@@ -24,6 +24,7 @@ from nican_tdwp.reactant.modes import Modes
 _SLOW_PRODUCTS = 0.08 * EV
 _SLOW_RECOIL = 0.04 * EV
 _FLUX_TO_ABSORBER = 0.2
+_LIVE_PART_OF_ABSORBER = 0.3
 _PACKET_TO_ABSORBER = 0.7 * PACKET_REACH
 """In widths of the packet."""
 
@@ -93,6 +94,13 @@ class _CollisionChooser(ReactantChooser):
         """Headroom is for the tails of vibrations. With muonium their quanta exceed H2's."""
         pairs = combinations(self.system.masses[:3], 2)
         return math.sqrt(max(1, *(DALTON / 2 * (1 / a + 1 / b) for a, b in pairs)))
+
+    @property
+    def _lightness_of_Y(self) -> float:
+        """A Y that is lighter than H goes far past its turning points. This factor is empirical."""
+        if self.targets.is_first_edition:
+            return 1.0
+        return max(1.0, DALTON / self.system.masses[1]) ** 0.125
 
     def _rate_energies_ev(self) -> tuple[float, ...]:
         """Evenly spaced in momentum, over the band that the temperatures weigh."""
@@ -175,7 +183,7 @@ class _CollisionChooser(ReactantChooser):
         flux = self.survey.exit(self.targets.exit_slope, self.total)
         R3 = self.survey.R3[self.survey.bond + 5 > self.survey.R3]
         vibrating = R3[self.reactant.explored("R3", R3) < self.total]
-        flux = max(flux, float(vibrating.max(initial=0)) + 0.6)
+        flux = max(flux, float(vibrating.max(initial=0)) + 0.6 * self._lightness_of_Y**2)
         if self.job.flux.products != "all":
             further = flux + np.arange(0, 5, 0.1)
             flux = float(next((at for at in further if exchange_boundary(self.system, at)), flux))
@@ -210,7 +218,9 @@ class _CollisionChooser(ReactantChooser):
         kinetic = self.ceiling - self.survey.floor.min(axis=0)[: len(R3)]
         reached = (kinetic > 0) & (self.survey.bond < R3)
         needed = (self.reactant.explored("R3", R3) + kinetic)[reached].max(initial=self.ceiling)
-        return max(self.asymptotic_points, self.states_below("R3", self.R3_bounds, needed))
+        points = self.states_below("R3", self.R3_bounds, needed)
+        margin = self.targets.R3_margin * self._lightness_of_Y
+        return max(self.asymptotic_points, math.ceil(margin * points))
 
     # The packet
 
@@ -294,7 +304,11 @@ class _CollisionChooser(ReactantChooser):
     def L_max(self) -> int:
         if self.job.grid.L_max is not None:
             return self.job.grid.L_max
-        reached = self.survey.highest_L(self.ceiling, self.R3_absorber_start + 1)
+        depth = 1.0
+        if not self.targets.is_first_edition:  # A light Y gets far into its long absorber.
+            depth = _LIVE_PART_OF_ABSORBER * (self.R3_bounds[1] - self.R3_absorber_start)
+        reached = self.survey.highest_L(self.ceiling, self.R3_absorber_start + depth)
+        reached *= self.targets.L_margin * self._lightness_of_Y
         return max(self.state.L + 4, math.ceil(reached))
 
     @property

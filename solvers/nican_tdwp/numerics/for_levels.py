@@ -9,7 +9,7 @@ import numpy as np
 from nican.errors import InputError
 from nican_tdwp.coordinates.coordinate import Coordinate, Kind
 from nican_tdwp.model.constants import DALTON
-from nican_tdwp.model.job import Initial, Job
+from nican_tdwp.model.job import AngleGrid, Basis, Initial, Job
 from nican_tdwp.model.resolved import Bounds, LevelsJob
 from nican_tdwp.numerics.accuracy import Targets
 from nican_tdwp.reactant.labels import harmonic_place
@@ -68,17 +68,24 @@ class ReactantChooser:
         name = coordinate.name
         stated = self.job.grid.of(name)
         bounds = stated.bounds or self.range(name, excitation + self.quantum)
+        basis = stated.basis if isinstance(stated, AngleGrid) else None
+        if basis is None and stated.bounds is None and not self.targets.is_first_edition:
+            basis = None if coordinate.basis == "sine" else coordinate.basis
         points = getattr(stated, key, None)
         if points is None:
-            points = self.states_below(name, bounds, 1.2 * excitation + 0.1 * self.quantum) + extra
+            filled = 1.2 * excitation + 0.1 * self.quantum
+            points = self.states_below(name, bounds, filled, basis or "sine") + extra
             points += points % coordinate.points_at_a_time
-        return {coordinate.range_key: bounds, f"grid.{name}.{key}": points}
+        keys = {coordinate.range_key: bounds, f"grid.{name}.{key}": points}
+        return keys | {f"grid.{name}.basis": basis} if basis else keys
 
-    def states_below(self, name: str, bounds: Bounds, excitation: float) -> int:
+    def states_below(
+        self, name: str, bounds: Bounds, excitation: float, basis: Basis = "sine"
+    ) -> int:
         """How many states the coordinate's cut has up to this energy above its lowest."""
         count = 1
         while True:  # A cut describes half as many states as it has functions.
-            energies = self.reactant.cut(name, bounds, min(count, _MOST_STATES)).energies
+            energies = self.reactant.cut(name, bounds, min(count, _MOST_STATES), basis).energies
             count = int(np.count_nonzero(energies <= energies[0] + excitation))
             if count <= len(energies) // 2 or len(energies) >= 2 * _MOST_STATES:
                 return count

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from nican_tdwp.model.constants import EV
 from nican_tdwp.model.job import MAX_J, Accuracy, AngleGrid, Initial, Job
 from nican_tdwp.model.resolved import CollisionJob, ResolvedJob
-from nican_tdwp.numerics.accuracy import TARGETS
+from nican_tdwp.numerics.accuracy import RULES, targets_for
 from nican_tdwp.numerics.checks import check_collision, check_level_basis, check_stated
 from nican_tdwp.numerics.for_collisions import resolve_collision
 from nican_tdwp.numerics.for_levels import resolve_levels
+from nican_tdwp.numerics.stored import StoredNumerics, read_numerics
 from nican_tdwp.numerics.survey import Survey
 from nican_tdwp.reactant.labels import harmonic_place
 from nican_tdwp.reactant.minimum import find_reactant
@@ -28,6 +29,8 @@ class Study:
     reactant: Reactant
     modes: Modes
     survey: Survey
+    stored: StoredNumerics | None = None
+    """Those of the folder in which the job resumes."""
 
     @staticmethod
     def of(job: Job, folder: Path) -> Study:
@@ -35,10 +38,26 @@ class Study:
         check_stated(job, reactant)
         return Study(job, reactant, normal_modes(reactant), Survey(reactant))
 
+    def resumed_in(self, folder: Path) -> Study:
+        """The same study, on the numerics that the folder began with if it has begun."""
+        if self.job.compute == "levels":
+            return self
+        stored = read_numerics(folder, self.job)
+        return replace(self, stored=stored) if stored else self
+
+    @property
+    def rules(self) -> int:
+        return self.stored.rules if self.stored else RULES
+
     @cached_property
     def resolved(self) -> list[ResolvedJob]:
         """A job for each initial state, with every number stated."""
-        return self.resolved_at(self.job.accuracy)
+        if not (self.stored and self.stored.jobs):
+            return self.resolved_at(self.job.accuracy)
+        jobs = [self.stored.job_for(self.job, state) for state in range(len(self.job.initial))]
+        for job in jobs:
+            check_collision(job, self.reactant)
+        return list(jobs)
 
     def resolved_at(self, accuracy: Accuracy) -> list[ResolvedJob]:
         job = self.job.changed({"accuracy": accuracy})
@@ -46,15 +65,21 @@ class Study:
 
     def _checked(self, job: Job, state: Initial) -> ResolvedJob:
         if job.compute == "levels":
-            levels = resolve_levels(job, state, self.reactant, self.modes, TARGETS[job.accuracy])
+            levels = resolve_levels(
+                job, state, self.reactant, self.modes, targets_for(job, self.rules)
+            )
             check_level_basis(levels, self.reactant)
             return levels
         collision = self.resolve_collision(job, state)
         check_collision(collision, self.reactant)
+        sampled = targets_for(job, self.rules).sampled_J
+        if job.sums_over_J and job.J_step is None and sampled:
+            step = max(1, round((self.likely_J(collision) - state.L) / sampled))
+            return collision.changed({"J_step": step})
         return collision
 
     def resolve_collision(self, job: Job, state: Initial) -> CollisionJob:
-        return resolve_collision(job, state, self.survey, self.modes, TARGETS[job.accuracy])
+        return resolve_collision(job, state, self.survey, self.modes, targets_for(job, self.rules))
 
     def small_basis(self, job: CollisionJob) -> dict[str, dict[str, int]]:
         """The stated sizes that are below what even a draft would take."""

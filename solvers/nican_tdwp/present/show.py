@@ -201,7 +201,12 @@ def _cautions(result: Result, state: Result) -> Iterator[str]:
     if small := state["small_basis"]:
         sizes = ", ".join(f"{k[5:]} {n['stated']} (draft: {n['draft']})" for k, n in small.items())
         yield f"Small basis, so not converged: {sizes}."
-    if "convergence" not in state:
+    if partners := state["initial"].get("partners"):
+        listed = ", ".join(map(str, partners))
+        yield f"This is the mean over the level and its partners by symmetry (level {listed})."
+    if state.get("piloted"):
+        yield "The errors include the difference from a pilot run on coarser numerics."
+    elif "convergence" not in state:
         yield "The errors of the basis and the step are estimates; convergence = true tests them."
 
 

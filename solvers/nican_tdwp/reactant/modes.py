@@ -5,12 +5,12 @@ from __future__ import annotations
 import heapq
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import combinations, permutations
 
 import numpy as np
 
 from nican_tdwp.model.constants import Array
 from nican_tdwp.reactant.molecule import Reactant, inverse_metric, positions_at
+from nican_tdwp.reactant.symmetry import bond_lengths, symmetry_permutations
 
 _ALIKE = 0.02
 """Modes of lower symmetry this near in frequency count as one: fits are seldom exactly so."""
@@ -83,20 +83,12 @@ def _triatomic_order(reactant: Reactant, motions: Array) -> Array:
 def _is_totally_symmetric(reactant: Reactant, motion: Array) -> bool:
     """Whether the motion keeps every exchange of atoms that the minimum has."""
     system = reactant.system
-    atoms = range(len(system.masses) - 1)
-
-    def lengths(q: dict[str, float], order: tuple[int, ...]) -> Array:
-        positions = positions_at(system, q)[list(order)]
-        return np.array([np.linalg.norm(a - b) for a, b in combinations(positions, 2)])
-
+    orders = symmetry_permutations(reactant)
     shift = dict(zip(system.internal, 0.1 * motion / np.linalg.norm(motion), strict=True))
     moved = {name: value + shift[name] for name, value in reactant.minimum.items()}
-    at_rest, displaced = (lengths(q, tuple(atoms)) for q in (reactant.minimum, moved))
+    displaced = bond_lengths(system, moved, orders[0])
     return all(
-        np.allclose(lengths(moved, order), displaced, atol=0.03)
-        for order in permutations(atoms)
-        if all(system.is_same_isotope(a + 1, b + 1) for a, b in zip(atoms, order, strict=True))
-        and np.allclose(lengths(reactant.minimum, order), at_rest, atol=0.02)
+        np.allclose(bond_lengths(system, moved, order), displaced, atol=0.03) for order in orders
     )
 
 

@@ -9,9 +9,11 @@ from functools import cached_property, partial
 import numpy as np
 
 from nican_tdwp.coordinates.dvr import PRIMITIVE_FUNCTIONS, Cut
+from nican_tdwp.coordinates.legendre import LegendreCut
 from nican_tdwp.coordinates.system import System
 from nican_tdwp.coordinates.vectors import mesh, stacked
 from nican_tdwp.model.constants import EV, Array
+from nican_tdwp.model.job import Basis
 from nican_tdwp.surfaces.potential import Potential, with_X_far
 
 CUT_CAP = 100 * EV
@@ -25,7 +27,7 @@ class Reactant:
     hessian: Array
     reference: dict[str, float]
     """The geometry through which the cuts pass."""
-    _cuts: dict[tuple[str, tuple[float, float], int], Cut] = field(default_factory=dict)
+    _cuts: dict[tuple[object, ...], Cut | LegendreCut] = field(default_factory=dict)
 
     @property
     def system(self) -> System:
@@ -85,14 +87,20 @@ class Reactant:
     def _reference_metric(self) -> Array:
         return inverse_metric(self.system, self.reference)
 
-    def cut(self, name: str, bounds: tuple[float, float], points: int = 1) -> Cut:
+    def cut(
+        self, name: str, bounds: tuple[float, float], points: int = 1, basis: Basis = "sine"
+    ) -> Cut | LegendreCut:
         """A cut with enough functions for an axis of `points` points."""
         functions = PRIMITIVE_FUNCTIONS * math.ceil(2 * points / PRIMITIVE_FUNCTIONS)
-        key = (name, bounds, functions)
+        key = (name, bounds, functions, basis)
         if key not in self._cuts:
-            mirrored = self.system.coordinates[name].is_odd
+            mass = self.mass(name)
             potential = partial(self.along, name)
-            self._cuts[key] = Cut(bounds, self.mass(name), potential, functions, mirrored)
+            if basis == "legendre":
+                self._cuts[key] = LegendreCut(bounds, mass, potential, functions)
+            else:
+                mirrored = self.system.coordinates[name].is_odd
+                self._cuts[key] = Cut(bounds, mass, potential, functions, mirrored)
         return self._cuts[key]
 
 

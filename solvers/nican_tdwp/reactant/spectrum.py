@@ -20,8 +20,13 @@ from nican_tdwp.reactant.labels import harmonic_place, label_levels, matches
 from nican_tdwp.reactant.levels import Levels, bound_levels
 from nican_tdwp.reactant.modes import Modes
 from nican_tdwp.reactant.molecule import Reactant
+from nican_tdwp.reactant.symmetry import equivalent_atoms, partner_amplitudes
 
 Progress = Callable[[str, int, int], None]
+
+_NEARLY_STRAIGHT = 2.9
+_PARTNER = 0.3
+"""A level is a partner if an exchange of atoms gives it this much amplitude."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +42,7 @@ class Level:
 
 def axis_of(job: ResolvedJob, reactant: Reactant, name: str, asymptotic: bool = False) -> Axis:
     grid = job.axis(name)
-    cut = reactant.cut(name, grid.bounds, max(grid.points, grid.level_points))
+    cut = reactant.cut(name, grid.bounds, max(grid.points, grid.level_points), grid.basis)
     return cut.axis(grid.level_points if asymptotic else grid.points)
 
 
@@ -99,10 +104,47 @@ def initial_level(job: ResolvedJob, reactant: Reactant, modes: Modes, progress: 
             )
         wanted = found[0]
     _check_bound(reactant, levels, wanted)
-    energy = float(levels.energies[wanted])
-    reflection = int(levels.reflections[wanted])
-    name = labels[wanted] if 0 < wanted == labels.index(labels[wanted]) else wanted
-    return Level(wanted, labels[wanted], energy, reflection, levels.state(wanted), name)
+    return _picked(levels, labels, wanted)
+
+
+def _picked(levels: Levels, labels: list[str], index: int) -> Level:
+    label = labels[index]
+    name = label if 0 < index == labels.index(label) else index
+    energy = float(levels.energies[index])
+    return Level(index, label, energy, int(levels.reflections[index]), levels.state(index), name)
+
+
+@dataclass(frozen=True)
+class Partners:
+    """The other levels over which a level's probability is averaged."""
+
+    levels: tuple[Level, ...] = ()
+    asymmetry: float = 0
+    """The amplitude that the exchange of Y gives to any level besides. A perfect basis has none."""
+
+
+def partners_of(
+    level: Level, job: ResolvedJob, reactant: Reactant, modes: Modes, progress: Progress
+) -> Partners:
+    """A sum over the bonds takes them all. One bond's P takes those that the job's label names."""
+    wanted = job.state.level
+    is_lone = level.index == 0 and job.state.L == 0
+    is_named_alone = isinstance(wanted, int) and not job.sums_over_J
+    if is_lone or is_named_alone or equivalent_atoms(reactant) == 1:
+        return Partners()
+    count = levels_needed(job, reactant, modes)
+    if isinstance(wanted, int):  # Its partners may lie above it.
+        count = min(count + count // 3 + 4 * reactant.wells, basis_size(job, reactant), MAX_LEVELS)
+    levels = _solve(job, reactant, count, progress)
+    amplitudes = partner_amplitudes(reactant, levels, level.index)
+    amplitudes[level.index] = 0
+    indices = [int(m) for m in np.flatnonzero(amplitudes > _PARTNER)]
+    labels = [label.text for label in label_levels(reactant, modes, levels)]
+    found = [_picked(levels, labels, m) for m in indices]
+    if not job.sums_over_J:
+        return Partners(tuple(each for each in found if each.label == level.label))
+    amplitudes[indices] = 0
+    return Partners(tuple(found), float(amplitudes.max()))
 
 
 def level_energies_cm1(job: LevelsJob, reactant: Reactant, progress: Progress) -> Array:
@@ -121,6 +163,17 @@ def wider_ranges(job: ResolvedJob, system: System) -> dict[str, Any]:
     return wider
 
 
+def straightening_bases(job: ResolvedJob, system: System) -> dict[str, Any]:
+    """The keys that let a bend straighten which the job has in sines, as a test of those."""
+    keys: dict[str, Any] = {}
+    for name, coordinate in system.coordinates.items():
+        grid = job.axis(name)
+        if coordinate.basis != grid.basis and grid.bounds[1] > _NEARLY_STRAIGHT:
+            keys[f"grid.{name}.basis"] = coordinate.basis
+            keys[coordinate.range_key] = (grid.bounds[0], 3.14)
+    return keys
+
+
 def _nearby_basis(job: LevelsJob, reactant: Reactant) -> LevelsJob:
     """One with a point less in every coordinate, or with more where there are none to spare."""
     smaller = {}
@@ -134,6 +187,7 @@ def _nearby_basis(job: LevelsJob, reactant: Reactant) -> LevelsJob:
     other = job.changed(smaller)
     if basis_size(other, reactant) < job.levels:
         other = job.changed(larger)
+    other = other.changed(straightening_bases(job, reactant.system))
     if not reactant.system.angles:  # A diatom has points to spare, so its range is what limits.
         other = other.changed(wider_ranges(job, reactant.system))
     return other

@@ -17,10 +17,11 @@ from nican_tdwp.engine.settings import EngineSettings
 from nican_tdwp.engine.sizes import Shape, demand
 from nican_tdwp.model.constants import EV, Array
 from nican_tdwp.model.digest import digest
-from nican_tdwp.model.job import MAX_STEPS
+from nican_tdwp.model.job import MAX_J, MAX_STEPS
 from nican_tdwp.model.resolved import CollisionJob, ResolvedAbsorber
-from nican_tdwp.numerics.accuracy import TARGETS
+from nican_tdwp.numerics.accuracy import RULES, Targets, targets_for
 from nican_tdwp.numerics.packet import PACKET_REACH, Gaussian, incoming, orbital_waves
+from nican_tdwp.numerics.pilot import UNSEEN_SHARE
 from nican_tdwp.numerics.products import ProductSurface, surfaces_of
 from nican_tdwp.reactant.molecule import Reactant
 from nican_tdwp.reactant.spectrum import Level, axis_of
@@ -29,6 +30,8 @@ from nican_tdwp.surfaces.potential import Potential
 
 MAX_WORK_S = 1e15
 """The most that the manager takes as a job's work."""
+_TUNNELLING_REACH = 1 * EV
+"""A wall this far above the total energy keeps the packet out of a hole."""
 _PATIENCE = 12
 """A run that chooses its own end may take this many times the slowest energy's round trip."""
 
@@ -57,6 +60,33 @@ def _absorber(stated: ResolvedAbsorber, end: float) -> Absorber:
 class Collision:
     job: CollisionJob
     reactant: Reactant
+    rules: int = RULES
+
+    @property
+    def targets(self) -> Targets:
+        return targets_for(self.job, self.rules)
+
+    @property
+    def has_pilot(self) -> bool:
+        """A time too short for the packet to come back leaves nothing worth testing."""
+        time = self.job.propagation.time_au
+        is_cut_short = time is not None and time < 0.6 * self.round_trip
+        is_wanted = self.job.pilot and not self.job.convergence and self.job.products == "totals"
+        return is_wanted and not is_cut_short and not self.targets.is_first_edition
+
+    def unseen_error(self, probability: Array) -> Array:
+        """The part of the error of the basis and the step that no other run will measure."""
+        if self.job.convergence:
+            return np.zeros_like(probability)
+        allowance = self.targets.allowance(probability)
+        return UNSEEN_SHARE * allowance if self.has_pilot else allowance
+
+    @cached_property
+    def regular_Js(self) -> list[int]:
+        """Those that a sum takes until it ends: each up to L, then every `J_step`-th."""
+        last = MAX_J if self.job.J_max is None else self.job.J_max
+        every = range(min(self.L, last))
+        return [*every, *range(self.L, last, self.job.J_step or 1), last]
 
     @property
     def L(self) -> int:
@@ -222,7 +252,7 @@ class Collision:
             k=self._wavenumbers,
             potential_at_start=self.reactant.mean_interaction(gaussian.centre),
             round_trip=self.round_trip,
-            settled=TARGETS[self.job.accuracy].settled,
+            settled=self.targets.settled,
             # A polyatomic has a threshold near any energy, and what barely passes it is slow.
             leeway=10 if system.angles else 1,
             absorbs_products=R3_end > self._R3_absorber.start,
@@ -236,13 +266,14 @@ class Collision:
         top_k = gaussian.momentum + PACKET_REACH / gaussian.width
         step = self.job.propagation.step_au
         steps = self.expected_steps
+        reach = self.energies.max() + level.energy + _TUNNELLING_REACH
         finished: Callable[..., bool] | None = None
         if self.job.propagation.time_au is None:
             steps = min(math.ceil(_PATIENCE * self.round_trip / step), MAX_STEPS)
             finished = analysis.has_died_away
         return Problem(
             system=system,
-            potential=self.potential,
+            potential=replace(self.potential, reach=reach),
             R=analysis.R,
             interaction_points=shape.interaction,
             axes=self._axes,

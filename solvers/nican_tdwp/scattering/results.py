@@ -28,6 +28,7 @@ class Record:
     nonreactive_probability: Array
     flux_sum_error: Array
     time_error: Array
+    pilot_difference: Array | None = None
     time_au: float
     steps: int
     flux_died_away: bool
@@ -54,6 +55,7 @@ class CrossSections:
     equivalent_atoms: int
     J_max: int
     J_converged: bool
+    J_computed: list[int]
     probability_by_J: Array
     propagations: int
     flux_died_away: bool

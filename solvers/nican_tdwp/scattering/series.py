@@ -1,22 +1,22 @@
-"""Probabilities, cross sections and rates of several collisions, computed side by side."""
+"""Probabilities and cross sections of several collisions, computed side by side."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from nican_clients import Session
 from nican_tdwp.model.constants import Array
-from nican_tdwp.model.job import MAX_J
-from nican_tdwp.numerics.accuracy import TARGETS
 from nican_tdwp.reactant.spectrum import Level
+from nican_tdwp.reactant.symmetry import equivalent_atoms
 from nican_tdwp.scattering import sums
 from nican_tdwp.scattering.amplitudes import Amplitudes
 from nican_tdwp.scattering.collision import Collision
-from nican_tdwp.scattering.rates import with_rates
+from nican_tdwp.scattering.interpolation import interpolated, interpolation_errors
 from nican_tdwp.scattering.results import CrossSections, Record
 from nican_tdwp.scattering.runs import Propagation, run_alone, run_as_tasks
 
@@ -32,111 +32,158 @@ _SUMMED = {
     "exchange_probability",
     "time_error",
 }
+_INTERPOLATION_ERROR = 2
+"""A gap in J is halved if its error is this many times the share at which the sum ends."""
 
 
-def probabilities(session: Session, starts: Starts) -> list[Record]:
+def probabilities(session: Session, starts: Starts, is_pilot: bool = False) -> dict[str, Record]:
     runs = [
         Propagation(name, collision, level, collision.stated_channel(level.reflection))
         for name, (collision, level) in starts.items()
     ]
-    records = [run_alone(session, runs[0])] if len(runs) == 1 else run_as_tasks(session, runs)
-    return [_with_allowance(run, record) for run, record in zip(runs, records, strict=True)]
+    is_alone = len(runs) == 1 and not is_pilot
+    records = [run_alone(session, runs[0])] if is_alone else run_as_tasks(session, runs)
+    return {run.name: _with_allowance(run, r) for run, r in zip(runs, records, strict=True)}
 
 
 def _with_allowance(run: Propagation, record: Record) -> Record:
-    """One run cannot see the error of its basis and its step. Only the convergence mode does."""
-    job = run.collision.job
-    atoms = len(run.collision.reactant.system.masses)
-    if job.convergence:
-        return record
-    unseen = TARGETS[job.accuracy].allowance(record.probability, atoms)
+    unseen = run.collision.unseen_error(record.probability)
     return replace(record, probability_error=record.probability_error + unseen)
 
 
-def cross_sections(session: Session, starts: Starts, likely_J: int) -> list[CrossSections]:
+def cross_sections(session: Session, starts: Starts, likely_J: int) -> dict[str, CrossSections]:
     """Raise J in rounds until every sum has converged. Where it ends does not depend on them."""
-    series = [_Series(name, *start) for name, start in starts.items()]
-    count = max(4, round(0.6 * likely_J))
-    energies = len(series[0].collision.energies)
+    series = [_SumOverJ(name, *start) for name, start in starts.items()]
+    wanted = [(one, one.first_Js(likely_J)) for one in series]
+    while any(Js for _, Js in wanted):
+        _compute(session, wanted)
+        wanted = [(one, one.next_Js(likely_J, session.comm.size)) for one in series]
+    return {one.name: one.result() for one in series}
+
+
+def probabilities_at(
+    session: Session, starts: Starts, Js: Mapping[str, Sequence[int]]
+) -> dict[str, Array]:
+    """For each start, the rows of `probability_by_J` at some J."""
+    series = [_SumOverJ(name, *start) for name, start in starts.items()]
+    _compute(session, [(one, Js[one.name]) for one in series])
+    return {one.name: one.means("probability", Js[one.name]) for one in series}
+
+
+def _compute(session: Session, wanted: Sequence[tuple[_SumOverJ, Sequence[int]]]) -> None:
+    runs = [(one, run) for one, Js in wanted for run in one.propagations(Js)]
+    energies = max(len(one.collision.energies) for one, _ in wanted)
     at_once = max(_ENERGIES_AT_ONCE // (energies + 50), 4 * session.comm.size)
-    while runs := [(one, run) for one in series for run in one.next_runs(count)]:
-        for first in range(0, len(runs), at_once):
-            batch = runs[first : first + at_once]
-            records = run_as_tasks(session, [run for _, run in batch])
-            for (one, run), record in zip(batch, records, strict=True):
-                one.add(run, record)
-        count = max(2, session.comm.size, likely_J // 10)
-    return [one.result() for one in series]
+    for first in range(0, len(runs), at_once):
+        batch = runs[first : first + at_once]
+        records = run_as_tasks(session, [run for _, run in batch])
+        for (one, run), record in zip(batch, records, strict=True):
+            one.add(run, record)
 
 
-class _Series:
-    """The sum over J for one collision."""
+class _SumOverJ:
+    """The sum for one collision. It takes the regular J until it ends, then halves rough gaps."""
 
     def __init__(self, name: str, collision: Collision, level: Level) -> None:
         self.name = name
         self.collision = collision
         self.level = level
-        self.limit = MAX_J if collision.job.J_max is None else collision.job.J_max
-        self.by_J: list[_Term] = []
+        self.regular = collision.regular_Js
+        self.by_J: dict[int, _Term] = {}
         self.density: dict[str, Any] | None = None
 
-    def next_runs(self, count: int) -> list[Propagation]:
-        if self._converged_at() is not None:
-            return []
-        return [
-            Propagation(f"{self.name}, {channel}", self.collision, self.level, channel)
-            for J in range(len(self.by_J), min(len(self.by_J) + count, self.limit + 1))
-            for channel in self.collision.channels(J, self.level.reflection)
-        ]
+    def first_Js(self, likely_J: int) -> list[int]:
+        return [J for J in self.regular if max(4, round(0.6 * likely_J)) > J]
+
+    def next_Js(self, likely_J: int, ranks: int) -> list[int]:
+        waiting = [J for J in self.regular if J not in self.by_J]
+        if waiting and self._last_needed() is None:
+            step = self.collision.job.J_step or 1
+            return waiting[: max(ranks, max(2, likely_J // 10) // step)]
+        return self._rough_gaps()
+
+    def propagations(self, Js: Sequence[int]) -> Iterator[Propagation]:
+        for J in Js:
+            for channel in self.collision.channels(J, self.level.reflection):
+                yield Propagation(f"{self.name}, {channel}", self.collision, self.level, channel)
 
     def add(self, run: Propagation, record: Record) -> None:
-        if len(self.by_J) == run.channel.J:
-            self.by_J.append(_Term())
         self.density = self.density or record.density
-        self.by_J[-1].add(_with_allowance(run, record), run.channel.copies)
+        term = self.by_J.setdefault(run.channel.J, _Term())
+        term.add(_with_allowance(run, record), run.channel.copies)
 
-    def _summed(self, key: str) -> Array:
-        return np.array([term.sums[key] for term in self.by_J])
+    def _channel_counts(self, Js: Sequence[int]) -> Array:
+        return 2 * np.minimum(Js, self.collision.L)[:, None] + 1
 
-    def _converged_at(self) -> int | None:
-        if not self.by_J:
-            return None
-        share = TARGETS[self.collision.job.accuracy].last_J
-        return sums.last_needed_J(self._summed("probability"), self._summed("time_error"), share)
+    def means(self, key: str, Js: Sequence[int]) -> Array:
+        """On (J, energy), over the channels of each J."""
+        return np.array([self.by_J[J].sums[key] for J in Js]) / self._channel_counts(Js)
 
-    def _cross_section(self, key: str) -> tuple[Array, Array]:
+    def _sums(self, key: str, known: Sequence[int]) -> Array:
+        """On (every J up to the last known, energy), over the channels of each J."""
+        every = range(known[-1] + 1)
+        return interpolated(known, self.means(key, known), every) * self._channel_counts(every)
+
+    def _last_needed(self) -> int | None:
+        known = [J for J in self.regular if J in self.by_J]
+        counts = self._channel_counts(known)
+        opacity = self.means("probability", known) * counts
+        noise = self.means("time_error", known) * counts
+        return sums.last_needed_J(known, opacity, noise, self.collision.targets.last_J)
+
+    def _known(self) -> list[int]:
+        """The J that the sum uses. A round may have gone past its end."""
+        last = self._last_needed()
+        return sorted(J for J in self.by_J if last is None or last >= J)
+
+    def _gap_errors(self, known: Sequence[int]) -> Array:
+        errors = interpolation_errors(known, self.means("probability", known))
+        return errors * self._channel_counts(range(len(errors)))
+
+    def _rough_gaps(self) -> list[int]:
+        """The middle of each gap whose error matters at some energy, and is more than noise."""
+        known = self._known()
+        weights = 2 * np.arange(known[-1] + 1)[:, None] + 1
+        errors = weights * self._gap_errors(known)
+        total = (weights * self._sums("probability", known)).sum(axis=0)
+        noise = (weights * self._sums("time_error", known)).sum(axis=0)
+        allowed = _INTERPOLATION_ERROR * self.collision.targets.last_J * total + noise
+        return [(a + b) // 2 for a, b in pairwise(known) if (errors[a:b].sum(0) > allowed).any()]
+
+    def _cross_section(self, key: str, known: Sequence[int]) -> tuple[Array, Array]:
         """For all the equivalent bonds, with its error."""
         collision = self.collision
-        system = self.collision.reactant.system
-        opacity = self._summed(key)
-        errors = self._summed("probability_error")
+        errors = self._sums("probability_error", known) + self._gap_errors(known)
+        mass = collision.reactant.system.mass("R")
         sigma, error = sums.cross_section(
-            opacity, errors, collision.energies, system.mass("R"), collision.L
+            self._sums(key, known), errors, collision.energies, mass, collision.L
         )
-        return system.equivalent_atoms * sigma, system.equivalent_atoms * error
+        bonds = equivalent_atoms(collision.reactant)
+        return bonds * sigma, bonds * error
 
-    def _part(self, key: str) -> Array | None:
+    def _part(self, key: str, known: Sequence[int]) -> Array | None:
         """The cross section of one way to react, unless some record is too old to have it."""
-        is_whole = all(key not in term.lacking for term in self.by_J)
-        return self._cross_section(key)[0] if is_whole else None
+        is_whole = all(key not in self.by_J[J].lacking for J in known)
+        return self._cross_section(key, known)[0] if is_whole else None
 
     def result(self) -> CrossSections:
-        last = self._converged_at()
-        terms = self.by_J = self.by_J[: None if last is None else last + 1]
-        sigma, error = self._cross_section("probability")
+        known = self._known()
+        terms = [self.by_J[J] for J in known]
+        sigma, error = self._cross_section("probability", known)
         elements, seconds_per_step = max(term.largest for term in terms)
-        channels = 2 * np.minimum(np.arange(len(terms)), self.collision.L) + 1
-        found = CrossSections(
+        every = range(known[-1] + 1)
+        return CrossSections(
             cross_section_bohr2=sigma,
             cross_section_error_bohr2=error,
-            time_error_bohr2=self._cross_section("time_error")[0],
-            abstraction_cross_section_bohr2=self._part("abstraction_probability"),
-            exchange_cross_section_bohr2=self._part("exchange_probability"),
+            time_error_bohr2=self._cross_section("time_error", known)[0],
+            abstraction_cross_section_bohr2=self._part("abstraction_probability", known),
+            exchange_cross_section_bohr2=self._part("exchange_probability", known),
             flux_sum_error=np.max([term.flux_sum_error for term in terms], axis=0),
-            equivalent_atoms=self.collision.reactant.system.equivalent_atoms,
-            J_max=len(terms) - 1,
-            J_converged=last is not None,
-            probability_by_J=self._summed("probability") / channels[:, None],
+            equivalent_atoms=equivalent_atoms(self.collision.reactant),
+            J_max=known[-1],
+            J_converged=self._last_needed() is not None,
+            J_computed=known,
+            probability_by_J=interpolated(known, self.means("probability", known), every),
             propagations=sum(term.propagations for term in terms),
             flux_died_away=all(term.flux_died_away for term in terms),
             elements=elements,
@@ -144,7 +191,6 @@ class _Series:
             density=self.density,
             amplitudes=tuple(each for term in terms for each in term.amplitudes),
         )
-        return with_rates(found, self.collision)
 
 
 @dataclass

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from nican_tdwp.model.constants import Array
@@ -9,16 +11,19 @@ from nican_tdwp.model.constants import Array
 _NEGLIGIBLE = 1e-10
 
 
-def last_needed_J(opacity: Array, errors: Array, share: float) -> int | None:
-    """The first J that is the second in a row to add next to nothing, at every energy.
+def last_needed_J(Js: Sequence[int], opacity: Array, errors: Array, share: float) -> int | None:
+    """The first of these J that adds next to nothing at every energy, and is no lone dip.
 
-    `opacity` is the sum of the probabilities of each J's channels, on (J, energy).
+    `opacity` is the sum of the probabilities of each J's channels, on (J, energy). A J that
+    directly follows another counts only if that one adds next to nothing too.
     """
-    terms = (2 * np.arange(len(opacity)) + 1)[:, None] * opacity
-    small = (terms <= share * np.cumsum(terms, axis=0)) | (opacity <= errors + _NEGLIGIBLE)
+    gaps = np.diff(Js, prepend=-1)
+    terms = (2 * np.array(Js) + 1)[:, None] * opacity
+    so_far = np.cumsum(gaps[:, None] * terms, axis=0)
+    small = (terms <= share * so_far) | (opacity <= errors + _NEGLIGIBLE)
     done = np.all(small | np.isnan(opacity), axis=1)
-    found = np.flatnonzero(done[1:] & done[:-1])
-    return int(found[0]) + 1 if len(found) else None
+    found = np.flatnonzero(done[1:] & (done[:-1] | (gaps[1:] > 1)))
+    return Js[found[0] + 1] if len(found) else None
 
 
 def cross_section(

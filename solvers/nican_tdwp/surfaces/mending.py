@@ -25,6 +25,7 @@ _ONCE = """
 """
 _ALLOCATE_WORK = re.compile(r"\ballocate\( *(\w*work_d)\(\w*lwork_d\) *\)")
 _LONGER_HEADERS = {"FH2O_PIPNN", "FH2O_SOC_PIPNN", "N4_1A_PIPNN"}
+_SKIPPED_CONVERSION = re.compile(r"^!( +r_\w+=r_\w+/0\.529177211)", re.M)
 _READ_HEADER = "read(nfile,*)nhid,noutput"
 
 
@@ -36,6 +37,8 @@ def mended(name: str, text: str) -> str:
         return _with_longer_headers(text)
     if name == "H3S_PIPNN":  # Its network gives eV, which the source converts as if from kcal/mol.
         return text.replace("p(istate)=v/23.0609d0", "p(istate)=v")
+    if name == "HOBr_3App_PIP":  # Its fit takes bohr, but the conversions from Å are comments.
+        return _SKIPPED_CONVERSION.sub(r"\1", text)
     return text
 
 

@@ -30,6 +30,7 @@ from nican_tdwp.surfaces.surface import Surface, show_geometry
 # Two atoms this far inside their bond length repel by several eV, whatever the others do.
 _CRUSHED = 0.55
 _BELOW_REACTANTS = -0.02 * EV
+_STEPS_OUT_OF_A_HOLE = 24
 _BUILT_IN_SECONDS = 3e-8
 
 
@@ -53,6 +54,8 @@ class Potential:
     system: System
     zero: float = 0.0
     cap: float = np.inf
+    reach: float = 3 * EV
+    """The highest wall that the wave function can cross. A hole behind a higher one is filled."""
 
     @property
     def on_device(self) -> bool:
@@ -145,15 +148,48 @@ class Potential:
 
     def _without_holes(self, q: CoordinateValues, energy: Any) -> Any:
         holes = self.holes(q, energy)
+        filled = np.where(holes, self.cap, energy)
         if self.settings.holes == "cap" or not holes.any():
-            return np.where(holes, self.cap, energy)
-        depth = np.where(holes, -energy, 0)
+            return filled
+        is_open = holes.copy()
+        if not self.on_device:
+            positions = np.broadcast_to(
+                stacked(self.system.positions(q)), (*holes.shape, len(self.system.masses), 3)
+            )
+            is_open[holes] = self._walls(positions[holes]) < self.reach
+        if not is_open.any():
+            return filled
+        depth = np.where(is_open, -energy, 0)
         raise InputError(
             f"The surface {self.surface.name} has a hole {float(depth.max()) / EV:.3g} eV below "
             f"the reactants at {self.geometry_at(q, depth)}\nNarrow the ranges in [tdwp.grid], or "
             'fill such holes with holes = "cap" in [tdwp.surface]. If it is a real well, lower '
             "lowest_ev there."
         )
+
+    def _walls(self, positions: Array) -> Array:
+        """For geometries in holes, the highest energy as their most crushed bond is let out."""
+        elements = self.system.elements
+        pairs = np.array(list(combinations(range(len(elements)), 2)))
+        usual = np.array([bond_length(elements[a], elements[b]) for a, b in pairs])
+        bonds = positions[:, pairs[:, 0]] - positions[:, pairs[:, 1]]
+        stretches = np.maximum(np.linalg.norm(bonds, axis=-1) / usual, 1e-9)
+        each = np.arange(len(positions))
+        crushed = stretches.argmin(axis=1)
+        stretch = stretches[each, crushed]
+        way_out = bonds[each, crushed] * (1 / stretch - 1).clip(min=0)[:, None]
+        first, second = pairs[crushed].T
+        masses = np.array(self.system.masses)
+        share = (masses[second] / (masses[first] + masses[second]))[:, None]
+        walls = np.full(len(positions), -np.inf)
+        for part in np.linspace(0, 1, _STEPS_OUT_OF_A_HOLE)[1:]:
+            moved = positions.copy()
+            moved[each, first] += part * share * way_out
+            moved[each, second] -= part * (1 - share) * way_out
+            with np.errstate(all="ignore"):
+                energy = self.surface.energy([(x, y, z) for x, y, z in moved.transpose(1, 2, 0)])
+            walls = np.fmax(walls, energy - self.zero)
+        return walls
 
     def geometry_at(self, q: CoordinateValues, score: Any = None) -> str:
         """For a message: the one geometry, or that at which `score` is highest."""

@@ -49,7 +49,8 @@ def test_a_cross_section_resumes_from_its_finished_tasks(nican, tmp_path):
     )
     first = run(nican, job, "--ranks", "2", "--set", "J_max=2")
     stored = {path: path.stat().st_mtime_ns for path in (tmp_path / "out/tasks").iterdir()}
-    assert len(stored) == first["propagations"] == 3
+    assert first["propagations"] == 3
+    assert len(stored) == 3 + 2  # The pilot has two J.
     damaged = next(iter(stored))
     damaged.write_text('{"format": 1, "rec')
     longer = run(nican, job, "--ranks", "1", "--set", "J_max=3")

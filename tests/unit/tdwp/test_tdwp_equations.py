@@ -7,13 +7,16 @@ from hypothesis import strategies as st
 
 from nican_tdwp.coordinates import kinetic
 from nican_tdwp.coordinates.dvr import Cut, SineGrid
+from nican_tdwp.coordinates.legendre import LegendreCut
 from nican_tdwp.coordinates.vectors import stacked
 from nican_tdwp.model.constants import CM3_PER_S, EV, KELVIN
 from nican_tdwp.model.job import Electronic
 from nican_tdwp.numerics import absorbers
 from nican_tdwp.numerics.packet import Gaussian, incoming, orbital_waves, outgoing_wave
+from nican_tdwp.numerics.pilot import pilot_error
 from nican_tdwp.reactant.molecule import inverse_metric
 from nican_tdwp.scattering import rates, sums
+from nican_tdwp.scattering.interpolation import interpolated, interpolation_errors
 from tdwp_jobs import hydrogens
 
 quick = settings(max_examples=30, deadline=None, derandomize=True)
@@ -135,8 +138,37 @@ def test_the_electronic_factor_of_fluorine():
 
 def test_the_sum_over_J_waits_for_every_energy():
     opacity = np.exp(-(np.outer(np.arange(60), [0.5, 0.1]) ** 2))
-    last = sums.last_needed_J(opacity, 0 * opacity, 1e-3)
-    assert sums.last_needed_J(opacity[:last], 0 * opacity[:last], 1e-3) is None
+    last = sums.last_needed_J(range(60), opacity, 0 * opacity, 1e-3)
+    assert sums.last_needed_J(range(last), opacity[:last], 0 * opacity[:last], 1e-3) is None
     whole, _ = sums.cross_section(opacity, 0 * opacity, np.ones(2), 1, 0)
     part, error = sums.cross_section(opacity[: last + 1], 0 * opacity[: last + 1], np.ones(2), 1, 0)
     assert 0 < whole[1] - part[1] <= error[1] < 2e-3 * whole[1]
+
+
+@quick
+@given(st.floats(15, 40), st.floats(2, 6), st.integers(2, 6))
+def test_interpolation_in_J_is_within_its_stated_error(edge, softness, step):
+    J = np.arange(0, 60 + 1)
+    exact = 0.6 / (1 + np.exp((J * (J + 1) - edge**2) / (2 * edge * softness)))[:, None]
+    known = list(range(0, 61, step))
+    found = interpolated(known, exact[known], range(61))
+    assert found[known] == pytest.approx(exact[known], abs=1e-12)
+    assert abs((2 * J + 1) @ (found - exact)) < (2 * J + 1) @ interpolation_errors(
+        known, exact[known]
+    )
+
+
+def test_a_pilot_that_agrees_by_chance_at_one_energy_still_gives_it_an_error():
+    energies_ev = np.array([0.2, 0.5, 0.55, 0.6])
+    error = pilot_error(energies_ev, np.array([1e-6, 0.3, 0.3, 0.3]), np.array([0, 2e-3, 0, -2e-3]))
+    assert error[2] > 2e-3
+    assert error[0] < 1e-7
+
+
+def test_a_free_rotor_in_legendre_functions_has_its_exact_levels_for_every_k():
+    axis = LegendreCut((0, np.pi), 1, np.zeros_like).axis(8)
+    squares = kinetic.squared_momenta(hydrogens([1] * 4), {"beta": axis}, 2, 2)
+    blocks = kinetic.dense(squares["R2"], (5, 8)).reshape(5, 8, 5, 8)
+    for k in range(3):
+        j = np.arange(k, k + 8)
+        assert np.linalg.eigvalsh(blocks[2 + k, :, 2 + k]) == pytest.approx(j * (j + 1), abs=1e-6)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import h5py
 import numpy as np
@@ -11,10 +12,11 @@ import nican_tdwp
 from nican.base.config import read_toml
 from nican.errors import InputError
 from nican_tdwp import driver, planning
+from nican_tdwp.numerics import accuracy
 from nican_tdwp.present.output import write_outputs
 from nican_tdwp.scattering import records
 from places import STORED
-from tdwp_jobs import study
+from tdwp_jobs import h3, study
 
 MAIN_KEYS = {"levels": "levels_cm1", "probability": "probability", "rate": "rate_cm3_per_s"}
 
@@ -102,3 +104,31 @@ def test_a_changed_digit_in_a_propagations_file_is_noticed(tmp_path):
     path.write_text(path.read_text().replace(str(value), str(value + 0.01)))
     assert records.read(path, notes.append) is None
     assert f"{path} is damaged" in notes[0]
+
+
+@pytest.mark.slow
+def test_a_folder_whose_numerics_the_first_release_chose_goes_on_with_them(tmp_path, monkeypatch):
+    """The expected values are that release's own, for J up to 1 and up to 2."""
+    folder = shutil.copytree(STORED / "tdwp-chosen-1", tmp_path / "run")
+    planned = planning.plan(study(read_toml(folder / "job.toml")["tdwp"]), detailed=False)
+    assert planned.demand_in(folder).shared_bytes > planned.demand.shared_bytes
+    with monkeypatch.context() as patch:
+        patch.delattr(driver, "propagate")
+        stored = nican_tdwp.run(folder / "job.toml", out=folder)
+    assert stored.cross_section_bohr2 == pytest.approx([0.017161167808929, 0.20835221068137])
+    further = nican_tdwp.run(folder / "job.toml", J_max=2, out=folder)
+    assert further.cross_section_bohr2 == pytest.approx([0.0262026, 0.409789], rel=1e-4)
+    assert len(list((folder / "tasks").iterdir())) == 3
+
+
+def test_a_folder_keeps_its_numerics_when_the_rules_change(tmp_path, monkeypatch):
+    job = h3(accuracy="draft", pilot=False)
+    first = nican_tdwp.run(job, out=tmp_path)
+    rules = accuracy._THREE_ATOMS
+    monkeypatch.setitem(rules, "draft", replace(rules["draft"], phase_per_step=0.4))
+    monkeypatch.delattr(driver, "propagate")
+    assert nican_tdwp.plan(job)["job"]["propagation"] != first.data["job"]["propagation"]
+    assert nican_tdwp.run(job, out=tmp_path).data["probability"] == first.data["probability"]
+    (tmp_path / "numerics.json").write_text('{"format": 2}')
+    with pytest.raises(InputError, match="later NICAN"):
+        nican_tdwp.run(job, out=tmp_path)

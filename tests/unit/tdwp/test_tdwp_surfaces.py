@@ -417,9 +417,9 @@ def test_a_request_to_stop_leaves_a_fortran_surface_running(folder, number):
     assert potential(Q) == pytest.approx(energies)
 
 
-def spoilt(value, **keys):
+def spoilt(value, size=1.0, **keys):
     def surface(p):
-        return np.where(length(p[:, 0] - p[:, 1]) < 0.5, value, of_positions(p))
+        return np.where(length(p[:, 0] - p[:, 1]) < size, value, of_positions(p))
 
     return h3(surface=python_surface(surface, **keys), propagation={"time_au": 20})
 
@@ -428,6 +428,17 @@ def spoilt(value, **keys):
 def test_nans_and_holes_end_a_run_before_its_first_step(value, message):
     with pytest.raises(InputError, match=rf"{message}.*geometry(.|\n)*X  H"):
         nican_tdwp.run(spoilt(value))
+
+
+def test_a_hole_behind_a_high_wall_is_filled():
+    potential = studied(spoilt(-0.05, size=0.4)).reactant.potential
+    assert potential({"R": np.array([0.9]), "R3": 1.4, "beta_Y": 0.0}) == potential.cap
+
+
+@needs_chempotpy
+def test_the_bond_of_HBr_has_its_measured_length():
+    found = studied(h3(surface="chempotpy:HOBr_3App_PIP", atoms=atoms("O", "H", "Br")))
+    assert found.reactant.minimum["R3"] / ANGSTROM == pytest.approx(1.414, abs=0.01)
 
 
 def test_holes_can_be_filled():
