@@ -23,7 +23,7 @@ from nican_tdwp.numerics.pilot import pilot_job
 from nican_tdwp.numerics.study import Study
 from nican_tdwp.reactant import levels
 from nican_tdwp.reactant.spectrum import basis_size, initial_level, levels_needed
-from nican_tdwp.scattering.collision import MAX_WORK_S, Channel, Collision
+from nican_tdwp.scattering.collision import MAX_WORK_S, Collision, IncomingChannel
 
 _SAMPLED_J = 8
 _HALVED_GAPS = 1.2
@@ -101,7 +101,7 @@ def _cost(study: Study, jobs: list[ResolvedJob], demand: Demand, tasks: int) -> 
     }
 
 
-def _channels(study: Study, collision: Collision) -> list[tuple[Channel, float]]:
+def _channels(study: Study, collision: Collision) -> list[tuple[IncomingChannel, float]]:
     """Typical channels, the largest last, with the number of propagations that each stands for."""
     job = collision.job
     state = collision.job.initial[0]
@@ -117,7 +117,7 @@ def _channels(study: Study, collision: Collision) -> list[tuple[Channel, float]]
         level = initial_level(job, study.reactant, study.modes, lambda *_: None)
         return [(collision.stated_channel(level.reflection), 1)]
     J = state.J or 0
-    return [(Channel(J, state.parity or (-1) ** J, state.K or 0), 1)]
+    return [(IncomingChannel(J, state.parity or (-1) ** J, state.K or 0), 1)]
 
 
 def _demand(study: Study, resolved: list[ResolvedJob]) -> tuple[Demand, int]:
@@ -175,7 +175,7 @@ def _pilot_seconds(study: Study, job: CollisionJob) -> float:
         ]
     else:
         J = job.state.J or 0
-        channels = [Channel(J, job.state.parity or (-1) ** J, job.state.K or 0)]
+        channels = [IncomingChannel(J, job.state.parity or (-1) ** J, job.state.K or 0)]
     return sum(pilot.demand(channel).work_s for channel in channels)
 
 

@@ -14,7 +14,7 @@ from scipy.special import eval_jacobi
 
 from nican_clients import Session
 from nican_tdwp.coordinates import kinetic
-from nican_tdwp.coordinates.dvr import Cut, SineGrid
+from nican_tdwp.coordinates.dvr import SineCut, SineGrid
 from nican_tdwp.coordinates.legendre import LegendreCut
 from nican_tdwp.coordinates.vectors import distance, mesh
 from nican_tdwp.engine.problem import Absorber, Problem
@@ -50,7 +50,7 @@ def toy_problem(
     k_max = k_max if atoms > 3 else 0
 
     def cut(bounds, mass, centre, stiffness, **more):
-        return Cut(bounds, mass, lambda x: stiffness * (np.abs(x) - centre) ** 2, 60, **more)
+        return SineCut(bounds, mass, lambda x: stiffness * (np.abs(x) - centre) ** 2, 60, **more)
 
     leaving = cut((1.0, 4.0), system.mass("R3"), 2.0, 0.02)
     axes = {"R3": leaving.axis(R3[0])}

@@ -9,7 +9,7 @@ import pytest
 
 from nican.base.config import validate
 from nican_tdwp.coordinates.arrangements import arrangement_of
-from nican_tdwp.coordinates.system import System
+from nican_tdwp.coordinates.system import ReactionSystem
 from nican_tdwp.model.job import Job
 from nican_tdwp.numerics.study import Study
 
@@ -27,7 +27,7 @@ def atoms(*elements):
 
 def hydrogens(masses):
     roles = ROLES[len(masses)].split()
-    return System(("H",) * len(masses), tuple(masses), arrangement_of(roles))
+    return ReactionSystem(("H",) * len(masses), tuple(masses), arrangement_of(roles))
 
 
 def h3(**keys):

@@ -12,7 +12,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from nican_tdwp.coordinates.coordinate import Coordinate, Kind
+from nican_tdwp.coordinates.coordinate import Coordinate, CoordinateKind
 from nican_tdwp.coordinates.vectors import (
     CoordinateValues,
     Vector,
@@ -65,7 +65,7 @@ class NoSpectator(Arrangement):
     """X + YN. The bond's angular momentum is the diatom's: l3 = L."""
 
     roles = ("X", "Y", "N")
-    coordinates = (Coordinate("R3", Kind.RADIUS),)
+    coordinates = (Coordinate("R3", CoordinateKind.RADIUS),)
     angular_momenta: ClassVar = {"R3": [[(1, {"L": "x"})], [(1, {"L": "y"})]]}
 
     def spectator_masses(self, core_masses: Sequence[float]) -> dict[str, float]:
@@ -89,9 +89,9 @@ class OneSpectator(Arrangement):
 
     roles = ("X", "Y", "N", "Z")
     coordinates = (
-        Coordinate("R3", Kind.RADIUS),
-        Coordinate("R2", Kind.RADIUS),
-        Coordinate("beta", Kind.POLAR, basis="legendre"),
+        Coordinate("R3", CoordinateKind.RADIUS),
+        Coordinate("R2", CoordinateKind.RADIUS),
+        Coordinate("beta", CoordinateKind.POLAR, basis="legendre"),
     )
     angular_momenta: ClassVar = {
         "R3": [
@@ -127,12 +127,12 @@ class TwoSpectators(Arrangement):
 
     roles = ("X", "Y", "N", "Z1", "Z2")
     coordinates = (
-        Coordinate("R3", Kind.RADIUS),
-        Coordinate("R1", Kind.RADIUS),
-        Coordinate("R2", Kind.RADIUS),
-        Coordinate("theta", Kind.POLAR),
-        Coordinate("beta", Kind.POLAR),
-        Coordinate("gamma", Kind.AZIMUTH),
+        Coordinate("R3", CoordinateKind.RADIUS),
+        Coordinate("R1", CoordinateKind.RADIUS),
+        Coordinate("R2", CoordinateKind.RADIUS),
+        Coordinate("theta", CoordinateKind.POLAR),
+        Coordinate("beta", CoordinateKind.POLAR),
+        Coordinate("gamma", CoordinateKind.AZIMUTH),
     )
     angular_momenta: ClassVar = {
         "R3": [

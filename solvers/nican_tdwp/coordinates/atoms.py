@@ -7,22 +7,22 @@ import numpy as np
 
 from nican.errors import InputError
 from nican_tdwp.coordinates.arrangements import arrangement_of
-from nican_tdwp.coordinates.system import System
+from nican_tdwp.coordinates.system import ReactionSystem
 from nican_tdwp.model.constants import ANGSTROM, DALTON, Array
-from nican_tdwp.model.job import Atom, Atoms
+from nican_tdwp.model.job import Atom, ReactionAtoms
 
 _CLEAR_GAP = 1.7
 """Each product's bond may vibrate through half of this."""
 _HYDROGENS_U = {"H": 1.00782503, "D": 2.01410178, "T": 3.01604928, "Mu": 0.11397748}
 
 
-def system_of(atoms: Atoms) -> System:
+def system_of(atoms: ReactionAtoms) -> ReactionSystem:
     elements, masses_u = zip(*map(_identify, atoms.listed()), strict=True)
     masses = tuple(mass * DALTON for mass in masses_u)
-    return System(elements, masses, arrangement_of([role for role, atom in atoms if atom]))
+    return ReactionSystem(elements, masses, arrangement_of([role for role, atom in atoms if atom]))
 
 
-def symbols(system: System) -> dict[str, str]:
+def symbols(system: ReactionSystem) -> dict[str, str]:
     """By role, with hydrogen's isotopes under their own."""
     found = dict(zip(system.roles, system.elements, strict=True))
     for role, mass in zip(system.roles, system.masses, strict=True):
@@ -37,7 +37,7 @@ def bond_length(first: str, second: str) -> float:
     return (gemmi.Element(first).covalent_r + gemmi.Element(second).covalent_r) * ANGSTROM
 
 
-def exchange_boundary(system: System, R3: float) -> float:
+def exchange_boundary(system: ReactionSystem, R3: float) -> float:
     """With Y this far out, the R that divides X in Y's place from X bound to Y.
 
     It is 0 where the two are too near to be told apart, as they are for a diatom.
@@ -50,7 +50,7 @@ def exchange_boundary(system: System, R3: float) -> float:
     return (in_place + beside_Y) / 2 if is_clear else 0.0
 
 
-def takes_Ys_place(system: System, R: Array, R3: float, cos_beta_Y: Array) -> Array:
+def takes_Ys_place(system: ReactionSystem, R: Array, R3: float, cos_beta_Y: Array) -> Array:
     """Whether X, with Y this far out, is bound to N (exchange) and not to Y (abstraction).
 
     It is bound to the one from which it is the less far beyond a bond's length. With spectators,

@@ -8,7 +8,7 @@ from enum import Enum
 from nican_tdwp.model.job import Basis
 
 
-class Kind(Enum):
+class CoordinateKind(Enum):
     RADIUS = "radius"
     """The length of a vector, in bohr."""
     POLAR = "polar angle"
@@ -21,7 +21,7 @@ class Kind(Enum):
 class Coordinate:
     name: str
     """As in [tdwp.grid]."""
-    kind: Kind
+    kind: CoordinateKind
     basis: Basis = "sine"
     """The functions from which its DVR is made, unless a job says otherwise.
 
@@ -31,7 +31,7 @@ class Coordinate:
     @property
     def mirror_sign(self) -> int:
         """The factor that it takes when the molecule is reflected."""
-        return -1 if self.kind is Kind.AZIMUTH else 1
+        return -1 if self.kind is CoordinateKind.AZIMUTH else 1
 
     @property
     def is_odd(self) -> bool:
@@ -45,5 +45,5 @@ class Coordinate:
 
     @property
     def range_key(self) -> str:
-        unit = "bohr" if self.kind is Kind.RADIUS else "rad"
+        unit = "bohr" if self.kind is CoordinateKind.RADIUS else "rad"
         return f"grid.{self.name}.range_{unit}"

@@ -116,7 +116,7 @@ def _gauss_panels(panels: int) -> tuple[Array, Array]:
     return spread, np.tile(weights, panels) / (2 * panels)
 
 
-class Cut:
+class SineCut:
     """One coordinate's Hamiltonian with the others frozen, solved on a fine sine grid."""
 
     def __init__(

@@ -13,9 +13,9 @@ from itertools import product
 import numpy as np
 
 from nican_tdwp.coordinates.arrangements import SignedProduct
-from nican_tdwp.coordinates.coordinate import Kind
+from nican_tdwp.coordinates.coordinate import CoordinateKind
 from nican_tdwp.coordinates.dvr import Axis
-from nican_tdwp.coordinates.system import System
+from nican_tdwp.coordinates.system import ReactionSystem
 from nican_tdwp.model.constants import Array
 
 Term = tuple[Array | None, ...]
@@ -31,7 +31,7 @@ _FUNCTIONS: dict[str, Callable[[Array], Array]] = {
 
 
 def squared_momenta(
-    system: System, axes: Mapping[str, Axis], L: int, k_max: int
+    system: ReactionSystem, axes: Mapping[str, Axis], L: int, k_max: int
 ) -> dict[str, list[Term]]:
     """l² of each of the reactant's vectors, by its radius: the energy is Σ l² / (2 m r²)."""
     squares = {}
@@ -45,7 +45,7 @@ def squared_momenta(
 
 
 def _products(
-    system: System,
+    system: ReactionSystem,
     axes: Mapping[str, Axis],
     L: int,
     k_max: int,
@@ -75,7 +75,9 @@ def _products(
 
 def azimuth_momentum(axis: Axis) -> Array:
     """An azimuth's momentum, -i d/d(angle), on its DVR."""
-    return _acted(Kind.AZIMUTH, axis, "", 0).T @ _acted(Kind.AZIMUTH, axis, "p", 0)
+    return _acted(CoordinateKind.AZIMUTH, axis, "", 0).T @ _acted(
+        CoordinateKind.AZIMUTH, axis, "p", 0
+    )
 
 
 def rotor(L: int) -> dict[str, Array]:
@@ -101,7 +103,7 @@ def _rotor_matrix(left: str, right: str, L: int, k_max: int) -> Array | None:
 
 @lru_cache(maxsize=512)
 def _angle_matrix(
-    kind: Kind, axis: Axis, left: str, right: str, left_power: int, right_power: int
+    kind: CoordinateKind, axis: Axis, left: str, right: str, left_power: int, right_power: int
 ) -> Array | None:
     if not left and not right and left_power == right_power:
         return None
@@ -116,11 +118,13 @@ def _on_nodes(axis: Axis, power: int) -> tuple[Array, Array, Array]:
     return nodes, root * axis.values(nodes, power), root * axis.slopes(nodes, power)
 
 
-def _acted(kind: Kind, axis: Axis, factor: str, power: int) -> Array:
+def _acted(kind: CoordinateKind, axis: Axis, factor: str, power: int) -> Array:
     """A factor applied to each basis function, at the quadrature's nodes."""
     nodes, values, slopes = _on_nodes(axis, power)
     if factor.endswith("p"):
-        if kind is Kind.POLAR:  # Its functions have absorbed the root of their weight, sin(x).
+        if (
+            kind is CoordinateKind.POLAR
+        ):  # Its functions have absorbed the root of their weight, sin(x).
             slopes = slopes - values / (2 * np.tan(nodes))[:, None]
         values = -1j * slopes
     return _FUNCTIONS[factor.removesuffix("p").strip()](nodes)[:, None] * values

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nican_tdwp.coordinates.arrangements import reduced_mass
-from nican_tdwp.coordinates.system import System
+from nican_tdwp.coordinates.system import ReactionSystem
 from nican_tdwp.model.constants import Array
 from nican_tdwp.model.job import Product
 
@@ -37,7 +37,7 @@ class ProductGeometry(NamedTuple):
 
 @dataclass(frozen=True)
 class ProductFrame:
-    system: System
+    system: ReactionSystem
     product: Product
 
     @property

@@ -8,13 +8,13 @@ from functools import cached_property
 import numpy as np
 
 from nican_tdwp.coordinates.arrangements import Arrangement, reduced_mass
-from nican_tdwp.coordinates.coordinate import Coordinate, Kind
+from nican_tdwp.coordinates.coordinate import Coordinate, CoordinateKind
 from nican_tdwp.coordinates.vectors import CoordinateValues, Vector, length
 from nican_tdwp.model.constants import Array
 
 
 @dataclass(frozen=True)
-class System:
+class ReactionSystem:
     """X takes Y from N. Atoms are in the order X, Y, N, then the spectators."""
 
     elements: tuple[str, ...]
@@ -38,7 +38,7 @@ class System:
 
     @property
     def radii(self) -> tuple[str, ...]:
-        return self.names_of(Kind.RADIUS)
+        return self.names_of(CoordinateKind.RADIUS)
 
     @property
     def spectators(self) -> tuple[str, ...]:
@@ -47,14 +47,14 @@ class System:
 
     @property
     def angles(self) -> tuple[str, ...]:
-        return self.names_of(Kind.POLAR, Kind.AZIMUTH)
+        return self.names_of(CoordinateKind.POLAR, CoordinateKind.AZIMUTH)
 
     @property
     def azimuth(self) -> str | None:
         """The name of the angle that reflection negates, if the reactant has one."""
-        return next(iter(self.names_of(Kind.AZIMUTH)), None)
+        return next(iter(self.names_of(CoordinateKind.AZIMUTH)), None)
 
-    def names_of(self, *kinds: Kind) -> tuple[str, ...]:
+    def names_of(self, *kinds: CoordinateKind) -> tuple[str, ...]:
         return tuple(name for name, each in self.coordinates.items() if each.kind in kinds)
 
     def is_same_isotope(self, first: int, second: int) -> bool:

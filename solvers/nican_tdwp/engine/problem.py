@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from nican_tdwp.coordinates.dvr import Axis, SineGrid
-from nican_tdwp.coordinates.system import System
+from nican_tdwp.coordinates.system import ReactionSystem
 from nican_tdwp.engine.history import PacketHistory
 from nican_tdwp.model.constants import Array
 from nican_tdwp.surfaces.potential import Potential
@@ -45,7 +45,7 @@ class ProductPoints:
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    system: System
+    system: ReactionSystem
     potential: Potential
 
     R: SineGrid

@@ -54,7 +54,7 @@ class Atom(Settings):
     position_bohr: tuple[float, float, float] | None = None
 
 
-class Atoms(Settings):
+class ReactionAtoms(Settings):
     X: Atom
     Y: Atom
     N: Atom
@@ -172,7 +172,7 @@ class Packet(Settings):
     energy_ev: Energy | None = None
 
 
-class Propagation(Settings):
+class PropagationSettings(Settings):
     time_au: Annotated[float, Field(gt=0, le=1e9)] | None = None
     """None runs until the flux has died away."""
     step_au: Annotated[float, Field(ge=0.001, le=1000)] | None = None
@@ -219,7 +219,7 @@ class Electronic(Settings):
     reactants: Annotated[tuple[ElectronicLevel, ...], Field(min_length=1, max_length=100)]
 
 
-class Sweep(Settings):
+class EvenlySpaced(Settings):
     first: float
     last: float
     count: Annotated[Whole, Field(ge=2, le=MAX_ENERGIES)]
@@ -228,7 +228,7 @@ class Sweep(Settings):
 def _spelled_out(values: Any) -> Any:
     """A list, from a list, one number or a table of first, last and count."""
     if isinstance(values, dict):
-        sweep = Sweep.model_validate(values)
+        sweep = EvenlySpaced.model_validate(values)
         step = (sweep.last - sweep.first) / (sweep.count - 1)
         return [float(f"{sweep.first + n * step:.12g}") for n in range(sweep.count)]
     return [values] if isinstance(values, int | float) else values
@@ -244,7 +244,7 @@ _Series = (BeforeValidator(_spelled_out), Field(min_length=1, max_length=MAX_ENE
 class Job(Settings):
     compute: Literal["levels", "probability", "cross_section", "rate"] = "probability"
     surface: SurfaceSettings
-    atoms: Atoms
+    atoms: ReactionAtoms
     initial: Annotated[
         tuple[Initial, ...], BeforeValidator(_listed), Field(min_length=1, max_length=200)
     ] = (Initial(),)
@@ -273,7 +273,7 @@ class Job(Settings):
     potential_cap_ev: Annotated[float, Field(ge=0.1, le=1000)] | None = None
     grid: Grid = Grid()
     packet: Packet = Packet()
-    propagation: Propagation = Propagation()
+    propagation: PropagationSettings = PropagationSettings()
     flux: Flux = Flux()
     absorber: Absorbers = Absorbers()
 

@@ -76,7 +76,7 @@ class ResolvedPacket(job.Packet):
     energy_ev: float
 
 
-class ResolvedPropagation(job.Propagation):
+class ResolvedPropagation(job.PropagationSettings):
     step_au: float
 
 

@@ -1,4 +1,9 @@
-"""How much an absorber reflects, and the shortest one that reflects little enough."""
+"""How much an absorber reflects, and the shortest one that reflects little enough.
+
+An absorber is the potential -i strength x^power, where x runs from 0 at its start to 1 at the end
+of the range. One that is too weak lets a wave come back from the end, and one that is too strong
+reflects it at the start.
+"""
 
 from __future__ import annotations
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nican_tdwp.coordinates.system import System
+from nican_tdwp.coordinates.system import ReactionSystem
 from nican_tdwp.model.constants import Array
 from nican_tdwp.model.resolved import CollisionJob, ResolvedJob
 from nican_tdwp.reactant.spectrum import wider_ranges
@@ -28,7 +28,7 @@ Changes = dict[str, Any]
 """New values of a job's keys."""
 
 
-def enlargements(job: ResolvedJob, system: System) -> dict[str, Changes]:
+def enlargements(job: ResolvedJob, system: ReactionSystem) -> dict[str, Changes]:
     """For each dimension of a job, the keys that change with it and their new values."""
     if not job.convergence:
         return {}
@@ -55,7 +55,7 @@ def _more(size: int, at_a_time: int = 1) -> int:
     return size + at_a_time * math.ceil(max(1, (_GROWTH - 1) * size / at_a_time))
 
 
-def _of_reactant(job: ResolvedJob, system: System) -> dict[str, Changes]:
+def _of_reactant(job: ResolvedJob, system: ReactionSystem) -> dict[str, Changes]:
     found = {}
     for name, coordinate in system.coordinates.items():
         more = _more(job.axis(name).points, coordinate.points_at_a_time)

@@ -114,7 +114,7 @@ class _CollisionChooser(ReactantChooser):
     @cached_property
     def _most_kinetic_energy(self) -> float:
         """The most that the collision has anywhere."""
-        depth = -self.survey.lowest(self.R3_bounds[1])
+        depth = -self.survey.lowest_energy(self.R3_bounds[1])
         return max(self.total + depth, 2 * self.quantum)
 
     def _wavenumber(self, name: str, energy: float) -> float:
@@ -131,7 +131,7 @@ class _CollisionChooser(ReactantChooser):
 
         of_products = self.targets.product_reflection
         if name == "R3":
-            fastest = max(self.total - self.survey.products, 2 * _SLOW_PRODUCTS)
+            fastest = max(self.total - self.survey.products_energy, 2 * _SLOW_PRODUCTS)
             return (band(_SLOW_PRODUCTS, fastest, of_products),)
         elastic = band(self.slowest, self.total, self.targets.reflection)
         if self.slowest <= _SLOW_RECOIL:
@@ -180,9 +180,9 @@ class _CollisionChooser(ReactantChooser):
             return self.job.absorber.R3.start_bohr
         if self.job.flux.R3_bohr is not None:
             return self.job.flux.R3_bohr + _FLUX_TO_ABSORBER
-        flux = self.survey.exit(self.targets.exit_slope, self.total)
+        flux = self.survey.products_parted(self.targets.exit_slope, self.total)
         R3 = self.survey.R3[self.survey.bond + 5 > self.survey.R3]
-        vibrating = R3[self.reactant.explored("R3", R3) < self.total]
+        vibrating = R3[self.reactant.along_with_walls("R3", R3) < self.total]
         flux = max(flux, float(vibrating.max(initial=0)) + 0.6 * self._lightness_of_Y**2)
         if self.job.flux.products != "all":
             further = flux + np.arange(0, 5, 0.1)
@@ -215,9 +215,11 @@ class _CollisionChooser(ReactantChooser):
         if self.stated_R3.points:
             return self.stated_R3.points
         R3 = self.survey.R3[self.R3_bounds[1] >= self.survey.R3]
-        kinetic = self.ceiling - self.survey.floor.min(axis=0)[: len(R3)]
+        kinetic = self.ceiling - self.survey.relaxed.min(axis=0)[: len(R3)]
         reached = (kinetic > 0) & (self.survey.bond < R3)
-        needed = (self.reactant.explored("R3", R3) + kinetic)[reached].max(initial=self.ceiling)
+        needed = (self.reactant.along_with_walls("R3", R3) + kinetic)[reached].max(
+            initial=self.ceiling
+        )
         points = self.states_below("R3", self.R3_bounds, needed)
         margin = self.targets.R3_margin * self._lightness_of_Y
         return max(self.asymptotic_points, math.ceil(margin * points))
@@ -250,7 +252,7 @@ class _CollisionChooser(ReactantChooser):
         if self.job.packet.centre_bohr is not None:
             return self.job.packet.centre_bohr
         width = self.packet_width
-        felt = self.survey.entrance(self.targets.tail * self.slowest)
+        felt = self.survey.reactants_parted(self.targets.tail * self.slowest)
         free = max(felt + width, self._interaction_end + PACKET_REACH * width)
         absorber = self.job.absorber.R.start_bohr or self._latest_absorber_start("R", 0.25)
         return round(min(free, absorber - _PACKET_TO_ABSORBER * width), 2)
@@ -271,7 +273,7 @@ class _CollisionChooser(ReactantChooser):
     def R_bounds(self) -> Bounds:
         if self.stated_R.range_bohr:
             return self.stated_R.range_bohr
-        wall = self.survey.closest(self.total + self._R_headroom, self.R3_bounds[1]) - 0.5
+        wall = self.survey.least_R(self.total + self._R_headroom, self.R3_bounds[1]) - 0.5
         end = self.R_absorber_start + self._absorber_length("R")
         return round(max(0.0, wall), 2), round(end, 2)
 

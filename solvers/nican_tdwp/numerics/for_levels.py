@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from nican.errors import InputError
-from nican_tdwp.coordinates.coordinate import Coordinate, Kind
+from nican_tdwp.coordinates.coordinate import Coordinate, CoordinateKind
 from nican_tdwp.model.constants import DALTON
 from nican_tdwp.model.job import AngleGrid, Basis, Initial, Job
 from nican_tdwp.model.resolved import Bounds, LevelsJob
 from nican_tdwp.numerics.accuracy import Targets
-from nican_tdwp.reactant.labels import harmonic_place
+from nican_tdwp.reactant.labels import harmonic_estimate
 from nican_tdwp.reactant.modes import Modes
 from nican_tdwp.reactant.molecule import Reactant
 
@@ -39,7 +39,7 @@ class ReactantChooser:
         self.quantum = float(modes.frequencies.max())
         """The energy of one quantum of the stiffest vibration."""
         self.rotation = modes.rotation_constants[0] * state.L * (state.L + 1)
-        self.vibration = harmonic_place(reactant, modes, level, state.L)[0]
+        self.vibration = harmonic_estimate(reactant, modes, level, state.L)[0]
         """The energy above the ground state of the highest level that the job needs."""
         if not self.system.angles:
             self.vibration = self._diatomic_vibration(round(self.vibration / self.quantum))
@@ -97,12 +97,14 @@ class ReactantChooser:
 
         def end_towards(limit: float) -> float:
             x, spacing = np.linspace(middle, limit, 120, retstep=True)
-            height = (self.reactant.explored(name, x) - excitation - self.quantum).clip(min=0)
+            height = (self.reactant.along_with_walls(name, x) - excitation - self.quantum).clip(
+                min=0
+            )
             decay = np.cumsum(np.sqrt(2 * mass * height)) * abs(spacing)
             return round(float(x[min(int(np.searchsorted(decay, _DECAY)), len(x) - 1)]), 2)
 
         coordinate = self.system.coordinates[name]
-        if coordinate.kind is Kind.RADIUS:
+        if coordinate.kind is CoordinateKind.RADIUS:
             return end_towards(0.3 * middle), end_towards(middle + _LONGEST_STRETCH)
         high = end_towards(3.14)
         low = -high if coordinate.is_odd else end_towards(0.05)
@@ -111,7 +113,7 @@ class ReactantChooser:
 
 def by_coordinate(table: dict[str, int], coordinate: Coordinate) -> int:
     """A coordinate's entry in a table that has one for each angle, and one for all radii."""
-    return table["radius" if coordinate.kind is Kind.RADIUS else coordinate.name]
+    return table["radius" if coordinate.kind is CoordinateKind.RADIUS else coordinate.name]
 
 
 def resolve_levels(

@@ -1,4 +1,10 @@
-"""The incoming packet, and its amplitude a(E) at each energy."""
+"""The incoming packet, and its amplitude a(E) at each energy.
+
+packet(R) = exp(-(R - R0)² / (2 width²) - i k0 R)
+a(E) = sqrt(m / 2πk) ∫ h_l(kR) packet(R) dR
+
+where h_l is the outgoing Riccati-Hankel function of the orbital angular momentum l.
+"""
 
 from __future__ import annotations
 
@@ -42,6 +48,7 @@ class Gaussian:
         return values / np.linalg.norm(values)
 
     def covers(self, k: Array) -> Array:
+        """Whether the packet has enough of each wavenumber to give it a probability."""
         return np.exp(-(((k - self.momentum) * self.width) ** 2) / 2) > _COVERED
 
 
@@ -85,8 +92,8 @@ def incoming(
     envelope = np.abs(gaussian.on(grid, widened=1.15))
     # Waves that diverge towards small R must not meet the Gaussian's tail there.
     near = np.abs(grid.points - gaussian.centre) < 6 * gaussian.width
-    shape = shape * near
-    envelope = envelope * near
+    shape = np.where(near, shape, 0)
+    envelope = np.where(near, envelope, 0)
     waves = [outgoing_wave(l, np.outer(k, grid.points)) for l in ls]
     overlap = waves[0] @ shape
     shapes = [shape]
@@ -99,7 +106,8 @@ def incoming(
         mismatch = np.maximum(mismatch, np.abs(wave @ shapes[-1] / overlap - 1))
     covered = gaussian.covers(k)
     squared = mass * grid.spacing * np.abs(np.where(covered, overlap, 1)) ** 2 / k
+    weights = np.where(covered, 1 / squared, 0)
     amplitudes = np.sqrt(mass * grid.spacing / (2 * np.pi * k)) * np.where(covered, overlap, 1)
     return Incoming(
-        parts @ np.array(shapes), amplitudes, covered / squared, covered, mismatch * covered
+        parts @ np.array(shapes), amplitudes, weights, covered, np.where(covered, mismatch, 0)
     )

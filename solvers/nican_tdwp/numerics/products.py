@@ -50,7 +50,7 @@ def frames_of(reactant: Reactant) -> list[ProductFrame]:
 def _bond_potential(reactant: Reactant, frame: ProductFrame, bonds: Array) -> Array:
     """That of the new molecule alone, from the reactant's minimum."""
     q = frame.in_reactants(_FAR_BOHR, bonds, np.pi / 2)
-    return np.minimum(reactant.potential.walled(q), _WALL)
+    return np.minimum(reactant.potential.with_walls(q), _WALL)
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def product_region(
     stretch = spacing * np.count_nonzero(spacing * np.cumsum(decay) < _TAIL)
 
     separations = np.arange(bond + 2.5, bond + _FURTHEST_BOHR, 0.1)
-    near = reactant.potential.walled(frame.in_reactants(separations[:, None], bond, _ANGLES))
+    near = reactant.potential.with_walls(frame.in_reactants(separations[:, None], bond, _ANGLES))
     interaction = np.abs(near - potential[lowest]).max(axis=1)
     felt = separations[interaction > _INTERACTION[accuracy]].max(initial=separations[0])
     return ProductRegion(

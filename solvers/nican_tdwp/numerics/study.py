@@ -15,7 +15,7 @@ from nican_tdwp.numerics.for_collisions import resolve_collision
 from nican_tdwp.numerics.for_levels import resolve_levels
 from nican_tdwp.numerics.stored import StoredNumerics, read_numerics
 from nican_tdwp.numerics.survey import Survey
-from nican_tdwp.reactant.labels import harmonic_place
+from nican_tdwp.reactant.labels import harmonic_estimate
 from nican_tdwp.reactant.minimum import find_reactant
 from nican_tdwp.reactant.modes import Modes, normal_modes
 from nican_tdwp.reactant.molecule import Reactant
@@ -94,7 +94,7 @@ class Study:
     def likely_J(self, job: CollisionJob) -> int:
         """About where a resolved job's sum over J will end."""
         state = job.state
-        internal = harmonic_place(self.reactant, self.modes, state.level, state.L)[0]
+        internal = harmonic_estimate(self.reactant, self.modes, state.level, state.L)[0]
         total = max(job.energies_ev) * EV + internal + self.modes.frequencies.max() / 2
         guess = state.L + 4 + round(self.survey.highest_J(total))
         return min(guess, MAX_J if job.J_max is None else job.J_max)

@@ -1,4 +1,7 @@
-"""A coarse look at the surface, with the spectators frozen: where a collision can go."""
+"""A coarse scan of the surface with the spectators frozen, which shows where a collision can go.
+
+The grids are then made to cover what the total energy can reach there, and little more.
+"""
 
 from __future__ import annotations
 
@@ -21,18 +24,20 @@ class Survey:
         self.bond = reactant.minimum["R3"]
         self.R3 = np.arange(0.6 * self.bond, self.bond + 10, 0.2)
         self.R = np.arange(0.15, self.bond + 12, 0.3)
-        self._turns = {
+        self._orientations = {
             "beta_Y": np.linspace(_ASKEW, np.pi - _ASKEW, 10 if reactant.system.angles else 19),
             "alpha": np.linspace(0, np.pi, 3 if reactant.system.angles else 1),
         }
 
     def _energy(self, q: CoordinateValues) -> Array:
-        return self.reactant.potential.walled({**self.reactant.minimum, **q})
+        return self.reactant.potential.with_walls({**self.reactant.minimum, **q})
 
     @cached_property
-    def floor(self) -> Array:
+    def relaxed(self) -> Array:
         """The lowest energy over orientations, on (R, R3)."""
-        coarse = self._energy(mesh({"R": self.R, "R3": self.R3, **self._turns})).min(axis=(2, 3))
+        coarse = self._energy(mesh({"R": self.R, "R3": self.R3, **self._orientations})).min(
+            axis=(2, 3)
+        )
         # The products' valley is narrower than this grid, so its bottom is entered by hand.
         for energy, R in self._valleys:
             nearest = (np.abs(self.R[:, None] - R).argmin(axis=0), np.arange(len(self.R3)))
@@ -53,7 +58,7 @@ class Survey:
             valleys.append((energy[best], R[best]))
         return valleys
 
-    def exit(self, slope: float, energy: float) -> float:
+    def products_parted(self, slope: float, energy: float) -> float:
         """The R3 beyond which the products that this energy reaches interact by under `slope`."""
         furthest = self.bond + 1.5
         for profile, _ in self._valleys:
@@ -63,46 +68,46 @@ class Survey:
         return float(furthest)
 
     @property
-    def products(self) -> float:
+    def products_energy(self) -> float:
         """The lowest products' energy, whether X takes Y or its place."""
-        return float(self.floor[:, -1].min())
+        return float(self.relaxed[:, -1].min())
 
     def barrier(self) -> float:
         """The highest of the lowest energies at each R3 on the way to the products."""
-        profile = self.floor.min(axis=0)[self.bond <= self.R3]
+        profile = self.relaxed.min(axis=0)[self.bond <= self.R3]
         return float(profile[np.isfinite(profile)].max(initial=0))
 
-    def lowest(self, R3_end: float) -> float:
-        return float(self.floor[:, R3_end >= self.R3].min(initial=0))
+    def lowest_energy(self, R3_end: float) -> float:
+        return float(self.relaxed[:, R3_end >= self.R3].min(initial=0))
 
-    def closest(self, energy: float, R3_end: float) -> float:
+    def least_R(self, energy: float, R3_end: float) -> float:
         """The least R that this energy reaches."""
-        reached = (self.floor[:, R3_end >= self.R3] < energy).any(axis=1)
+        reached = (self.relaxed[:, R3_end >= self.R3] < energy).any(axis=1)
         return float(self.R[reached.argmax()])
 
     def interaction_end(self, energy: float, R3_span: tuple[float, float]) -> float:
         """The greatest R at which this energy reaches a bond stretched into this span."""
         stretched = (R3_span[0] <= self.R3) & (R3_span[1] >= self.R3)
-        reached = (self.floor[:, stretched] < energy).any(axis=1)
+        reached = (self.relaxed[:, stretched] < energy).any(axis=1)
         return float(self.R[reached].max(initial=self.bond + 3))
 
-    def entrance(self, interaction: float) -> float:
+    def reactants_parted(self, interaction: float) -> float:
         """The R beyond which the reactants interact by less than this."""
         R = np.arange(3, _FURTHEST_START, 0.25)
-        felt = np.abs(self._energy(mesh({"R": R, **self._turns}))).max(axis=(1, 2))
+        felt = np.abs(self._energy(mesh({"R": R, **self._orientations}))).max(axis=(1, 2))
         return float(R[felt > interaction].max(initial=3))
 
     def highest_L(self, energy: float, R3_end: float) -> float:
-        """The most angular momentum that this energy can give the reactant."""
+        """The largest L for which L² (1/(2m R²) + 1/(2m3 R3²)) + V is within this energy."""
         system = self.reactant.system
         R = self.R[:, None]
         R3 = self.R3[R3_end >= self.R3]
         per_square = 0.5 / (system.mass("R") * R**2) + 0.5 / (system.mass("R3") * R3**2)
-        return float(np.sqrt(((energy - self.floor[:, : len(R3)]) / per_square).max(initial=0)))
+        return float(np.sqrt(((energy - self.relaxed[:, : len(R3)]) / per_square).max(initial=0)))
 
     def highest_J(self, energy: float) -> float:
-        """The most angular momentum with which this energy can stretch the bond all the way."""
-        spare = 2 * self.reactant.system.mass("R") * self.R[:, None] ** 2 * (energy - self.floor)
+        """The largest J at which this energy, less J² / (2m R²), can still break the bond."""
+        spare = 2 * self.reactant.system.mass("R") * self.R[:, None] ** 2 * (energy - self.relaxed)
         stretched = (self.bond + 0.3 <= self.R3) & (self.bond + 3 >= self.R3)
         near = self.bond + 3 > self.R
         return float(np.sqrt(spare[near][:, stretched].max(axis=0, initial=0).min()))

@@ -19,8 +19,8 @@ _KEPT_BLOCKS = 5
 SIGNS = (1, -1)
 
 
-class Operator(Protocol):
-    """Vectors are rows."""
+class SymmetricMatrix(Protocol):
+    """What the method asks of a matrix. Each takes and returns vectors as rows."""
 
     def apply(self, vectors: Array) -> Array: ...
 
@@ -29,7 +29,7 @@ class Operator(Protocol):
     def precondition(self, residuals: Array, energies: Array) -> Array: ...
 
 
-class _Sector:
+class _Subspace:
     """An orthonormal subspace of one symmetry, with the matrix's products."""
 
     def __init__(self, size: int, capacity: int) -> None:
@@ -55,14 +55,16 @@ class _Sector:
         self.projected[old : self.used, : self.used] = products @ self.basis[: self.used].T
 
     def solve(self) -> tuple[Array, Array]:
+        """The eigenvalues within the subspace, and their mixtures of its basis as columns."""
         return np.linalg.eigh(self.projected[: self.used, : self.used], UPLO="L")
 
     def ritz(self, mixing: Array) -> tuple[Array, Array]:
+        """Those mixtures as vectors, and the matrix times each."""
         return mixing.T @ self.basis[: self.used], mixing.T @ self.products[: self.used]
 
 
 def lowest(
-    operator: Operator,
+    operator: SymmetricMatrix,
     guesses: Array,
     count: int,
     tolerance: float,
@@ -74,7 +76,7 @@ def lowest(
     the guesses put too high.
     """
     tracked, size = guesses.shape
-    sectors = [_Sector(size, capacity(tracked)) for _ in SIGNS]
+    sectors = [_Subspace(size, capacity(tracked)) for _ in SIGNS]
     fresh = [_part(operator, guesses, sign) for sign in SIGNS]
     for _ in range(_MAX_ITERATIONS):
         _extend(operator, sectors, fresh)
@@ -115,11 +117,12 @@ def capacity(tracked: int) -> int:
     return max(24, _KEPT_BLOCKS * tracked // 2 + 2)
 
 
-def _part(operator: Operator, vectors: Array, sign: int) -> Array:
+def _part(operator: SymmetricMatrix, vectors: Array, sign: int) -> Array:
+    """The part of each vector that is even (1) or odd (-1) in the mirror."""
     return (vectors + sign * operator.mirror(vectors)) / 2
 
 
-def _extend(operator: Operator, sectors: list[_Sector], fresh: list[Array]) -> None:
+def _extend(operator: SymmetricMatrix, sectors: list[_Subspace], fresh: list[Array]) -> None:
     """An even and an odd vector share one product, since the matrix does not mix them."""
     fresh = [sector.orthonormal(vectors) for sector, vectors in zip(sectors, fresh, strict=True)]
     packed = np.zeros((max(map(len, fresh)), fresh[0].shape[1]))

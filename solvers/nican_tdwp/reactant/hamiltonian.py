@@ -1,4 +1,10 @@
-"""The isolated reactant's Hamiltonian on its product DVR, as an operator for `davidson`."""
+"""The isolated reactant's Hamiltonian on its product DVR, as an operator for `davidson`.
+
+H = Σ [-1/(2m) d²/dr² + l² / (2m r²)] + V
+
+The sum is over R3 and the spectators' vectors. Each radius has the cut of V along it in its own
+matrix, so the diagonal holds V less those cuts.
+"""
 
 from __future__ import annotations
 
@@ -39,7 +45,7 @@ class Hamiltonian:
         self.axes = axes
         self.system = system
         self.shape = (2 * k_max + 1, *(axis.size for axis in axes.values()))
-        self.angles = len(system.angles)
+        self.angle_count = len(system.angles)
         q = mesh({name: axis.points for name, axis in axes.items()})
         cuts = mesh({name: axis.cut for name, axis in axes.items()})
         self.diagonal = potential.isolated(q) - sum(cuts[name] for name in system.radii)
@@ -53,7 +59,7 @@ class Hamiltonian:
                 real = None if rotor is None else (basis.conj().T @ rotor @ basis).real
                 self.terms.append((real, *angles, *radial))
             own = tuple(axes[name].hamiltonian if r == name else None for r in system.radii)
-            self.terms.append((None,) * (1 + self.angles) + own)
+            self.terms.append((None,) * (1 + self.angle_count) + own)
 
     @property
     def key(self) -> str:
@@ -69,6 +75,7 @@ class Hamiltonian:
         return products
 
     def mirror(self, vectors: Array) -> Array:
+        """The reflection that negates k and the azimuth. It commutes with H."""
         waves = vectors.reshape(-1, *self.shape)
         for place, name in enumerate(self.axes):
             if self.system.coordinates[name].is_odd:
@@ -88,6 +95,7 @@ class Hamiltonian:
         return steps
 
     def guesses(self, count: int) -> Array:
+        """The lowest states of the separable model, as rows."""
         model, rotations = self._separable
         chosen = np.unravel_index(np.argsort(model, axis=None, kind="stable")[:count], model.shape)
         factors = [r[:, n].T.astype(float) for r, n in zip(rotations, chosen, strict=True)]
@@ -107,7 +115,7 @@ class Hamiltonian:
         """k alone, then runs of neighbouring angles, then of radii, each as long as can be."""
         groups: list[list[int]] = []
         for axis in range(len(self.shape) - 1, 0, -1):
-            joins = bool(groups) and axis != self.angles
+            joins = bool(groups) and axis != self.angle_count
             if joins and prod(self.shape[a] for a in (axis, *groups[0])) <= DENSE_GROUP:
                 groups[0].insert(0, axis)
             else:

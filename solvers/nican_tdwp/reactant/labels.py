@@ -21,7 +21,9 @@ from nican_tdwp.reactant.modes import Modes
 from nican_tdwp.reactant.molecule import Reactant
 
 _SYMMETRIC_TOP = 2e-3
+"""A top is symmetric if its constants A and B differ by less than this share."""
 _RECOGNISED = 0.3
+"""The share of a trial function in one level above which that level takes its place."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,9 @@ def matches(wanted: str, label: str) -> bool:
     return label.replace(" ", "").lower().startswith(wanted.replace(" ", "").lower())
 
 
-def harmonic_place(reactant: Reactant, modes: Modes, level: int | str, L: int) -> tuple[float, int]:
+def harmonic_estimate(
+    reactant: Reactant, modes: Modes, level: int | str, L: int
+) -> tuple[float, int]:
     """A level's vibrational energy above the ground state, and how many levels reach up to it."""
     each = (2 * L + 1 if reactant.system.angles else 1) * reactant.wells
     if isinstance(level, int):
@@ -66,14 +70,18 @@ def harmonic_place(reactant: Reactant, modes: Modes, level: int | str, L: int) -
             f'levels. Give an index from 0, or a label such as "{example}"; compute = "levels" '
             "lists them."
         )
-    rungs = takewhile(lambda rung: rung[0] <= 1.001 * energy, modes.ladder())
-    return energy, each * len(list(rungs))
+    harmonic_levels = takewhile(lambda harmonic: harmonic[0] <= 1.001 * energy, modes.ladder())
+    return energy, each * len(list(harmonic_levels))
 
 
 def _vibrations(
     reactant: Reactant, modes: Modes, levels: Levels
 ) -> list[tuple[tuple[int, ...], float]]:
-    """Give each level the quanta that describe most of it, for as long as those have room."""
+    """Each level's quanta, and the share of it that they describe.
+
+    The best matches are made first. A set of quanta names only as many levels as it has rotational
+    and inversion states.
+    """
     count = len(levels.energies)
     each = levels.states.shape[1] * reactant.wells
     q = mesh({name: axis.points for name, axis in levels.axes.items()})
@@ -89,13 +97,15 @@ def _vibrations(
     normal = [
         sum(c * s for c, s in zip(row, shifts, strict=True)) for row in modes.from_displacement
     ]
-    rungs = [
+    harmonic_levels = [
         quanta for _, quanta in islice(modes.ladder(), min(2 * count // each + 8, ground.size))
     ]
-    overlaps = _climb(states, ground, normal, rungs)
-    room = Counter(modes.grouped(quanta) for quanta in rungs for _ in range(each))
+    overlaps = _harmonic_shares(states, ground, normal, harmonic_levels)
+    room = Counter(modes.grouped(quanta) for quanta in harmonic_levels for _ in range(each))
     names = list(room)
-    weights = overlaps @ np.array([[modes.grouped(q) == name for name in names] for q in rungs])
+    weights = overlaps @ np.array(
+        [[modes.grouped(q) == name for name in names] for q in harmonic_levels]
+    )
     chosen: dict[int, tuple[tuple[int, ...], float]] = {}
     for flat in np.argsort(-weights, axis=None):
         level, name = divmod(int(flat), len(names))
@@ -110,20 +120,22 @@ def _first_well(levels: Levels, azimuth: str) -> tuple[int, Array]:
     return list(levels.axes).index(azimuth), np.flatnonzero(levels.axes[azimuth].points > -1e-6)
 
 
-def _climb(states: Array, ground: Array, normal: list[Any], rungs: list[tuple[int, ...]]) -> Array:
-    """Each level's share in each rung of the ladder, on (level, rung).
+def _harmonic_shares(
+    states: Array, ground: Array, normal: list[Any], harmonic_levels: list[tuple[int, ...]]
+) -> Array:
+    """|<level|harmonic level>|², on (level, harmonic level).
 
-    A rung's trial function is a lower rung times a normal coordinate. That lower rung is first
-    replaced by its part in the true levels, so that anharmonicity does not add up on the way.
+    A harmonic level's trial function is a lower one's times a normal coordinate. That lower one is
+    first replaced by its part in the true levels, so that anharmonicity does not add up on the way.
     """
     waves = states.reshape(*states.shape[:2], -1)
-    found = np.zeros((len(rungs), ground.size))
-    shares = np.zeros((len(waves), len(rungs)))
-    for n, quanta in enumerate(rungs):
+    found = np.zeros((len(harmonic_levels), ground.size))
+    shares = np.zeros((len(waves), len(harmonic_levels)))
+    for n, quanta in enumerate(harmonic_levels):
         trial = ground.ravel()
         if n:
             mode = int(np.flatnonzero(quanta)[0])
-            lower = rungs.index((*quanta[:mode], quanta[mode] - 1, *quanta[mode + 1 :]))
+            lower = harmonic_levels.index((*quanta[:mode], quanta[mode] - 1, *quanta[mode + 1 :]))
             trial = (found[lower].reshape(ground.shape) * normal[mode]).ravel()
         trial = _new_direction(trial, found[:n])
         overlaps = waves @ trial

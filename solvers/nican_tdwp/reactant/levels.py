@@ -85,7 +85,7 @@ def _directly(hamiltonian: Hamiltonian, count: int) -> tuple[Array, Array, Array
     identity = np.eye(len(matrix))
     values, vectors = np.linalg.eigh(matrix + lift * (identity - hamiltonian.mirror(identity)) / 2)
     odd = values > lift / 2
-    values -= lift * odd
+    values[odd] -= lift
     order = np.argsort(values, kind="stable")[:count]
     return values[order], vectors.T[order], np.where(odd[order], -1, 1)
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from nican.errors import InputError
 from nican_tdwp.coordinates.atoms import bond_length, system_of
-from nican_tdwp.coordinates.coordinate import Kind
-from nican_tdwp.coordinates.system import System
+from nican_tdwp.coordinates.coordinate import CoordinateKind
+from nican_tdwp.coordinates.system import ReactionSystem
 from nican_tdwp.model.constants import Array
 from nican_tdwp.model.job import Job
 from nican_tdwp.reactant import plausibility
@@ -61,8 +61,8 @@ def find_reactant(job: Job, folder: Path) -> Reactant:
     return reactant
 
 
-def _is_linear(system: System, q: dict[str, float]) -> bool:
-    return any(np.sin(q[name]) < _NEARLY_LINEAR for name in system.names_of(Kind.POLAR))
+def _is_linear(system: ReactionSystem, q: dict[str, float]) -> bool:
+    return any(np.sin(q[name]) < _NEARLY_LINEAR for name in system.names_of(CoordinateKind.POLAR))
 
 
 def _in_first_well(q: dict[str, float]) -> dict[str, float]:
@@ -70,7 +70,7 @@ def _in_first_well(q: dict[str, float]) -> dict[str, float]:
     return {name: abs(value) for name, value in q.items()}
 
 
-def _stated_geometry(job: Job, system: System) -> dict[str, float] | None:
+def _stated_geometry(job: Job, system: ReactionSystem) -> dict[str, float] | None:
     if job.atoms.Y.position_bohr is None:
         return None
     positions = np.array([atom.position_bohr for atom in job.atoms.listed()[1:]])
@@ -84,7 +84,7 @@ def _stated_geometry(job: Job, system: System) -> dict[str, float] | None:
     )
 
 
-def _guess(system: System) -> dict[str, float]:
+def _guess(system: ReactionSystem) -> dict[str, float]:
     """Tetrahedral angles at N, with bonds of their usual lengths."""
     corners = np.array([[1, 1, 1], [0, 0, 0], [1, -1, -1], [-1, 1, -1]]) / np.sqrt(3)
     lengths = np.array([bond_length(system.elements[2], e) for e in system.elements[1:]])

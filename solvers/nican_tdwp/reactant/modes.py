@@ -28,7 +28,7 @@ class Modes:
     rotation_constants: Array
     """A, B, C. A diatom has B three times."""
     principal_axes: Array
-    """The axes a, b and c as rows, in the frame of `System.reactant`."""
+    """The axes a, b and c as rows, in the frame of `ReactionSystem.reactant`."""
 
     def ladder(self) -> Iterator[tuple[float, tuple[int, ...]]]:
         """The energy above the ground state and the quanta of each harmonic level, upwards."""
@@ -45,23 +45,25 @@ class Modes:
                     heapq.heappush(waiting, (energy + frequency, raised))
 
     def grouped(self, quanta: tuple[int, ...]) -> tuple[int, ...]:
+        """The quanta as a label has them, with those of degenerate modes added up."""
         return tuple(int(n) for n in np.bincount(self.numbers, quanta))
 
 
 def normal_modes(reactant: Reactant) -> Modes:
+    """Wilson's GF method: the squared frequencies are the eigenvalues of G times the Hessian."""
     metric = inverse_metric(reactant.system, reactant.minimum)
     root = np.linalg.cholesky(metric)
     squares, vectors = np.linalg.eigh(root.T @ reactant.hessian @ root)
     frequencies = np.sqrt(squares)
     motions = root @ vectors
-    lower = [not _is_totally_symmetric(reactant, motion) for motion in motions.T]
-    order = np.lexsort((-frequencies, lower))
-    if len(order) == 3 and not any(lower):
+    is_asymmetric = [not _is_totally_symmetric(reactant, motion) for motion in motions.T]
+    order = np.lexsort((-frequencies, is_asymmetric))
+    if len(order) == 3 and not any(is_asymmetric):
         order = _triatomic_order(reactant, motions)
     frequencies = frequencies[order]
     motions = motions[:, order]
     distinct = np.abs(np.diff(frequencies)) > _ALIKE * frequencies[1:]
-    distinct |= ~np.array(lower)[order][:-1]
+    distinct |= ~np.array(is_asymmetric)[order][:-1]
     return Modes(
         frequencies,
         np.sqrt(frequencies)[:, None] * np.linalg.inv(motions),

@@ -8,9 +8,9 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from nican_tdwp.coordinates.dvr import PRIMITIVE_FUNCTIONS, Cut
+from nican_tdwp.coordinates.dvr import PRIMITIVE_FUNCTIONS, SineCut
 from nican_tdwp.coordinates.legendre import LegendreCut
-from nican_tdwp.coordinates.system import System
+from nican_tdwp.coordinates.system import ReactionSystem
 from nican_tdwp.coordinates.vectors import mesh, stacked
 from nican_tdwp.model.constants import EV, Array
 from nican_tdwp.model.job import Basis
@@ -27,10 +27,10 @@ class Reactant:
     hessian: Array
     reference: dict[str, float]
     """The geometry through which the cuts pass."""
-    _cuts: dict[tuple[object, ...], Cut | LegendreCut] = field(default_factory=dict)
+    _cuts: dict[tuple[object, ...], SineCut | LegendreCut] = field(default_factory=dict)
 
     @property
-    def system(self) -> System:
+    def system(self) -> ReactionSystem:
         return self.potential.system
 
     @property
@@ -58,7 +58,7 @@ class Reactant:
         """The potential with X at this distance, averaged over directions."""
         polar = np.arccos(np.linspace(-0.875, 0.875, 8))
         directions = mesh({"beta_Y": polar, "alpha": np.pi * np.array([1, 3, 5]) / 6})
-        energies = self.potential.walled({**self.minimum, **directions, "R": R})
+        energies = self.potential.with_walls({**self.minimum, **directions, "R": R})
         return float(np.minimum(energies, CUT_CAP).mean())
 
     def along(self, name: str, values: Array) -> Array:
@@ -66,15 +66,15 @@ class Reactant:
         q = self.reference | {name: np.abs(values)}
         return replace(self.potential, cap=CUT_CAP).isolated(q)
 
-    def explored(self, name: str, values: Array) -> Array:
-        """As `along`, for values that may lie outside where the surface is sound."""
+    def along_with_walls(self, name: str, values: Array) -> Array:
+        """As `along`, for values where the surface may be unsound: holes and NaNs are walls."""
         q = with_X_far(self.reference | {name: values})
-        return np.minimum(self.potential.walled(q), CUT_CAP)
+        return np.minimum(self.potential.with_walls(q), CUT_CAP)
 
     @cached_property
     def dissociation(self) -> float:
         """The energy with Y pulled away and all else frozen."""
-        return float(self.explored("R3", np.array([self.minimum["R3"] + 10]))[0])
+        return float(self.along_with_walls("R3", np.array([self.minimum["R3"] + 10]))[0])
 
     def mass(self, name: str) -> float:
         """The inverse of the coordinate's kinetic factor at the reference geometry."""
@@ -89,7 +89,7 @@ class Reactant:
 
     def cut(
         self, name: str, bounds: tuple[float, float], points: int = 1, basis: Basis = "sine"
-    ) -> Cut | LegendreCut:
+    ) -> SineCut | LegendreCut:
         """A cut with enough functions for an axis of `points` points."""
         functions = PRIMITIVE_FUNCTIONS * math.ceil(2 * points / PRIMITIVE_FUNCTIONS)
         key = (name, bounds, functions, basis)
@@ -100,15 +100,15 @@ class Reactant:
                 self._cuts[key] = LegendreCut(bounds, mass, potential, functions)
             else:
                 mirrored = self.system.coordinates[name].is_odd
-                self._cuts[key] = Cut(bounds, mass, potential, functions, mirrored)
+                self._cuts[key] = SineCut(bounds, mass, potential, functions, mirrored)
         return self._cuts[key]
 
 
-def positions_at(system: System, q: dict[str, float]) -> Array:
+def positions_at(system: ReactionSystem, q: dict[str, float]) -> Array:
     return stacked(system.reactant(q))
 
 
-def inverse_metric(system: System, q: dict[str, float]) -> Array:
+def inverse_metric(system: ReactionSystem, q: dict[str, float]) -> Array:
     """Wilson's G matrix of the internal coordinates."""
     positions = positions_at(system, q)
     step = 1e-5

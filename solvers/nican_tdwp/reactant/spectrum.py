@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from nican.errors import InputError
-from nican_tdwp.coordinates.coordinate import Kind
+from nican_tdwp.coordinates.coordinate import CoordinateKind
 from nican_tdwp.coordinates.dvr import Axis
-from nican_tdwp.coordinates.system import System
+from nican_tdwp.coordinates.system import ReactionSystem
 from nican_tdwp.model.constants import CM1, EV, Array
 from nican_tdwp.model.job import MAX_LEVELS
 from nican_tdwp.model.resolved import LevelsJob, ResolvedJob
-from nican_tdwp.reactant.labels import harmonic_place, label_levels, matches
+from nican_tdwp.reactant.labels import harmonic_estimate, label_levels, matches
 from nican_tdwp.reactant.levels import Levels, bound_levels
 from nican_tdwp.reactant.modes import Modes
 from nican_tdwp.reactant.molecule import Reactant
@@ -56,7 +56,7 @@ def levels_needed(job: ResolvedJob, reactant: Reactant, modes: Modes) -> int:
     state = job.state
     if isinstance(job, LevelsJob):
         return job.levels
-    count = harmonic_place(reactant, modes, state.level, state.L)[1]
+    count = harmonic_estimate(reactant, modes, state.level, state.L)[1]
     if isinstance(state.level, int):
         return count
     return min(count + count // 3 + 2, basis_size(job, reactant), MAX_LEVELS)
@@ -151,11 +151,11 @@ def level_energies_cm1(job: LevelsJob, reactant: Reactant, progress: Progress) -
     return _solve(job, reactant, job.levels, progress).energies / CM1
 
 
-def wider_ranges(job: ResolvedJob, system: System) -> dict[str, Any]:
+def wider_ranges(job: ResolvedJob, system: ReactionSystem) -> dict[str, Any]:
     """The keys of the reactant's ranges, each a little further into its walls."""
     wider = {}
     for name, coordinate in system.coordinates.items():
-        most = 1000 if coordinate.kind is Kind.RADIUS else 3.14
+        most = 1000 if coordinate.kind is CoordinateKind.RADIUS else 3.14
         low, high = job.axis(name).bounds
         high = max(high, min(1.1 * high, most))
         low = -high if coordinate.is_odd else 0.9 * low
@@ -163,7 +163,7 @@ def wider_ranges(job: ResolvedJob, system: System) -> dict[str, Any]:
     return wider
 
 
-def straightening_bases(job: ResolvedJob, system: System) -> dict[str, Any]:
+def straightening_bases(job: ResolvedJob, system: ReactionSystem) -> dict[str, Any]:
     """The keys that let a bend straighten which the job has in sines, as a test of those."""
     keys: dict[str, Any] = {}
     for name, coordinate in system.coordinates.items():

@@ -12,8 +12,8 @@ from itertools import combinations, permutations
 import numpy as np
 
 from nican_tdwp.coordinates import kinetic
-from nican_tdwp.coordinates.coordinate import Kind
-from nican_tdwp.coordinates.system import System
+from nican_tdwp.coordinates.coordinate import CoordinateKind
+from nican_tdwp.coordinates.system import ReactionSystem
 from nican_tdwp.model.constants import CM1, Array
 from nican_tdwp.reactant.levels import Levels
 from nican_tdwp.reactant.molecule import Reactant, positions_at
@@ -27,7 +27,7 @@ _PARTNER_WINDOW = 400 * CM1
 """A small basis can split degenerate levels by a good part of this."""
 
 
-def bond_lengths(system: System, q: dict[str, float], order: Permutation) -> Array:
+def bond_lengths(system: ReactionSystem, q: dict[str, float], order: Permutation) -> Array:
     """The distances between all the reactant's atoms, taken in this order."""
     positions = positions_at(system, q)[list(order)]
     return np.array([np.linalg.norm(a - b) for a, b in combinations(positions, 2)])
@@ -80,7 +80,11 @@ def partner_amplitudes(reactant: Reactant, levels: Levels, index: int) -> Array:
 
 
 def _exchanged(
-    system: System, levels: Levels, index: int, samples: list[dict[str, float]], order: Permutation
+    system: ReactionSystem,
+    levels: Levels,
+    index: int,
+    samples: list[dict[str, float]],
+    order: Permutation,
 ) -> Array:
     """Pψ on (sample, k). The exchange changes the coordinates, and turns the molecule's frame."""
     from scipy.linalg import expm  # Slow to import.
@@ -102,13 +106,15 @@ def _exchanged(
 
 
 def _wave_functions(
-    system: System, levels: Levels, states: Array, samples: list[dict[str, float]]
+    system: ReactionSystem, levels: Levels, states: Array, samples: list[dict[str, float]]
 ) -> Array:
     """On (state, sample, k), without the root of the volume element that the bases hold."""
     k_max = states.shape[1] // 2
     q = {name: np.array([sample[name] for sample in samples]) for name in levels.axes}
     root = np.prod([q[name] for name in system.radii], axis=0)
-    root *= np.prod([np.sqrt(np.sin(q[name])) for name in system.names_of(Kind.POLAR)], axis=0)
+    root *= np.prod(
+        [np.sqrt(np.sin(q[name])) for name in system.names_of(CoordinateKind.POLAR)], axis=0
+    )
     found = np.empty((len(states), len(samples), 2 * k_max + 1), complex)
     for place, k in enumerate(range(-k_max, k_max + 1)):
         *earlier, last = (

@@ -37,7 +37,7 @@ _PATIENCE = 12
 
 
 @dataclass(frozen=True)
-class Channel:
+class IncomingChannel:
     """What comes in: a projection K, or the `wave`-th orbital wave of its J and parity."""
 
     J: int
@@ -118,15 +118,17 @@ class Collision:
         momentum = math.sqrt(2 * self.reactant.system.mass("R") * packet.energy_ev * EV)
         return Gaussian(packet.centre_bohr, packet.width_bohr, momentum)
 
-    def channels(self, J: int, reflection: int) -> list[Channel]:
+    def channels(self, J: int, reflection: int) -> list[IncomingChannel]:
         """All that a level with this reflection has at one J."""
         own = reflection * (-1) ** J
         if self.is_sudden:
-            return [Channel(J, own, K, copies=2 if K else 1) for K in range(min(J, self.L) + 1)]
+            return [
+                IncomingChannel(J, own, K, copies=2 if K else 1) for K in range(min(J, self.L) + 1)
+            ]
         waves = {own: min(J, self.L) + 1, -own: min(J, self.L)}
-        return [Channel(J, p, wave=n) for p, count in waves.items() for n in range(count)]
+        return [IncomingChannel(J, p, wave=n) for p, count in waves.items() for n in range(count)]
 
-    def stated_channel(self, reflection: int) -> Channel:
+    def stated_channel(self, reflection: int) -> IncomingChannel:
         state = self.job.state
         J = state.J or 0
         K = state.K or 0
@@ -136,9 +138,9 @@ class Collision:
                 f"This level with J = {J} and K = 0 has parity {own}, not {state.parity}. Change "
                 "the parity, or leave it out."
             )
-        return Channel(J, state.parity or own, K)
+        return IncomingChannel(J, state.parity or own, K)
 
-    def shape(self, channel: Channel) -> Shape:
+    def shape(self, channel: IncomingChannel) -> Shape:
         grid = self.job.grid
         system = self.reactant.system
         reflection = channel.parity * (-1) ** channel.J
@@ -176,7 +178,7 @@ class Collision:
         time = self.job.propagation.time_au or 1.3 * self.round_trip
         return max(1, round(time / self.job.propagation.step_au))
 
-    def demand(self, channel: Channel) -> Demand:
+    def demand(self, channel: IncomingChannel) -> Demand:
         shape = self.shape(channel)
         engine = demand(shape, self.expected_steps, self.options)
         filling_s = shape.points * shape.columns * self.potential.seconds_per_point
@@ -196,7 +198,7 @@ class Collision:
     def _R3_absorber(self) -> Absorber:
         return _absorber(self.job.absorber.R3, self.job.grid.R3.range_bohr[1])
 
-    def _orbital_parts(self, channel: Channel, level: Level) -> tuple[Array, Array]:
+    def _orbital_parts(self, channel: IncomingChannel, level: Level) -> tuple[Array, Array]:
         """The channel's orbital angular momenta, and its part in each on (K, l)."""
         K_values = self.shape(channel).K_values
         has_K0 = channel.parity * (-1) ** channel.J == level.reflection
@@ -211,7 +213,7 @@ class Collision:
         parts[[K_values.index(K) for K in own]] = mixtures
         return ls, parts
 
-    def incoming_K(self, channel: Channel, level: Level) -> Array:
+    def incoming_K(self, channel: IncomingChannel, level: Level) -> Array:
         """The coefficient of each propagated K in the wave that comes in."""
         return self._orbital_parts(channel, level)[1].sum(axis=1)
 
@@ -230,11 +232,11 @@ class Collision:
             found.append(ProductPoints(surface.frame.product, R, surface.R3_points(R, cosines)))
         return tuple(found)
 
-    def key(self, channel: Channel) -> str:
+    def key(self, channel: IncomingChannel) -> str:
         which = [channel.J, channel.parity, channel.K, channel.wave]
         return digest(self.job.physics(), self.potential.key, which)
 
-    def flux_analysis(self, channel: Channel, level: Level) -> FluxAnalysis:
+    def flux_analysis(self, channel: IncomingChannel, level: Level) -> FluxAnalysis:
         gaussian = self.gaussian
         system = self.reactant.system
         R = SineGrid(*self.job.grid.R.range_bohr, self.job.grid.R.points)
@@ -259,7 +261,7 @@ class Collision:
             products=self.job.flux.products,
         )
 
-    def problem(self, channel: Channel, level: Level, analysis: FluxAnalysis) -> Problem:
+    def problem(self, channel: IncomingChannel, level: Level, analysis: FluxAnalysis) -> Problem:
         system = self.reactant.system
         gaussian = self.gaussian
         shape = self.shape(channel)

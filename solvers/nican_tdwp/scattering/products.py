@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from nican_tdwp.coordinates.atoms import symbols
-from nican_tdwp.coordinates.system import System
+from nican_tdwp.coordinates.system import ReactionSystem
 from nican_tdwp.model.constants import EV, Array
 from nican_tdwp.scattering.amplitudes import Amplitudes, wigner_d
 from nican_tdwp.scattering.collision import Collision
@@ -52,7 +52,7 @@ def described(found: Record | CrossSections, collision: Collision) -> dict[str, 
     return result | {"products": products} if products else result
 
 
-def _name(product: str, system: System) -> str:
+def _name(product: str, system: ReactionSystem) -> str:
     """Such as "HD + H"."""
     atoms = symbols(system)
     pair = [atoms.pop(role) for role in product]

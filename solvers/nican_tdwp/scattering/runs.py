@@ -19,7 +19,7 @@ from nican_tdwp.numerics.products import product_levels
 from nican_tdwp.reactant.spectrum import Level
 from nican_tdwp.scattering import records
 from nican_tdwp.scattering.amplitudes import amplitudes_of
-from nican_tdwp.scattering.collision import Channel, Collision
+from nican_tdwp.scattering.collision import Collision, IncomingChannel
 from nican_tdwp.scattering.probability import FluxAnalysis
 from nican_tdwp.scattering.results import Record
 
@@ -33,7 +33,7 @@ class Propagation:
     name: str
     collision: Collision
     level: Level
-    channel: Channel
+    channel: IncomingChannel
 
     @cached_property
     def key(self) -> str:

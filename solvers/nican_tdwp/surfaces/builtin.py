@@ -11,7 +11,7 @@ import numpy as np
 
 from nican.base.config import suggest
 from nican.errors import InputError
-from nican_tdwp.coordinates.system import System
+from nican_tdwp.coordinates.system import ReactionSystem
 from nican_tdwp.coordinates.vectors import Vector, distance
 from nican_tdwp.model.constants import EV
 from nican_tdwp.surfaces.surface import Surface
@@ -27,7 +27,11 @@ class Bond(NamedTuple):
         return np.exp(self.steepness * (self.length - r))
 
     def integrals(self, r: Any) -> tuple[Any, Any]:
-        """The Coulomb and the exchange integral."""
+        """The Coulomb and the exchange integral, with x = exp(-steepness (r - length)):
+
+        Q = D ((3 + S) x² - (2 + 6S) x) / (4 (1 + S))
+        J = D ((1 + 3S) x² - (6 + 2S) x) / (4 (1 + S))
+        """
         x = self.decay(r)
         scale = self.depth / (4 * (1 + self.sato))
         s = self.sato
@@ -36,7 +40,10 @@ class Bond(NamedTuple):
 
 
 def leps(bonds: Sequence[Bond], atoms: Sequence[Vector]) -> Any:
-    """`bonds` are those of the pairs (0, 1), (0, 2) and (1, 2). Zero is three free atoms."""
+    """V = Q1 + Q2 + Q3 - sqrt(((J1 - J2)² + (J2 - J3)² + (J3 - J1)²) / 2), zero for free atoms.
+
+    `bonds` are those of the pairs (0, 1), (0, 2) and (1, 2).
+    """
     (q1, j1), (q2, j2), (q3, j3) = (
         bond.integrals(distance(*pair))
         for bond, pair in zip(bonds, combinations(atoms, 2), strict=True)
@@ -74,7 +81,7 @@ _LEPS_BONDS = {
 _ELEMENTS = {"leps-h3": "HHH", "leps-fh2": "FHH", "model-nh4": "HHNHH"}
 
 
-def builtin_surface(name: str, system: System) -> Surface:
+def builtin_surface(name: str, system: ReactionSystem) -> Surface:
     known = name.strip().lower()
     if known not in _ELEMENTS:
         raise InputError(

@@ -18,12 +18,12 @@ from pathlib import Path
 import numpy as np
 
 from nican.errors import InputError
-from nican_tdwp.coordinates.system import System
+from nican_tdwp.coordinates.system import ReactionSystem
 from nican_tdwp.model.constants import Array
 from nican_tdwp.model.digest import digest
 from nican_tdwp.model.surface_settings import SurfaceSettings
 from nican_tdwp.surfaces.files import compiled, files_digest, sources_digest, watch
-from nican_tdwp.surfaces.surface import FailedAt, Surface, wrapped
+from nican_tdwp.surfaces.surface import FailedAt, Surface, in_own_conventions
 
 _BATCH = 4096
 _SILENCE_LIMIT_S = 300
@@ -47,7 +47,11 @@ _ADVICE = (
 
 
 def fortran_surface(
-    settings: SurfaceSettings, system: System, folder: Path, name: str = "", advice: str = ""
+    settings: SurfaceSettings,
+    system: ReactionSystem,
+    folder: Path,
+    name: str = "",
+    advice: str = "",
 ) -> Surface:
     """`name` and `advice` replace the usual ones in messages, for code that is not the user's."""
     if settings.fortran:
@@ -75,7 +79,7 @@ def fortran_surface(
         idle.append(worker)
         return energies
 
-    return Surface(name, wrapped(name, call, settings, system), identity)
+    return Surface(name, in_own_conventions(name, call, settings, system), identity)
 
 
 class _Worker:
@@ -126,7 +130,7 @@ class _Worker:
         self._out = shared[:_BATCH]
         self._in = shared[_BATCH:].reshape(_BATCH, width)
         if not self._answered():
-            raise InputError(f"The surface {name} could not be set up. {self._last_words()}")
+            raise InputError(f"The surface {name} could not be set up. {self._why_it_ended()}")
 
     def energies(self, rows: Array) -> Array:
         energies = np.empty(len(rows))
@@ -140,7 +144,7 @@ class _Worker:
             with suppress(BrokenPipeError):  # It has died, so it will not answer either.
                 os.write(self._requests, count.to_bytes(4, "little"))
             if not self._answered():
-                raise FailedAt(start + int(np.argmax(self._out == _PENDING)), self._last_words())
+                raise FailedAt(start + int(np.argmax(self._out == _PENDING)), self._why_it_ended())
             energies[start : start + count] = self._out[:count]
         return energies
 
@@ -161,7 +165,7 @@ class _Worker:
     def _pending(self) -> int:
         return int(np.count_nonzero(self._out == _PENDING))
 
-    def _last_words(self) -> str:
+    def _why_it_ended(self) -> str:
         status = self._process.wait()
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _SHOWN_BYTES))
         said = self._log.read().decode(errors="replace").strip()

@@ -15,7 +15,7 @@ import numpy as np
 from nican.base.submitted import as_submitted
 from nican.errors import ChangedInput, InputError
 from nican_tdwp.coordinates.atoms import bond_length
-from nican_tdwp.coordinates.system import System
+from nican_tdwp.coordinates.system import ReactionSystem
 from nican_tdwp.coordinates.vectors import CoordinateValues, Vector, distance, stacked
 from nican_tdwp.model.constants import EV, Array
 from nican_tdwp.model.digest import digest
@@ -34,7 +34,7 @@ _STEPS_OUT_OF_A_HOLE = 24
 _BUILT_IN_SECONDS = 3e-8
 
 
-def open_surface(settings: SurfaceSettings, system: System, folder: Path) -> Surface:
+def open_surface(settings: SurfaceSettings, system: ReactionSystem, folder: Path) -> Surface:
     if settings.python:
         return python_surface(settings, system, folder)
     if not settings.name:
@@ -51,7 +51,7 @@ def open_surface(settings: SurfaceSettings, system: System, folder: Path) -> Sur
 class Potential:
     surface: Surface
     settings: SurfaceSettings
-    system: System
+    system: ReactionSystem
     zero: float = 0.0
     cap: float = np.inf
     reach: float = 3 * EV
@@ -132,7 +132,7 @@ class Potential:
         """The reactant's own potential."""
         return self(with_X_far(q))
 
-    def walled(self, q: CoordinateValues) -> Array:
+    def with_walls(self, q: CoordinateValues) -> Array:
         """For exploring: holes and NaNs count as walls. They are reported if a grid meets them."""
         energy = self.raw(q)
         return np.where(np.isnan(energy) | self.holes(q, energy), np.inf, energy)

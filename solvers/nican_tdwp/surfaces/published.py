@@ -16,7 +16,7 @@ from pathlib import Path
 from nican.base import cache
 from nican.base.config import suggest
 from nican.errors import InputError
-from nican_tdwp.coordinates.system import System
+from nican_tdwp.coordinates.system import ReactionSystem
 from nican_tdwp.model.extras import install_command
 from nican_tdwp.model.surface_settings import SurfaceSettings
 from nican_tdwp.surfaces.files import files_digest
@@ -32,7 +32,7 @@ _ADVICE = (
 )
 
 
-def published_surface(name: str, settings: SurfaceSettings, system: System) -> Surface:
+def published_surface(name: str, settings: SurfaceSettings, system: ReactionSystem) -> Surface:
     source = _source(name)
     text = source.read_text(encoding="latin-1")
     entry = ENTRY.search(text)
@@ -92,7 +92,7 @@ def _needs_lapack(text: str) -> bool:
     )
 
 
-def _atom_order(source: Path, system: System) -> list[str]:
+def _atom_order(source: Path, system: ReactionSystem) -> list[str]:
     """Ask the system's own sorting function where each atom goes.
 
     It keeps like atoms in the order given. Surfaces that are not symmetric in them all expect

@@ -16,15 +16,15 @@ import numpy as np
 
 from nican.base.config import suggest
 from nican.errors import InputError
-from nican_tdwp.coordinates.system import System
+from nican_tdwp.coordinates.system import ReactionSystem
 from nican_tdwp.model.constants import Array
 from nican_tdwp.model.digest import digest
 from nican_tdwp.model.surface_settings import SurfaceSettings
 from nican_tdwp.surfaces.files import files_digest
-from nican_tdwp.surfaces.surface import FailedAt, Surface, wrapped
+from nican_tdwp.surfaces.surface import FailedAt, Surface, in_own_conventions
 
 
-def python_surface(settings: SurfaceSettings, system: System, folder: Path) -> Surface:
+def python_surface(settings: SurfaceSettings, system: ReactionSystem, folder: Path) -> Surface:
     if callable(settings.python):
         function = settings.python
         name = getattr(function, "__name__", "function")
@@ -43,7 +43,7 @@ def python_surface(settings: SurfaceSettings, system: System, folder: Path) -> S
                 return _all_at_once(name, function, geometries)
             return _one_by_one(function, geometries)
 
-    return Surface(name, wrapped(name, call, settings, system), identity)
+    return Surface(name, in_own_conventions(name, call, settings, system), identity)
 
 
 @contextmanager

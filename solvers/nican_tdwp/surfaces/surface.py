@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nican.errors import InputError
-from nican_tdwp.coordinates.system import System
+from nican_tdwp.coordinates.system import ReactionSystem
 from nican_tdwp.coordinates.vectors import Vector, stacked
 from nican_tdwp.model.constants import ANGSTROM, CM1, EV, KCAL_MOL, KJ_MOL, Array
 from nican_tdwp.model.surface_settings import SurfaceSettings
@@ -39,14 +39,14 @@ class FailedAt(Exception):
         self.reason = reason
 
 
-def show_geometry(system: System, positions: Array) -> str:
+def show_geometry(system: ReactionSystem, positions: Array) -> str:
     atoms = zip(system.roles, system.elements, positions, strict=True)
     lines = [f"  {r:2} {e:2} {x:10.5f} {y:10.5f} {z:10.5f}" for r, e, (x, y, z) in atoms]
     return "\n".join(["this geometry (bohr):", *lines])
 
 
-def wrapped(
-    name: str, call: Callable[[Array], Array], settings: SurfaceSettings, system: System
+def in_own_conventions(
+    name: str, call: Callable[[Array], Array], settings: SurfaceSettings, system: ReactionSystem
 ) -> Callable[[Sequence[Vector]], Array]:
     """Adapt code that takes geometries along the first axis, in its own order and units."""
     order = atom_order(settings, system)
@@ -72,7 +72,7 @@ def wrapped(
     return energy
 
 
-def atom_order(settings: SurfaceSettings, system: System) -> list[int]:
+def atom_order(settings: SurfaceSettings, system: ReactionSystem) -> list[int]:
     """The index among X, Y, N and the spectators of each atom that the code takes."""
     order = [_index(role, system) for role in settings.atom_order or system.roles]
     if sorted(order) != list(range(len(system.roles))):
@@ -80,7 +80,9 @@ def atom_order(settings: SurfaceSettings, system: System) -> list[int]:
     return order
 
 
-def _pairs(settings: SurfaceSettings, system: System, order: list[int]) -> list[tuple[int, ...]]:
+def _pairs(
+    settings: SurfaceSettings, system: ReactionSystem, order: list[int]
+) -> list[tuple[int, ...]]:
     if not settings.distances:
         return list(combinations(order, 2))
     pairs = [re.split(r"\s*[-–]\s*", pair.strip()) for pair in settings.distances]
@@ -92,7 +94,7 @@ def _pairs(settings: SurfaceSettings, system: System, order: list[int]) -> list[
     return indices
 
 
-def _index(role: str, system: System) -> int:
+def _index(role: str, system: ReactionSystem) -> int:
     if role.upper() not in system.roles:
         raise InputError(
             f"[tdwp.surface] names the atom '{role}'. Call atoms by their roles: "

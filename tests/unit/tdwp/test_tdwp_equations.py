@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nican_tdwp.coordinates import kinetic
-from nican_tdwp.coordinates.dvr import Cut, SineGrid
+from nican_tdwp.coordinates.dvr import SineCut, SineGrid
 from nican_tdwp.coordinates.legendre import LegendreCut
 from nican_tdwp.coordinates.vectors import stacked
 from nican_tdwp.model.constants import CM3_PER_S, EV, KELVIN
@@ -52,20 +52,20 @@ def test_the_radii_are_orthogonal_and_have_their_masses(geometry):
 
 
 def test_a_harmonic_cut_gives_the_gauss_hermite_points():
-    axis = Cut((-8, 8), 1, lambda x: x**2 / 2).axis(7)
+    axis = SineCut((-8, 8), 1, lambda x: x**2 / 2).axis(7)
     assert axis.energies == pytest.approx(np.arange(7) + 0.5)
     assert axis.points == pytest.approx(np.polynomial.hermite.hermgauss(7)[0], abs=1e-9)
 
 
 def test_gamma_stays_symmetric_when_its_wells_cannot_tunnel():
-    axis = Cut((-3, 3), 1e5, lambda x: (x**2 - 2) ** 2, mirrored=True).axis(5)
+    axis = SineCut((-3, 3), 1e5, lambda x: (x**2 - 2) ** 2, mirrored=True).axis(5)
     assert axis.points == pytest.approx(-axis.points[::-1], abs=1e-10)
 
 
 @pytest.mark.parametrize("L", [0, 1, 4])
 def test_squared_momenta_are_hermitian_and_positive(L):
-    polar = Cut((0.5, 3), 50, lambda x: (x - 1.9) ** 2).axis(3)
-    gamma = Cut((-2, 2), 50, lambda x: (x**2 - 1) ** 2, mirrored=True).axis(4)
+    polar = SineCut((0.5, 3), 50, lambda x: (x - 1.9) ** 2).axis(3)
+    gamma = SineCut((-2, 2), 50, lambda x: (x**2 - 1) ** 2, mirrored=True).axis(4)
     squares = kinetic.squared_momenta(
         hydrogens([1] * 5), {"theta": polar, "beta": polar, "gamma": gamma}, L, 2
     )

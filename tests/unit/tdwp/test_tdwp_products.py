@@ -12,7 +12,7 @@ from nican.errors import InputError, Interrupted
 from nican_clients import Session
 from nican_tdwp.coordinates.arrangements import NoSpectator
 from nican_tdwp.coordinates.product_frame import ProductFrame
-from nican_tdwp.coordinates.system import System
+from nican_tdwp.coordinates.system import ReactionSystem
 from nican_tdwp.coordinates.vectors import stacked
 from nican_tdwp.driver import propagate
 from nican_tdwp.engine.problem import ProductPoints
@@ -33,7 +33,7 @@ masses = st.floats(0.1, 40)
     angle=st.floats(0.01, 3.13),
 )
 def test_a_products_coordinates_are_those_of_the_atoms(masses, product, bond, angle):
-    system = System(("H",) * 3, masses, NoSpectator())
+    system = ReactionSystem(("H",) * 3, masses, NoSpectator())
     frame = ProductFrame(system, product)
     q = frame.in_reactants(6.0, bond, angle)
     x, y, n = stacked(system.positions(q))
