@@ -19,6 +19,7 @@ from nican_monitors.probes.gpus import usable_gpus
 from nican_monitors.probes.granted import Cap, slurm_cap
 from nican_monitors.probes.kills import OomKills
 from nican_monitors.probes.memory import usable_memory
+from nican_monitors.probes.speed import measure_speed
 
 log = logging.getLogger("nican.monitor")
 
@@ -41,9 +42,11 @@ class Sampler:
 
     def __init__(self, options: MonitorOptions) -> None:
         self.options = options
+        self.reserved = False
         self._cap = options.cap.within(slurm_cap())
         self._cgroups = Cgroups.find()
         self._oom_kills = OomKills()
+        self._core_speed = measure_speed()
 
     def sample(self, identities: tuple[int, ...] = ()) -> Sample:
         """With a look at the ranks that have these identities."""
@@ -58,10 +61,19 @@ class Sampler:
             cores=usable_cores(self._cgroups, self._cap.cores),
             free_memory_bytes=memory.free_bytes,
             total_memory_bytes=memory.total_bytes,
+            speed=self._speed(),
             oom_kills=oom_kills,
             gpus=usable_gpus(),
             processes=ranks,
+            reserved=self.reserved,
         )
+
+    def _speed(self) -> float | None:
+        """A quota of half a core is offered as one core of half the speed."""
+        if self._core_speed is None:
+            return None
+        speed = self._core_speed * min(1.0, self._cgroups.cores() or 1.0)
+        return min(100.0, max(0.01, speed))
 
 
 def serve(options: MonitorOptions) -> None:
@@ -70,6 +82,8 @@ def serve(options: MonitorOptions) -> None:
     while home:
         with ExitStack() as stack:
             home.make()
+            # This may be a login node, where one command chose to run. Others did not.
+            sampler.reserved = options.private and home.serves_other_machines
             try:
                 _take_locks(stack, home, options)
             except OSError as error:

@@ -103,15 +103,15 @@ class Services:
 
         Call it after `wait_for_monitors`.
         """
-        if self._under_standing and not self.site.nodes:
-            return spec
         cores = spec.demand.max_cores
-        if not self.site.nodes and self._private_monitor():
+        if not self.site.nodes and len(self._usable) == 1 and self._private_monitor():
             cores = min(cores, len(allowed_cpus()))
         elif self.site.shares and all(share.cores for share in self.site.shares.values()):
             cores = min(cores, sum(share.cores or 0 for share in self.site.shares.values()))
         demand = spec.demand.model_copy(update={"max_cores": cores})
-        nodes = tuple(node.name for node in self._usable)
+        # A standing manager's nodes may come and go.
+        uses_any_node = self._under_standing and not self.site.nodes
+        nodes = None if uses_any_node else tuple(node.name for node in self._usable)
         return spec.model_copy(update={"nodes": nodes, "demand": demand})
 
     def no_monitor(self, nodes: Sequence[str]) -> NicanError:

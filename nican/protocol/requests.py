@@ -56,6 +56,8 @@ class Sample(Value):
     gpus: tuple[Gpu, ...] = Field(default=(), max_length=64)
     processes: tuple[Process, ...] = Field(default=(), max_length=MAX_RANKS)
     """The ranks that the manager asked it to watch."""
+    reserved: bool = False
+    """Only jobs that name the node may use it."""
     leaving: bool = False
     """The monitor's last sample."""
 

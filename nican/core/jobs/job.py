@@ -98,6 +98,8 @@ class ManagedJob:
     def may_use(self, node: Node) -> bool:
         if not node.takes_work or (self._allowed and node.name not in self._allowed):
             return False
+        if not self._allowed and node.sample and node.sample.reserved:
+            return False
         return node.cores_within(self.limits_on(node)) > 0
 
     def promise(self, node: str) -> Promise:

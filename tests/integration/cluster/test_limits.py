@@ -2,13 +2,16 @@
 
 import json
 import os
+import signal
 import subprocess
+import sys
 
 import pytest
 
-from harness import squares
+from harness import LONG, squares, until
 from limits import child_cgroup, own_cgroup
 from nican.base.units import MIB
+from sites import patch_python
 
 needs_cgroups = pytest.mark.skipif(
     not (own_cgroup("memory") and own_cgroup("cpu")), reason="needs writable cgroups v1"
@@ -42,6 +45,30 @@ def test_a_monitor_in_nested_cgroups_reports_their_limits_and_counts_cache_as_fr
     assert node.cores == 1 and 200 * MIB < node.free_memory_bytes <= 300 * MIB
 
 
+def test_a_monitor_reports_the_speed_that_it_measured(bench, monkeypatch):
+    # This clock runs fifty times too fast, as if the core were that much slower.
+    code = "import time\nreal = time.thread_time\ntime.thread_time = lambda: 50 * real()\n"
+    bench.manager()
+    bench.monitor("usual", "--cores", 1)
+    patch_python(bench, monkeypatch, code)
+    bench.monitor("slow", "--cores", 1)
+    assert 10 < bench.node("usual").speed / bench.node("slow").speed < 250
+
+
+@needs_cgroups
+def test_a_strangers_kill_at_the_moment_of_a_crash_is_not_blamed_on_memory(bench):
+    bench.manager()
+    run = bench.toy("--ranks", 1, **LONG)
+    until(lambda: len(bench.log("started")) > 8)
+    with child_cgroup("memory", limit_in_bytes=30 * MIB) as limited:
+        stranger = subprocess.run([*limited, sys.executable, "-S", "-c", "b'x' * 10**8"])
+        os.kill(int(bench.log("started")[0][1]), signal.SIGKILL)
+    bench.hurry()
+    _, errors = run.communicate(timeout=90)
+    assert (stranger.returncode, run.returncode) == (-signal.SIGKILL, 0)
+    assert "a rank died" in errors and "out of memory" not in errors
+
+
 @needs_cgroups
 def test_a_task_killed_for_memory_is_retried_with_more(bench):
     bench.manager()
@@ -53,11 +80,8 @@ def test_a_task_killed_for_memory_is_retried_with_more(bench):
 
 
 def test_a_wall_clock_that_jumps_changes_nothing(bench, monkeypatch):
-    (bench.folder / "sitecustomize.py").write_text(
-        "import time\nreal = time.time\n"
-        "time.time = lambda: real() + (3600 if int(real() * 2) % 2 else -3600)\n"
-    )
-    monkeypatch.setenv("PYTHONPATH", f"{bench.folder}{os.pathsep}{os.environ['PYTHONPATH']}")
+    jumping = "time.time = lambda: real() + (3600 if int(real() * 2) % 2 else -3600)"
+    patch_python(bench, monkeypatch, f"import time\nreal = time.time\n{jumping}\n")
     result = bench.result(bench.toy("--ranks", 2, tasks=30, seconds=0.1))
     assert (result["placement"]["restarts"], len(bench.log("started"))) == (0, 30)
     assert 0 < result["timing"]["wall_s"] < 60

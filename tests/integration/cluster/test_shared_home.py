@@ -66,6 +66,7 @@ def test_two_login_nodes_each_run_jobs_but_never_the_same(bench, monkeypatch, fi
 
 @needs_root
 def test_a_standing_manager_serves_other_machines_and_drafts_no_login_node(bench):
+    bench.toml("long.toml", toy=LONG)
     bench.toml("toy.toml", toy={"tasks": 4})
     script = f"""{THERE_FUNCTION}
         there nican monitor --cores 1 2> monitor.log &
@@ -74,7 +75,12 @@ def test_a_standing_manager_serves_other_machines_and_drafts_no_login_node(bench
         nican manager stop
         pid=$(nican manager start --detach --listen 0.0.0.0 | tr -dc 0-9)
         exits 2 there nican manager start --listen 0.0.0.0 2> twice
+        hostname > here
+        nican run long.toml --hostfile here --ranks 1 --out out & chosen=$!
+        until [ -s out/started ]; do sleep 0.1; done
         {RUN} --out first > result
+        touch out/hurry
+        wait $chosen
         kill -9 $pid
         {RUN} --out second > restarted
         there nican status --json > status

@@ -188,4 +188,6 @@ def test_metrics_keep_a_nodes_name_as_text(bench):
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     line = 'nican_node_cores{node="a\\"} 9\\nx"} 1.0'
     until(lambda: line in opener.open(f"http://127.0.0.1:{port}").read().decode())
+    page = opener.open(f"http://127.0.0.1:{port}").read().decode()
+    assert "# TYPE nican_job_size gauge" in page and "_total" not in page
     assert {c.laddr.ip for c in psutil.Process(manager.pid).net_connections()} == {"127.0.0.1"}
