@@ -30,13 +30,18 @@ def within(separation: Floats, limit: float) -> Mask:
 class Neighbours:
     def __init__(self, system: System, site_atoms: Integers, site_starts: Integers) -> None:
         """`site_atoms` lists the fragments' atoms and copies, and `site_starts` divides it."""
-        self._system, self._limits = system, system.approximations
-        self._site_atoms, self._site_starts = site_atoms, site_starts
+        self._system = system
+        self._limits = system.approximations
+        self._site_atoms = site_atoms
+        self._site_starts = site_starts
         self._count = len(system.fragments)
 
     @cached_property
     def separation(self) -> Floats:
-        """Between fragments: the least distance of two sites, over the sum of their radii."""
+        """Between fragments: the least distance of two sites, over the sum of their radii.
+
+        Its time grows as the square of the atoms, so a plan makes do with `_near`.
+        """
         positions = self._system.positions_angstrom[self._site_atoms].T.copy()
         radii = RADII_ANGSTROM[self._system.numbers[self._site_atoms]]
         distinct, kinds = np.unique(radii, return_inverse=True)
@@ -49,6 +54,47 @@ class Neighbours:
             # Rounding restores the ties, and the zero of a shared atom.
             table[index, index:] = table[index:, index] = np.sqrt(abs(least).round(12))
         return table
+
+    @cached_property
+    def _near(self) -> list[tuple[Integers, Floats]]:
+        """For each fragment, those within every finite limit of it, and their separations."""
+        from scipy.spatial import KDTree
+        from scipy.spatial.distance import cdist
+
+        limits = self._limits
+        reach = max(limits.resdim, limits.resppc, limits.rcorsd)
+        if self._system.order > 2:
+            reach = max(reach, *limits.ritrim)
+        positions = self._system.positions_angstrom[self._site_atoms]
+        radii = RADII_ANGSTROM[self._system.numbers[self._site_atoms]]
+        owners = np.arange(self._count).repeat(np.diff(self._site_starts))
+        tree = KDTree(positions)
+        largest = radii.max()
+        rows = []
+        for first, end in itertools.pairwise(self._site_starts.tolist()):
+            own = positions[first:end]
+            centre = own.mean(axis=0)
+            extent = np.linalg.norm(own - centre, axis=1) + reach * (radii[first:end] + largest)
+            sites = np.array(tree.query_ball_point(centre, extent.max() + 1e-6, return_sorted=True))
+            squares = cdist(own, positions[sites], "sqeuclidean")
+            squares /= np.add.outer(radii[first:end], radii[sites]) ** 2
+            fragments, starts = np.unique(owners[sites], return_index=True)
+            least = np.sqrt(np.minimum.reduceat(squares.min(axis=0), starts).round(12))
+            rows.append((fragments[least <= reach], least[least <= reach]))
+        return rows
+
+    def near(self, fragment: int, limit: float) -> Integers:
+        """The fragments within one of the job's limits of this one, with itself, in order."""
+        if not limit:
+            return np.arange(self._count)
+        fragments, separations = self._near[fragment]
+        return fragments[separations <= limit]
+
+    def _separations(self, fragment: int, others: Integers) -> Floats:
+        """Those beyond every finite limit come back as infinite."""
+        fragments, separations = self._near[fragment]
+        places = fragments.searchsorted(others).clip(max=len(fragments) - 1)
+        return np.where(fragments[places] == others, separations[places], np.inf)
 
     def separation_from(self, members: Members) -> Floats:
         """Each fragment's from an n-mer."""
@@ -69,9 +115,10 @@ class Neighbours:
         if self._system.ligand_pairs_only:
             return self._ligand_dimers()
         every = (
-            (one, one + 1 + after)
-            for one, row in enumerate(self.separation)
-            for after in np.flatnonzero(within(row[one + 1 :], self._limits.resdim)).tolist()
+            (one, other)
+            for one in range(self._count)
+            for other in self.near(one, self._limits.resdim).tolist()
+            if one < other
         )
         return _limited(every, "dimers", "resdim")
 
@@ -85,7 +132,9 @@ class Neighbours:
         )
 
     def _has_scf_with(self, fragment: int) -> Mask:
-        return within(self.separation_from((fragment,)), self._limits.resdim)
+        is_near = np.zeros(self._count, dtype=bool)
+        is_near[self.near(fragment, self._limits.resdim)] = True
+        return is_near
 
     @cached_property
     def trimers(self) -> list[Members]:
@@ -97,27 +146,31 @@ class Neighbours:
     def _trimers_about(self, centre: int) -> Iterator[Members]:
         """Those whose longest side lies opposite this fragment. A tie goes to the lower one."""
         first, second, third, _ = self._limits.ritrim
-        to = self.separation[centre]
-        near = np.flatnonzero(within(to, third))
+        near = self.near(centre, third)
         near = near[near != centre]
+        # Without a limit, the sides of a trimer must be told apart however long they are.
+        measure = self._separations if third else lambda one, others: self.separation[one, others]
+        sides = measure(centre, near)
         for place, one in enumerate(near.tolist()):
             others = near[place + 1 :]
-            across = self.separation[one, others]
-            keep = (across > to[one]) | ((across == to[one]) & (centre < others))
-            keep &= (across > to[others]) | ((across == to[others]) & (centre < one))
-            shorter, longer = np.minimum(to[one], to[others]), np.maximum(to[one], to[others])
+            to_one = sides[place]
+            to_others = sides[place + 1 :]
+            across = measure(one, others)
+            keep = (across > to_one) | ((across == to_one) & (centre < others))
+            keep &= (across > to_others) | ((across == to_others) & (centre < one))
+            shorter = np.minimum(to_one, to_others)
+            longer = np.maximum(to_one, to_others)
             keep &= within(shorter, first) | (longer <= second)
             yield from (tuple(sorted((centre, one, k))) for k in others[keep].tolist())
 
     def correlated(self, members: Members) -> bool:
+        """Whether an n-mer gets MP2. A dimer needs its side within reach, and a trimer two."""
         if not self._system.has_mp2:
             return False
-        match sorted(self.separation[pair] for pair in itertools.combinations(members, 2)):
-            case [side]:
-                return bool(within(side, self._limits.rcorsd))
-            case [_, middle, _]:
-                return bool(within(middle, self._limits.ritrim[3]))
-        return True
+        limit = self._limits.rcorsd if len(members) == 2 else self._limits.ritrim[3]
+        pairs = itertools.combinations(members, 2)
+        short_sides = sum(other in self.near(one, limit) for one, other in pairs)
+        return short_sides >= len(members) - 1
 
     def far_partners(self, fragment: int) -> Integers:
         """The later fragments whose pair with this one is electrostatic.
@@ -126,7 +179,7 @@ class Neighbours:
         """
         if self._system.ligand_pairs_only:
             return np.flatnonzero(~self._has_scf_with(fragment))
-        far = ~within(self.separation[fragment, fragment + 1 :], self._limits.resdim)
+        far = ~self._has_scf_with(fragment)[fragment + 1 :]
         return np.flatnonzero(far) + fragment + 1
 
     def far_rows(self) -> list[int]:

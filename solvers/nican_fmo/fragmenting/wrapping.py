@@ -10,11 +10,14 @@ from nican.errors import InputError
 from nican_fmo.fragmenting.bonds import BOND_SLACK_ANGSTROM
 from nican_fmo.fragmenting.covalent import LINKS
 from nican_fmo.model.arrays import Floats, Integers
-from nican_fmo.model.elements import COVALENT_RADII_ANGSTROM, IS_METAL, H
+from nican_fmo.model.elements import COVALENT_RADII_ANGSTROM, IS_METAL, H, S
 from nican_fmo.model.geometry import Geometry
 from nican_fmo.model.graphs import components
 
 _CONTACT_ANGSTROM = 4.0
+_MOST_ATOMS_PER_CUBIC_ANGSTROM = 0.2
+"""Twice as many as in water or a protein."""
+_STRAY_CLASHES = 20
 _OVERLAP_ANGSTROM = 1.0
 """An image that would come this near shows that the box is not this structure's."""
 
@@ -31,7 +34,13 @@ def unwrapped(geometry: Geometry, wanted: bool | None) -> Geometry:
     cell = stated.cell_angstrom
     if cell is None or wanted is False:
         return geometry
-    shifts, molecules = _shifts_that_join(geometry, cell)
+    # A file that was built from a crystal's often keeps a cell that no longer holds it.
+    if 0 < abs(np.linalg.det(cell)) < len(geometry.numbers) / _MOST_ATOMS_PER_CUBIC_ANGSTROM:
+        return geometry
+    across = _bonds_across(geometry, cell)
+    if geometry.has_residues and _images_overlap(geometry, *across):
+        return geometry
+    shifts, molecules = _shifts_that_join(geometry, *across)
     if stated.is_simulation_box:
         positions = geometry.positions_angstrom + shifts @ cell
         shifts += _shifts_that_gather(geometry, positions, molecules, cell)
@@ -81,10 +90,18 @@ def _bonds_across(geometry: Geometry, cell: Floats) -> tuple[Integers, Integers,
     return first, second, shifts
 
 
-def _shifts_that_join(geometry: Geometry, cell: Floats) -> tuple[Integers, list[list[int]]]:
+def _images_overlap(geometry: Geometry, first: Integers, second: Integers, steps: Integers) -> bool:
+    """Whether most of what look like bonds across the box are clashes."""
+    crossing = np.flatnonzero(steps.any(axis=1)).tolist()
+    bonds = sum(_belong(geometry, first[bond], second[bond]) for bond in crossing)
+    return len(crossing) - bonds > max(bonds, _STRAY_CLASHES)
+
+
+def _shifts_that_join(
+    geometry: Geometry, first: Integers, second: Integers, steps: Integers
+) -> tuple[Integers, list[list[int]]]:
     """The box edges to add to each atom to make its molecule whole, and the molecules."""
     count = len(geometry.numbers)
-    first, second, steps = _bonds_across(geometry, cell)
     is_direct = ~steps.any(axis=1)
     links = list(zip(first[is_direct].tolist(), second[is_direct].tolist(), strict=True))
     pieces = components(count, links)
@@ -125,7 +142,8 @@ def _belong(geometry: Geometry, a: int, b: int) -> bool:
     if geometry.residue_of[a] == geometry.residue_of[b]:
         return True
     elements = {int(geometry.numbers[a]), int(geometry.numbers[b])}
-    return elements in LINKS and geometry.residues[a].is_standard
+    are_in_turn = abs(geometry.residue_of[a] - geometry.residue_of[b]) == 1
+    return elements in LINKS and (are_in_turn or elements == {S})
 
 
 def _shifts_that_gather(

@@ -12,7 +12,7 @@ import numpy as np
 from nican.base.units import MIB
 from nican.protocol.work import Demand, Implementation, Task
 from nican_fmo.expansion.cache import CacheSizes
-from nican_fmo.expansion.neighbours import Members, within
+from nican_fmo.expansion.neighbours import Members
 from nican_fmo.expansion.nmers import Structure
 from nican_fmo.integrals.kernels.tables import GAUSSIAN, LANES
 from nican_fmo.methods.memory import mp2_doubles, ri_mp2_doubles, scf_doubles
@@ -186,8 +186,8 @@ class Costs:
         self, own: ScreenedSizes, members: Members, cycles: int, mp2: _Orbitals | None
     ) -> _Seconds:
         structure = self.structure
-        separation = structure.neighbours.separation_from(members)
-        exact = within(separation, structure.system.approximations.resppc)
+        resppc = structure.system.approximations.resppc
+        exact = np.unique(np.concatenate([structure.neighbours.near(k, resppc) for k in members]))
         sources = self._gaussians[exact].sum() + len(structure.site_atoms) / 3
         field_s = _FIELD_S * own.gaussians * sources / len(members)
         integrals_s = _INTEGRAL_S * own.gaussians**2 / 2
