@@ -12,7 +12,7 @@ from nican.cli import options
 
 if TYPE_CHECKING:
     from nican.cli.detach import Detached
-    from nican.runs.run_folder import Outcome
+    from nican.runs.run_folder import RunOutcome
     from nican.runs.submission import Run
 
 
@@ -30,7 +30,7 @@ def run(jobs: tuple[Path, ...], as_json: bool, detach: bool, **asked: Any) -> No
     from nican.launch.threads import limit_threads
 
     limit_threads(1)
-    ended: list[tuple[Run, Outcome]] | None
+    ended: list[tuple[Run, RunOutcome]] | None
     if not started_ranks():
         ended = _launch(jobs, asked, _detach(as_json) if detach else None)
     elif detach:
@@ -48,7 +48,7 @@ def _detach(as_json: bool) -> Detached:
 
 def _launch(
     jobs: tuple[Path, ...], asked: dict[str, Any], detached: Detached | None
-) -> list[tuple[Run, Outcome]]:
+) -> list[tuple[Run, RunOutcome]]:
     from contextlib import closing
     from dataclasses import replace
 
@@ -57,9 +57,9 @@ def _launch(
     from nican.launch.services import Services
     from nican.launch.site import PYTHON, Site
     from nican.launch.supervisor import Supervisor
-    from nican.runs.submission import Request, prepare
+    from nican.runs.submission import RunRequest, prepare
 
-    request = Request(jobs, **asked)
+    request = RunRequest(jobs, **asked)
     site = Site.find(request.hostfile)
     with closing(Services(Home.find(), site)) as services:
         services.start()
@@ -72,16 +72,16 @@ def _launch(
     return list(zip(runs, outcomes, strict=True))
 
 
-def _join(jobs: tuple[Path, ...], asked: dict[str, Any]) -> list[tuple[Run, Outcome]] | None:
+def _join(jobs: tuple[Path, ...], asked: dict[str, Any]) -> list[tuple[Run, RunOutcome]] | None:
     from nican.cli.progress import Display
     from nican.cli.render import print_error
-    from nican.runs.submission import Request
+    from nican.runs.submission import RunRequest
     from nican_clients.starting.solving import run_joined
 
-    return run_joined(Request(jobs, **asked), Display(), print_error)
+    return run_joined(RunRequest(jobs, **asked), Display(), print_error)
 
 
-def _conclude(ended: list[tuple[Run, Outcome]], as_json: bool, several: bool) -> None:
+def _conclude(ended: list[tuple[Run, RunOutcome]], as_json: bool, several: bool) -> None:
     from nican.cli.render import plain, print_json, print_views
     from nican.runs.results import show_result
 

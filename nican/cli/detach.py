@@ -23,7 +23,7 @@ from nican.errors import InputError
 from nican.protocol.replies import JobStatus
 from nican.runs import queue
 from nican.runs.queue import Entry, Queue, State
-from nican.runs.run_folder import Outcome
+from nican.runs.run_folder import RunOutcome
 from nican.runs.submission import Run
 
 _SAVE_PROGRESS_S = 2.0
@@ -79,7 +79,7 @@ class Detached(Display):
             self._leave_terminal(self._to_parent)
         super().show(jobs)
 
-    def ended(self, run: Run, outcome: Outcome) -> None:
+    def ended(self, run: Run, outcome: RunOutcome) -> None:
         super().ended(run, outcome)
         entry = self._entries[run.spec.id]
         entry.ended_at = time.time()

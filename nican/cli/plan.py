@@ -22,9 +22,9 @@ def plan(job: Path, as_json: bool, **asked: Any) -> None:
     from nican.launch.site import Site
     from nican.protocol.replies import Jobs
     from nican.protocol.requests import Preview
-    from nican.runs.submission import Request, prepare
+    from nican.runs.submission import RunRequest, prepare
 
-    request = Request([job], **asked)
+    request = RunRequest([job], **asked)
     with closing(Services(Home.find(), Site.find(request.hostfile))) as services:
         services.start()
         [run] = prepare(request, detailed=True)

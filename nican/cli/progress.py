@@ -17,7 +17,7 @@ from nican.protocol.replies import JobStatus
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
 
-    from nican.runs.run_folder import Outcome
+    from nican.runs.run_folder import RunOutcome
     from nican.runs.submission import Run
 
 _SHORTEST_PAUSE_S = 2.0
@@ -63,7 +63,7 @@ class Display:
         else:
             self._log_progress(jobs)
 
-    def ended(self, run: "Run", outcome: "Outcome") -> None:
+    def ended(self, run: "Run", outcome: "RunOutcome") -> None:
         """Say the job's last notes. Results are printed together, once the last job has ended."""
         for text in outcome.notes:
             if text not in self._notes_said.get(run.spec.id, ()):

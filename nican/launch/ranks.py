@@ -18,7 +18,7 @@ from nican.launch import causes, landing
 from nican.launch.mpi import OPEN_MPI_DEFAULTS
 from nican.launch.site import Site, with_variables
 from nican.protocol.replies import JobStatus
-from nican.runs.run_folder import Orders, Outcome, RunFolder
+from nican.runs.run_folder import Orders, RunFolder, RunOutcome
 
 _PR_SET_PDEATHSIG = 1
 _NFS_DELAY_S = 70.0
@@ -128,7 +128,7 @@ class Ranks(Launch):
         if self.status.attempt == 0 and (cause := causes.known_cause(self.output())):
             text = f"The ranks did not start: {cause}"
             self._folder.leave_outcome(
-                Outcome(kind="error", text=text, exit_code=InputError.exit_code)
+                RunOutcome(kind="error", text=text, exit_code=InputError.exit_code)
             )
 
 

@@ -11,11 +11,11 @@ from typing import Protocol
 from nican.errors import InputError, Interrupted, ManagerAway, NicanError
 from nican.launch.ranks import Ranks
 from nican.launch.services import Services, last_line
-from nican.launch.time_limit import Deadlines, stopped_in_time
 from nican.protocol.replies import Jobs, JobStatus, Ok
 from nican.protocol.requests import End, Restart, Submit
-from nican.runs.run_folder import Orders, Outcome
+from nican.runs.run_folder import Orders, RunOutcome
 from nican.runs.submission import Run
+from nican.runs.time_limit import Deadlines, stopped_in_time
 
 _LOOK_S = 0.01
 _ASK_S = 0.25
@@ -37,7 +37,7 @@ class Audience(Protocol):
 
     def say(self, text: str) -> None: ...
 
-    def ended(self, run: Run, outcome: Outcome) -> None: ...
+    def ended(self, run: Run, outcome: RunOutcome) -> None: ...
 
 
 @dataclass
@@ -46,7 +46,7 @@ class _Watched:
     ranks: Ranks | None = None
     restart: Restart | None = None
     """To be sent until the manager has taken it."""
-    outcome: Outcome | None = None
+    outcome: RunOutcome | None = None
     stopping: NicanError | None = None
     """Why it was asked to stop."""
     kill_at: float = math.inf
@@ -65,7 +65,7 @@ class Supervisor:
         self._signals: list[int] = []
         self._deadlines = Deadlines()
 
-    def run(self) -> list[Outcome]:
+    def run(self) -> list[RunOutcome]:
         with ExitStack() as stack:
             for job in self._jobs:
                 if earlier := stack.enter_context(job.run.folder.claim(job.run.identity)):
@@ -124,7 +124,7 @@ class Supervisor:
 
     def _stop(self, job: _Watched, why: NicanError, grace_s: float) -> None:
         if job.ranks is None:
-            self._end(job, Outcome.of(why))
+            self._end(job, RunOutcome.of(why))
             return
         job.kill_at = min(job.kill_at, time.monotonic() + grace_s)
         if job.stopping is None:
@@ -137,7 +137,7 @@ class Supervisor:
         for job in self._live():
             # Another run may take a deleted folder's place, and the two must not mix.
             if not job.run.folder.belongs_to(job.run.spec.id):
-                self._end(job, Outcome.of(job.run.folder.loss()))
+                self._end(job, RunOutcome.of(job.run.folder.loss()))
             elif job.ranks and job.stopping:
                 job.ranks.ask_to_stop()  # A launcher that is still starting may drop the signal.
 
@@ -157,11 +157,11 @@ class Supervisor:
         if outcome and outcome.kind in ("done", "error"):
             self._end(job, outcome)
         elif outcome is None and (fault := folder.fault(job.run.spec.id)):
-            self._end(job, Outcome.of(fault))
+            self._end(job, RunOutcome.of(fault))
         elif outcome is None and out_of_time:
-            self._end(job, Outcome.of(stopped_in_time(cut_short=True)))
+            self._end(job, RunOutcome.of(stopped_in_time(cut_short=True)))
         elif job.stopping:
-            self._end(job, Outcome.of(job.stopping))
+            self._end(job, RunOutcome.of(job.stopping))
         elif outcome and outcome.kind == "interrupted":
             self._end(job, outcome)
         else:
@@ -187,12 +187,12 @@ class Supervisor:
 
     def _obey(self, job: _Watched, status: JobStatus) -> None:
         if status.state == "refused":
-            self._end(job, Outcome.of(InputError(status.reason)))
+            self._end(job, RunOutcome.of(InputError(status.reason)))
         elif status.state == "failed":
             log = job.run.folder.log
             words = last_line(log) if status.attempt and log.exists() else ""
             ending = f" Its last line: {words}" if words and "ranks.log" in status.reason else ""
-            self._end(job, Outcome.of(NicanError(status.reason + ending)))
+            self._end(job, RunOutcome.of(NicanError(status.reason + ending)))
         elif status.order == "stop" or status.state in ("stopped", "done"):
             self._stop(job, Interrupted(f"The job was cancelled. {_RESUME}"), _CHECKPOINT_GRACE_S)
         elif job.ranks is None and status.state == "running":
@@ -203,21 +203,21 @@ class Supervisor:
             job.ranks.kill()  # A manager that lost the job has placed it anew.
             job.ranks = None
             if job.stopping:
-                self._end(job, Outcome.of(job.stopping))
+                self._end(job, RunOutcome.of(job.stopping))
 
     def _start(self, job: _Watched, status: JobStatus) -> None:
         run = job.run
         services = self._services
         if fault := run.folder.fault(run.spec.id):
-            self._end(job, Outcome.of(fault))
+            self._end(job, RunOutcome.of(fault))
             return
         orders = Orders(job=run.job, spec=run.spec, status=status)
         try:
             job.ranks = Ranks(self._program, orders, run.folder, services.site, services.home)
         except OSError as error:
-            self._end(job, Outcome.of(run.folder.cannot_write(error)))
+            self._end(job, RunOutcome.of(run.folder.cannot_write(error)))
 
-    def _end(self, job: _Watched, outcome: Outcome) -> None:
+    def _end(self, job: _Watched, outcome: RunOutcome) -> None:
         if job.ranks:
             job.ranks.kill()
         job.ranks = None
@@ -233,7 +233,7 @@ class Supervisor:
 
     def _clean_up(self) -> None:
         for job in self._live():
-            self._end(job, Outcome(kind="error"))
+            self._end(job, RunOutcome(kind="error"))
         with suppress(ManagerAway):
             self._report_ends()
 

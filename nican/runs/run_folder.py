@@ -41,7 +41,7 @@ class Orders(BaseModel):
     status: JobStatus
 
 
-class Outcome(BaseModel):
+class RunOutcome(BaseModel):
     """How the ranks ended. Ranks that were killed leave none."""
 
     kind: Literal["done", "error", "interrupted", "relayout"]
@@ -170,7 +170,7 @@ class RunFolder:
             "permissions, and run the same command to resume."
         )
 
-    def leave_outcome(self, outcome: Outcome) -> bool:
+    def leave_outcome(self, outcome: RunOutcome) -> bool:
         """Returns whether this rank is the first. Only its outcome counts, so errors show once."""
         own = self.path / f".outcome-{os.urandom(8).hex()}"
         try:
@@ -189,9 +189,9 @@ class RunFolder:
                 break
         return True
 
-    def outcome(self) -> Outcome | None:
+    def outcome(self) -> RunOutcome | None:
         with suppress(FileNotFoundError, ValidationError):
-            return Outcome.model_validate_json(self._outcome.read_bytes())
+            return RunOutcome.model_validate_json(self._outcome.read_bytes())
         return None
 
     def forget_outcome(self) -> None:

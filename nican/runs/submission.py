@@ -20,7 +20,7 @@ MAX_JOBS = 256
 
 
 @dataclass(frozen=True)
-class Request:
+class RunRequest:
     """What the user asked of `nican run` or `nican plan`."""
 
     paths: Sequence[Path]
@@ -45,7 +45,7 @@ class Run:
         return Identity(solver=self.job.solver_name, fingerprint=fingerprint, job_id=self.spec.id)
 
 
-def prepare(request: Request, detailed: bool = False) -> list[Run]:
+def prepare(request: RunRequest, detailed: bool = False) -> list[Run]:
     """Check every job before any starts."""
     if len(request.paths) > MAX_JOBS:
         raise InputError(f"One command runs at most {MAX_JOBS} jobs. Split the list.")
@@ -82,7 +82,7 @@ def prepare(request: Request, detailed: bool = False) -> list[Run]:
     return runs
 
 
-def _as_begun(job: JobFile, name: str, request: Request) -> JobFile:
+def _as_begun(job: JobFile, name: str, request: RunRequest) -> JobFile:
     """The job with the choices that an earlier release made, if that left a folder for it."""
     keys_to_resume = getattr(job.solver, "keys_to_resume", None)
     if keys_to_resume is None:

@@ -29,13 +29,13 @@ from nican.launch.children import Children
 from nican.launch.site import Site
 from nican.launch.supervisor import Audience
 from nican.launch.threads import limit_threads
-from nican.launch.time_limit import Deadlines, stopped_in_time
 from nican.protocol.replies import MemorySeries
 from nican.protocol.requests import AskMemory
 from nican.runs import trace
 from nican.runs.job_file import JobFile
-from nican.runs.run_folder import RESULT_FORMAT, Orders, Outcome, RunFolder
-from nican.runs.submission import Request, Run, prepare
+from nican.runs.run_folder import RESULT_FORMAT, Orders, RunFolder, RunOutcome
+from nican.runs.submission import Run, RunRequest, prepare
+from nican.runs.time_limit import Deadlines, stopped_in_time
 from nican_clients.session import signals
 from nican_clients.session.link import Link
 from nican_clients.session.session import Session
@@ -68,8 +68,8 @@ def run_launched(out: Path) -> None:
 
 
 def run_joined(
-    request: Request, audience: Audience, say_error: SayError
-) -> list[tuple[Run, Outcome]] | None:
+    request: RunRequest, audience: Audience, say_error: SayError
+) -> list[tuple[Run, RunOutcome]] | None:
     """On ranks that the user started. The jobs take turns; rank 0 returns how they ended."""
     refuse_split_world()
     signals.catch_stop_requests(signal.SIGINT)
@@ -89,7 +89,7 @@ def run_joined(
                 outcome = _guarded(partial(_solve, run.job, session, folder), folder, say_error)
                 session.cancelled = outcome.kind == "interrupted"
             if outcome.kind == "interrupted" and limit.is_near():
-                outcome = Outcome.of(stopped_in_time())
+                outcome = RunOutcome.of(stopped_in_time())
             ended.append((run, outcome))
             if comm.rank == 0:
                 audience.ended(run, outcome)
@@ -183,16 +183,16 @@ def _trace_end(session: Session) -> None:
 
 def _guarded(
     work: Callable[[], list[str]], folder: RunFolder, say_error: SayError | None = None
-) -> Outcome:
+) -> RunOutcome:
     """Run `work`. An error on this rank ends every rank, and only the first is told."""
     try:
-        outcome = Outcome(kind="done", notes=work())
+        outcome = RunOutcome(kind="done", notes=work())
     except Relayout:
-        outcome = Outcome(kind="relayout")
+        outcome = RunOutcome(kind="relayout")
     except Interrupted:
-        outcome = Outcome.of(Interrupted("Stopped. Run the same command to resume."))
+        outcome = RunOutcome.of(Interrupted("Stopped. Run the same command to resume."))
     except (Exception, SystemExit) as error:
-        outcome = Outcome.of(_explain(error, folder))
+        outcome = RunOutcome.of(_explain(error, folder))
         # MPI fails when another rank has died. That is a crash, which our launcher retries.
         is_crash = isinstance(error, MPI.Exception) and say_error is None
         is_first = not is_crash and folder.leave_outcome(outcome)

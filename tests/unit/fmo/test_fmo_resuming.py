@@ -8,7 +8,7 @@ import pytest
 
 import nican_fmo
 from nican.errors import InputError
-from nican.runs.submission import Request, prepare
+from nican.runs.submission import RunRequest, prepare
 from places import STORED
 
 SAMPLE = STORED / "fmo-choices-1"
@@ -31,7 +31,7 @@ def test_the_run_ends_with_the_first_releases_energy(tmp_path):
 
 def test_the_same_command_finds_its_old_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    request = Request([SAMPLE / "ions.xyz"], SETTINGS)
+    request = RunRequest([SAMPLE / "ions.xyz"], SETTINGS)
     with pytest.raises(InputError, match="radical"):
         prepare(request)
     header = (SAMPLE / "tasks" / "first.tasks").read_bytes().split(b"\n")[0]
@@ -45,4 +45,4 @@ def test_the_same_command_finds_its_old_folder(tmp_path, monkeypatch):
 def test_another_job_does_not_take_its_charges_from_the_folder(tmp_path, setting):
     folder = shutil.copytree(SAMPLE, tmp_path / "run")
     with pytest.raises(InputError, match="radical"):
-        prepare(Request([SAMPLE / "ions.xyz"], (*SETTINGS, setting), out=folder))
+        prepare(RunRequest([SAMPLE / "ions.xyz"], (*SETTINGS, setting), out=folder))
