@@ -24,7 +24,6 @@ import zmq
 from nican.base.home import Home
 from nican.base.limits import raise_open_files
 from nican.base.units import GIB, MIB
-from nican.launch.mpi import mpiexec
 from nican.launch.site import NICAN
 from nican.protocol.replies import Assignment, Jobs, Ok
 from nican.protocol.requests import Finished, JobSpec, Next, Sample, Submit, in_messages
@@ -45,6 +44,8 @@ def tree_cpu_s() -> float:
 
 def time_futures(submit: Callable, tasks: int) -> None:
     """Each system gets one call for each task, as `concurrent.futures` has it."""
+    submit(abs, 0).result()
+    first_s = time.time() - float(os.environ["BENCHMARK_START"])
     for future in [submit(abs, number) for number in range(200)]:
         future.result()
     trips = []
@@ -56,7 +57,8 @@ def time_futures(submit: Callable, tasks: int) -> None:
     for future in [submit(abs, number) for number in range(tasks)]:
         future.result()
     cpu_us = (tree_cpu_s() - cpu_s) / tasks * 1e6
-    print(json.dumps({"cpu_us": cpu_us, "trip_ms": statistics.median(trips) * 1e3}), flush=True)
+    trip_ms = statistics.median(trips) * 1e3
+    print(json.dumps({"cpu_us": cpu_us, "trip_ms": trip_ms, "first_s": first_s}), flush=True)
 
 
 def run_system(name: str) -> None:
@@ -77,7 +79,7 @@ def run_system(name: str) -> None:
     else:
         from nican_clients import Executor
 
-        with Executor(policy=name) as executor:
+        with Executor(policy=name, max_workers=2) as executor:
             time_futures(executor.submit, 4 * TASKS)
 
 
@@ -90,19 +92,25 @@ def beside_peers(scratch: str) -> None:
     }
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = {**os.environ, "BENCHMARK_ROOT": str(os.getpid()), "PATH": path}
-    environment["MPIR_CVAR_ENABLE_HEAVY_YIELD"] = "1"
     costs = {}
-    print(f"{'two workers, empty tasks':28}{'CPU a task':>12}{'round trip':>12}")
+    print(
+        f"{'two workers, empty tasks':28}{'CPU a task':>12}{'round trip':>12}{'first result':>14}"
+    )
     for name, title in systems.items():
         ours = title.startswith("NICAN")
         if not ours and not find_spec(name):
             print(f"{title:28}not installed")
             continue
-        command = [*mpiexec(), "-n", "3"] * ours + [sys.executable, __file__, "--system", name]
+        command = [sys.executable, __file__, "--system", name]
+        environment["BENCHMARK_START"] = str(time.time())
         output = subprocess.check_output(command, cwd=scratch, env=environment, text=True)
         figures = json.loads(output.strip().splitlines()[-1])
         costs[title] = figures["cpu_us"]
-        print(f"{title:28}{figures['cpu_us']:9.0f} us{figures['trip_ms']:9.1f} ms", flush=True)
+        print(
+            f"{title:28}{figures['cpu_us']:9.0f} us{figures['trip_ms']:9.1f} ms"
+            f"{figures['first_s']:12.2f} s",
+            flush=True,
+        )
     for peer in costs.keys() & {"Dask", "Parsl"}:
         print(f"{peer} takes {costs[peer] / costs['NICAN']:.1f} times NICAN's CPU")
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from nican.protocol.work import Advice, Candidate, Demand, Implementation, Task
+    from nican_clients.futures.errors import CallTimedOut, WorkerDied
     from nican_clients.futures.executor import Executor
     from nican_clients.session.base import BaseSession
     from nican_clients.session.groups import Group
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Advice",
     "BaseSession",
+    "CallTimedOut",
     "Candidate",
     "Demand",
     "Executor",
@@ -25,12 +27,14 @@ __all__ = [
     "Task",
     "TaskStore",
     "Tuner",
+    "WorkerDied",
     "connect",
 ]
 
 _MODULE_OF = {
     "Advice": "nican.protocol.work",
     "BaseSession": "nican_clients.session.base",
+    "CallTimedOut": "nican_clients.futures.errors",
     "Candidate": "nican.protocol.work",
     "Demand": "nican.protocol.work",
     "Executor": "nican_clients.futures.executor",
@@ -40,6 +44,7 @@ _MODULE_OF = {
     "Task": "nican.protocol.work",
     "TaskStore": "nican_clients.session.results",
     "Tuner": "nican_clients.session.tuner",
+    "WorkerDied": "nican_clients.futures.errors",
     "connect": "nican_clients.starting.joining",
 }
 

@@ -1,12 +1,15 @@
 """A process's identity, its family, its memory, and how it ended."""
 
+import ctypes
 import os
 import signal
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+_PR_SET_PDEATHSIG = 1
 _PID_LIMIT = 2**22
 """Linux gives no process a higher id."""
 _FORKED_WITHOUT_EXEC = 0x40
@@ -108,6 +111,12 @@ def _shared_windows(pid: int) -> dict[tuple[bytes, ...], int]:
                 first, _, last = addresses.partition(b"-")
                 windows[offset, device, inode] = int(last, 16) - int(first, 16)
     return windows
+
+
+def die_with_parent() -> None:
+    """Have the kernel kill this process when the thread that started it ends."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def show_ending(exit_code: int) -> str:

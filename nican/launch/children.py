@@ -3,12 +3,12 @@
 import ctypes
 import os
 import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import count, takewhile
 
-from nican.launch.site import PYTHON
 from nican.launch.started import rank_variables
 
 MARK = "NICAN_TASK_OF_"
@@ -64,7 +64,8 @@ class Children:
     def _start_reaper(self, mark: str) -> int:
         """Through a shell that leaves at once, so that what kills the rank's family misses it."""
         from_rank, to_reaper = os.pipe()
-        command = [*PYTHON, "-m", "nican.launch.reaper", str(os.getpid()), str(from_rank), mark]
+        command = [sys.executable, "-P", "-m", "nican.launch.reaper"]
+        command += [str(os.getpid()), str(from_rank), mark]
         if self._all_descendants:
             command.append("--descendants")
         subprocess.run(

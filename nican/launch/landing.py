@@ -35,10 +35,11 @@ def expecting(machines: Sequence[tuple[str, ...]]) -> dict[str, str]:
     return {_VARIABLE: json.dumps(runs, separators=(",", ":"))}
 
 
-def check(places: Sequence[Place]) -> None:
+def check(places: Sequence[Place], machines: Sequence[Sequence[str]] | None = None) -> None:
     """On each rank that we started, with the places of all the ranks that MPI has joined it to."""
-    runs = json.loads(os.environ[_VARIABLE])
-    machines = [machine for machine, count in runs for _ in range(count)]
+    if machines is None:
+        runs = json.loads(os.environ[_VARIABLE])
+        machines = [machine for machine, count in runs for _ in range(count)]
     if len(places) != len(machines):
         raise InputError(
             f"{len(machines)} ranks were started, but each sees a world of {len(places)}: the "

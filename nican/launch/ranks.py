@@ -1,10 +1,8 @@
 """One start of a job's MPI ranks."""
 
-import ctypes
 import os
 import signal
 import subprocess
-import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,6 +11,7 @@ import psutil
 
 from nican.base.files import look_again, write_text
 from nican.base.home import Home
+from nican.base.processes import die_with_parent
 from nican.errors import InputError, NicanError
 from nican.launch import causes, landing
 from nican.launch.mpi import OPEN_MPI_DEFAULTS
@@ -20,7 +19,6 @@ from nican.launch.site import Site, with_variables
 from nican.protocol.replies import JobStatus
 from nican.runs.run_folder import Orders, RunFolder, RunOutcome
 
-_PR_SET_PDEATHSIG = 1
 _NFS_DELAY_S = 70.0
 """NFS may go on denying a new file for a minute."""
 
@@ -29,8 +27,15 @@ class Launch:
     """Runs `program` in each of a job's slots, with the folder as its last argument."""
 
     def __init__(
-        self, program: Sequence[str], status: JobStatus, folder: RunFolder, site: Site, home: Home
+        self,
+        program: Sequence[str],
+        status: JobStatus,
+        folder: RunFolder,
+        site: Site,
+        home: Home,
+        to_log: bool = True,
     ) -> None:
+        """Without `to_log`, the ranks print where this process does."""
         self.status = status
         self._folder = folder
         self._log_start = causes.log_size(folder.log)
@@ -50,10 +55,10 @@ class Launch:
                     self.command,
                     env=OPEN_MPI_DEFAULTS | site.environment(),
                     stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
+                    stdout=log if to_log else None,
+                    stderr=log if to_log else None,
                     process_group=0,
-                    preexec_fn=_die_with_parent,
+                    preexec_fn=die_with_parent,
                 )
             except OSError as error:
                 raise NicanError(
@@ -130,8 +135,3 @@ class Ranks(Launch):
             self._folder.leave_outcome(
                 RunOutcome(kind="error", text=text, exit_code=InputError.exit_code)
             )
-
-
-def _die_with_parent() -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

@@ -100,6 +100,11 @@ class Channel:
         answer = self._receive(timeout_s)
         return answer[1] if answer else None
 
+    @property
+    def sockets(self) -> "list[zmq.Socket[bytes]]":
+        """For a caller that waits on other sockets too, and then calls `receive`."""
+        return list(self._sockets)
+
     def follow_manager(self) -> None:
         """Reconnect if the connection file names another manager than ours."""
         connection = connection_file.read(self.home.connection)
@@ -107,7 +112,7 @@ class Channel:
             self.close()
             self._connection = connection
             if connection:
-                self._sockets = [_dial(connection, address) for address in connection.addresses]
+                self._sockets = [dial(connection, address) for address in connection.addresses]
 
     def why_away(self) -> str:
         connection = self._connection
@@ -175,7 +180,7 @@ def as_error(refusal: Refusal) -> NicanError:
     return kinds[refusal.cause](refusal.text)
 
 
-def _dial(connection: Connection, address: str) -> "zmq.Socket[bytes]":
+def dial(connection: Connection, address: str) -> "zmq.Socket[bytes]":
     context: zmq.Context[zmq.Socket[bytes]] = zmq.Context.instance()  # A new one after a fork.
     socket = context.socket(zmq.DEALER)
     socket.curve_serverkey = connection.server_key.encode()

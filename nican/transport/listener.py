@@ -18,7 +18,8 @@ _QUEUED_IN = 8
 
 
 class Listener:
-    def __init__(self, listen: str = LOOPBACK) -> None:
+    def __init__(self, listen: str = LOOPBACK, any_size: bool = False) -> None:
+        """`any_size` lifts the limit on a message, for peers that send a program's own data."""
         self._context = zmq.Context()
         self._context.linger = 200
         server_key, server_secret = zmq.curve_keypair()
@@ -31,7 +32,7 @@ class Listener:
         self._socket.curve_secretkey = server_secret
         self._socket.curve_server = True
         self._socket.zap_domain = b"nican"
-        self._socket.maxmsgsize = MAX_MESSAGE_BYTES
+        self._socket.maxmsgsize = -1 if any_size else MAX_MESSAGE_BYTES
         self._socket.rcvhwm = _QUEUED_IN
         self._socket.backlog = 4096
         self._socket.handshake_ivl = 10_000
@@ -65,6 +66,11 @@ class Listener:
         # Numbers, not the host's name: other nodes may resolve that wrongly, or not at all.
         reachable = _own_addresses() if address == EVERY_INTERFACE else [address]
         return tuple(f"tcp://{address}:{port}" for address in reachable)
+
+    @property
+    def sockets(self) -> "list[zmq.Socket[bytes]]":
+        """For a caller that waits on other sockets too, and then calls `receive`."""
+        return [self._gate, self._socket]
 
     def receive(self, timeout_s: float, most: int) -> list[tuple[bytes, bytes]]:
         """Pairs of sender and frame, taken from the senders in turn."""

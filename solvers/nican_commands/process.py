@@ -23,7 +23,7 @@ _GRACE_S = 1.0
 """From SIGTERM to SIGKILL. Ctrl-C gives a job 2 s in all."""
 _LOOK_S = 0.1
 _MEASURING_SHARE = 0.01
-"""Reading a large process's memory takes milliseconds, so it is done more rarely."""
+"""Of the time. A command of many processes is measured more rarely."""
 
 
 class Ending(NamedTuple):
@@ -102,7 +102,7 @@ def _watch(
             break
         if now >= measure_at:
             family = [process.pid, *descendants(process.pid)]
-            peak_bytes = max(peak_bytes, sum(map(held_bytes, family)))
+            peak_bytes = max(peak_bytes, sum(held_bytes(family).values()))
             measure_at = now + max(_LOOK_S, (time.monotonic() - now) / _MEASURING_SHARE)
         if now >= look_at:
             look_at = now + _LOOK_S

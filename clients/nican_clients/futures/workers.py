@@ -1,73 +1,120 @@
-"""The ranks behind an `Executor`: run the calls that rank 0 sends, and send back what came."""
+"""The program's line to one set of workers."""
 
 import pickle
 import time
-import traceback
-from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from concurrent.futures import BrokenExecutor
 
-from mpi4py import MPI
-from mpi4py.util import pkl5
+from nican.launch.landing import Place
+from nican.protocol.work import Slot
+from nican.transport.listener import EVERY_INTERFACE, LOOPBACK, Listener
+from nican_clients.futures.calls import Call
+from nican_clients.futures.messages import (
+    Goodbye,
+    GroupFailed,
+    Joined,
+    Order,
+    OrderedCall,
+    Ready,
+    Report,
+    Setup,
+    StartMpi,
+)
 
-from nican.protocol.requests import Finished
-from nican_clients.session.groups import Group, Groups
-from nican_clients.session.session import Session
-from nican_clients.session.waiting import pause_s
-from nican_clients.starting.aborting import abort
-
-ORDER, REPORT = 2, 3
-"""MPI tags."""
-
-
-class Order(NamedTuple):
-    id: int
-    ranks: tuple[int, ...]
-    calls: list[tuple[bytes, str]]
-    """Each packed call, with the name of its implementation."""
+_MOST_AT_ONCE = 256
 
 
-class Report(NamedTuple):
-    finished: Finished
-    outcomes: list[bytes]
-    """For each call, a pickled pair: whether it returned, and its result or exception."""
+class Workers:
+    def __init__(
+        self,
+        setup: Setup,
+        is_in_use: Callable[[str], bool],
+        ranks: Sequence[int],
+        slots: Sequence[Slot],
+        on_other_nodes: bool,
+    ) -> None:
+        """`is_in_use` tells whether any call that has yet to end needs a piece."""
+        self.ranks = list(ranks)
+        self.slots = tuple(slots)
+        self.listener = Listener(EVERY_INTERFACE if on_other_nodes else LOOPBACK, any_size=True)
+        self.places: dict[int, Place] = {}
+        self._identities: dict[int, int] = {}
+        """Of each rank's runner, or until it has one, of the rank."""
+        self._setup = setup._replace(slots=pickle.dumps(self.slots))
+        self._is_in_use = is_in_use
+        self._addresses: dict[int, bytes] = {}
+        self._held: dict[int, set[str]] = {}
+        """The pieces that each runner has."""
+        self._orders = 0
+        self._has_mpi = False
 
+    @property
+    def are_ready(self) -> bool:
+        return len(self._held) == len(self.ranks)
 
-def pack(grouped: bool, fn: Callable[..., Any], args: Any, kwargs: Any) -> bytes:
-    return pickle.dumps((grouped, fn, args, kwargs), pickle.HIGHEST_PROTOCOL)
+    @property
+    def identities(self) -> list[int] | None:
+        """The processes for the monitors to watch, once every rank has joined."""
+        if len(self._identities) < len(self.ranks):
+            return None
+        return [self._identities[rank] for rank in self.ranks]
 
+    def receive(self) -> list[Report | GroupFailed]:
+        news = []
+        for address, frame in self.listener.receive(0, _MOST_AT_ONCE):
+            message = pickle.loads(frame)
+            if isinstance(message, Joined):
+                self._addresses[message.rank] = address
+                self._identities[message.rank] = message.identity
+                self.places[message.rank] = Place(message.node, message.host)
+                self._send(message.rank, self._setup)
+            elif isinstance(message, Ready):
+                if message.failure:
+                    raise BrokenExecutor(message.failure)
+                self._identities[message.rank] = message.runner
+                self._held[message.rank] = set()
+            else:
+                news.append(message)
+        return news
 
-def serve(session: Session, comm: MPI.Intracomm) -> None:
-    groups, large = Groups(comm), pkl5.Intracomm(comm)  # pkl5 lifts MPI's limit of 2 GiB.
-    while True:
-        since = time.monotonic()
-        while not comm.Iprobe(0, ORDER):
-            time.sleep(pause_s(since))
-        order: Order | None = large.recv(source=0, tag=ORDER)
-        if order is None:
-            return
-        with session.children.of_tasks():
-            outcomes, finished = groups.run(order.id, order.ranks, partial(_run, session, order))
-        if comm.rank == order.ranks[0]:
-            large.send(Report(finished, outcomes), 0, REPORT)
+    def order(self, ranks: tuple[int, ...], calls: list[Call], implementation: int) -> int:
+        """Returns the order's number."""
+        self._orders += 1
+        ordered = [
+            OrderedCall(
+                call.name,
+                call.packed,
+                call.task.implementations[implementation].name if call.takes_group else None,
+            )
+            for call in calls
+        ]
+        pieces = {piece.key: piece.data for call in calls for piece in call.pieces}
+        forget = []
+        if len(ranks) == 1:
+            held = self._held[ranks[0]]
+            forget = [key for key in held if key not in pieces and not self._is_in_use(key)]
+            pieces = {key: data for key, data in pieces.items() if key not in held}
+            held.difference_update(forget)
+            held.update(pieces)
+        elif not self._has_mpi:
+            self._has_mpi = True
+            for rank in self.ranks:
+                self._send(rank, StartMpi())
+        order = Order(self._orders, ranks, ordered, pieces, forget, self._identities[ranks[0]])
+        for rank in ranks:
+            self._send(rank, order)
+        return self._orders
 
+    def dismiss(self, patience_s: float = 0) -> None:
+        """Say goodbye to each, also to those that join within `patience_s`."""
+        deadline = time.monotonic() + patience_s
+        while len(self._addresses) < len(self.ranks) and time.monotonic() < deadline:
+            for address, frame in self.listener.receive(0.1, _MOST_AT_ONCE):
+                if isinstance(message := pickle.loads(frame), Joined):
+                    self._addresses[message.rank] = address
+        for rank in self._addresses:
+            self._send(rank, Goodbye())
+        self.listener.close()
 
-def _run(session: Session, order: Order, comm: MPI.Intracomm) -> list[bytes]:
-    outcomes = []
-    for packed, implementation in order.calls:
-        try:
-            grouped, fn, args, kwargs = pickle.loads(packed)
-            if grouped:
-                args = (Group(session, order.ranks, comm, implementation), *args)
-            result = fn(*args, **kwargs)
-            outcomes.append(pickle.dumps((True, result), pickle.HIGHEST_PROTOCOL))
-        except (Exception, SystemExit) as error:
-            if comm.size > 1:  # The others may be waiting for this rank, so it cannot go on.
-                traceback.print_exc()
-                abort(MPI.COMM_WORLD, 1)
-            error.add_note(f"On a worker:\n{''.join(traceback.format_tb(error.__traceback__))}")
-            try:
-                outcomes.append(pickle.dumps((False, error)))
-            except Exception:
-                outcomes.append(pickle.dumps((False, RuntimeError(repr(error)))))
-    return outcomes
+    def _send(self, rank: int, message: object) -> None:
+        self.listener.send(self._addresses[rank], pickle.dumps(message, pickle.HIGHEST_PROTOCOL))

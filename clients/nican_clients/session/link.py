@@ -36,7 +36,10 @@ class Link:
         self._phase += 1
         return self._phase
 
-    def attach(self) -> bool:
+    def attach(self, pids: Sequence[int] | None = None) -> bool:
+        """Give `pids` if other processes now stand for the ranks."""
+        if pids is not None:
+            self._attach = Attach(job=self.job, pids=tuple(pids))
         return self.ask(self._attach, Ok) is not None
 
     def ask(self, message: BaseModel, expected: type[Expected]) -> Expected | None:

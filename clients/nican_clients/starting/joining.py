@@ -4,12 +4,10 @@ import logging
 import math
 import os
 import socket
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,16 +19,15 @@ from nican.errors import InputError, Interrupted, ManagerAway, NicanError
 from nican.launch.services import Services
 from nican.launch.site import Site
 from nican.launch.started import started_ranks
-from nican.protocol.policy_file import load_policy
 from nican.protocol.replies import Jobs, JobStatus, Ok
 from nican.protocol.requests import End, JobSpec, Submit
 from nican.protocol.work import Demand
-from nican.runs.submission import new_job_id
 from nican_clients.session import signals
 from nican_clients.session.link import Link
 from nican_clients.session.session import Session
 from nican_clients.session.waiting import on_first, wait
 from nican_clients.starting.aborting import abort, ending_all_on_error
+from nican_clients.starting.naming import new_spec
 
 _WATCH_S = 0.5
 _START_S = 60.0
@@ -63,25 +60,6 @@ def connect(
             leaving = exit_
     if leaving:
         raise leaving
-
-
-def new_spec(name: str | None, demand: Demand | None, policy: str | None) -> JobSpec:
-    return JobSpec(
-        id=new_job_id(),
-        name=name or Path(sys.argv[0]).stem[:100] or "python",
-        program=_program(),
-        demand=demand or Demand(),
-        policy=load_policy(policy) if policy else None,
-    )
-
-
-@cache
-def _program() -> str:
-    """The name under which costs are learnt. Notebooks and `python -c` have no file to go by."""
-    script = getattr(sys.modules["__main__"], "__file__", "")
-    if Path(script).is_file():
-        return str(Path(script).absolute())[-4000:]
-    return f"interactive {new_job_id()}"
 
 
 class _Whereabouts(NamedTuple):

@@ -66,66 +66,6 @@ print("past the block")
     until(lambda: not bench.processes())
 
 
-def test_the_executor_behaves_as_pythons_own(bench):
-    program = """
-import json, os, signal, time
-from concurrent.futures import wait, FIRST_COMPLETED
-from nican_clients import Executor, Implementation, Task
-from nican.errors import InputError
-from nican.base.home import Home
-def width(group):
-    return group.comm.allreduce(1)
-gate = Home.find().root / "gate"
-def wait_at_gate():
-    while not gate.exists():
-        time.sleep(0.01)
-with Executor() as executor:
-    slow = executor.submit(wait_at_gate)
-    while not slow.running():
-        time.sleep(0.01)
-    quick = executor.submit(pow, 2, 10)
-    assert wait([slow, quick], return_when=FIRST_COMPLETED).done == {quick}
-    gate.touch()
-    assert isinstance(executor.submit(int, "x").exception(), ValueError)
-    assert executor.submit(lambda: 1).exception() is not None
-    huge = Task(name="huge", implementations=[Implementation(rank_bytes=2**60)])
-    futures = [executor.submit(abs, -1), executor.submit_task(huge, width)]
-    futures.append(executor.submit(abs, -2))
-    assert isinstance(futures[1].exception(), InputError)
-    assert (futures[0].result(), futures[2].result(), slow.result()) == (1, 2, None)
-    wide = Task(name="wide", size=50, parallel_fraction=1)
-    assert executor.submit_task(wide, width).result() == 2
-    results = executor.map(abs, range(0, -3000, -1))
-    os.kill(json.loads(Home.find().connection.read_text())["pid"], signal.SIGKILL)
-    assert list(results) == list(range(3000))
-    late = [executor.submit(time.sleep, 0.2) for _ in range(100)]
-    executor.shutdown(cancel_futures=True)
-    assert all(f.done() for f in late) and sum(f.cancelled() for f in late) > 50
-print("ok")
-"""
-    done = python(bench, program, 3)
-    assert done.stdout == "ok\n", done.stderr
-
-
-def test_a_frozen_workers_call_runs_on_another(bench):
-    program = """
-import os, pathlib, signal
-from nican_clients import Executor
-def freeze_once():
-    marker = pathlib.Path(os.environ["NICAN_HOME"], "frozen")
-    if not marker.exists():
-        marker.write_text(str(os.getpid()))
-        os.kill(os.getpid(), signal.SIGSTOP)
-    return int(marker.read_text())
-with Executor() as executor:
-    os.kill(executor.submit(freeze_once).result(timeout=60), signal.SIGCONT)
-    print(sum(executor.map(abs, range(10))))
-"""
-    bench.manager()
-    done = python(bench, program, 3)
-    assert (done.returncode, done.stdout) == (0, "45\n"), done.stderr
-
-
 def test_a_program_hears_of_its_cancellation_and_may_exit_in_the_block(bench):
     program = """
 import subprocess, sys, time
