@@ -12,14 +12,14 @@ from nican_fmo.expansion import sweeps
 from nican_fmo.expansion.nmers import Structure
 from nican_fmo.expansion.tasks import Engine
 from nican_fmo.expansion.team import Team
-from nican_fmo.resources.costs import Costs
+from nican_fmo.resources.costs import TaskCosts
 
 WORLD = MPI.COMM_WORLD
 
 
 def prepare(method):
     structure = Structure(loading.from_file(sys.argv[1], method=method))
-    costs = Costs(structure)
+    costs = TaskCosts(structure)
     return Engine(structure, costs.caches, structure.system.hybrids, MPI.COMM_SELF), costs
 
 

@@ -61,4 +61,7 @@ class Solver(Protocol):
     def show_result(self, result: dict[str, Any]) -> list[View]: ...
 
     def figures(self, result: dict[str, Any]) -> list[Figure]:
-        """The result's plots, for `nican report`."""
+        """The result's plots, which `nican report` shows after its views.
+
+        For another order, a solver may also have `report(result)`, which returns both in one list.
+        """

@@ -22,7 +22,11 @@ def render(folder: RunFolder) -> tuple[str, dict[str, Figure]]:
     result = folder.result()
     solver = load_solver(result["solver"])
     history = RunHistory.of(trace.read(folder.trace))
-    figures = solver.figures(result)
+    if hasattr(solver, "report"):
+        parts = solver.report(result)
+    else:
+        parts = [*solver.show_result(result), *solver.figures(result)]
+    figures = [part for part in parts if isinstance(part, Figure)]
     timeline = history.timeline()
     memory = history.memory()
     # With autoescape, every name that a user chose stays text.
@@ -30,13 +34,13 @@ def render(folder: RunFolder) -> tuple[str, dict[str, Figure]]:
         loader=PackageLoader("nican.report", "."), autoescape=True, undefined=StrictUndefined
     )
     pages.tests["table"] = lambda view: isinstance(view, Table)
+    pages.tests["figure"] = lambda part: isinstance(part, Figure)
     pages.tests["numeric"] = is_number
     pages.filters |= {"image": _image, "seconds": show_seconds}
     page = pages.get_template("page.html").render(
         name=Path(result["input"]).name,
         result=result,
-        views=solver.show_result(result),
-        figures=figures,
+        parts=parts,
         history=history,
         timeline=timeline,
         memory=memory,

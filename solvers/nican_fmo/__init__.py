@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nican_fmo.api import Result, plan, run
+    from nican_fmo.api import Result, plan, run, run_series
 
-__all__ = ["Result", "plan", "run"]
+__all__ = ["Result", "plan", "run", "run_series"]
 
 
 def __getattr__(name: str) -> Any:

@@ -16,6 +16,7 @@ from nican_clients.starting.calling import call_solver
 from nican_fmo import driver, loading, planning, resuming
 from nican_fmo.model.geometry import Stated, periodic
 from nican_fmo.model.results import Result
+from nican_fmo.model.series import SeriesResult
 from nican_fmo.model.system import System
 
 
@@ -71,12 +72,36 @@ def run(
         return _system(molecule, positions, job | keys)
 
     system = load({} if out is None else resuming.keys_to_resume(load, [Path(out)], True))
+    if system.job.ligands or system.job.models:
+        raise InputError("`ligands` and `models` give several results. Call `run_series` for them.")
 
     def compute(session: Session) -> Result | None:
         outcome = driver.run(system, session)
         return outcome.result if outcome else None
 
     return call_solver("fmo", system.fingerprint(), compute, out=out, comm=comm, threads=threads)
+
+
+def run_series(
+    molecule: Molecule,
+    positions: ArrayLike | None = None,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    comm: MPI.Intracomm | None = None,
+    threads: int = 1,
+    **job: Any,
+) -> SeriesResult:
+    """As `run`, for a job with `ligands` or `models`. An entry that was skipped has an `error`."""
+    series = loading.series_of(_system(molecule, positions, job))
+    if series is None:
+        raise InputError("A series needs `ligands` or `models`. For one system, call `run`.")
+
+    def compute(session: Session) -> SeriesResult | None:
+        outcome = driver.run_series(series, session)
+        return outcome.result if outcome else None
+
+    fingerprint = series.host.fingerprint()
+    return call_solver("fmo", fingerprint, compute, out=out, comm=comm, threads=threads)
 
 
 def plan(molecule: Molecule, positions: ArrayLike | None = None, **job: Any) -> dict[str, Any]:

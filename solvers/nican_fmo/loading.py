@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +23,13 @@ from nican_fmo.fragmenting.fragments import make_fragments
 from nican_fmo.fragmenting.names import find_ligand
 from nican_fmo.fragmenting.series import joined
 from nican_fmo.fragmenting.wrapping import unwrapped
+from nican_fmo.integrals import basis_sets
 from nican_fmo.model.bases import FALLBACK_NOTE, choose_bases, main_basis
-from nican_fmo.model.combinations import check_combination
+from nican_fmo.model.combinations import check_combination, check_ligand
 from nican_fmo.model.geometry import ANGSTROM_PER_BOHR, Geometry, Stated
 from nican_fmo.model.job import FmoJob
+from nican_fmo.model.ranges import show_ranges
+from nican_fmo.model.series import Series, usable_entries
 from nican_fmo.model.system import Fragment, System
 
 _FORMATS = {
@@ -57,10 +61,13 @@ _GAMESS_TERMS = {
 def load(source: Source) -> System:
     job = validate(FmoJob, source.table, source.path, "fmo")
     if format_suffix(source.path) in _FORMATS:
-        return _from_geometry_file(source.path, _without_geometry(job))
+        return _from_geometry_file(
+            source.path, _without_geometry(_with_ligands_in(Path.cwd(), job))
+        )
     if job.geometry is None:
         raise InputError(f'{source.path}: [fmo] needs a file of atoms, as in geometry = "a.xyz".')
-    return _from_geometry_file(source.path.parent / Path(job.geometry).expanduser(), job)
+    path = source.path.parent / Path(job.geometry).expanduser()
+    return _from_geometry_file(path, _with_ligands_in(source.path.parent, job))
 
 
 def from_file(path: Path | str, **keys: Any) -> System:
@@ -122,8 +129,55 @@ def with_ligand(system: System, molecule: Molecule) -> System:
     return replace(whole, element_bases=element_bases, notes=(*kept, *notes))
 
 
+def series_of(system: System) -> Series | None:
+    """The complexes that `ligands` makes with a system, or the frames that `models` names."""
+    if system.job.models:
+        return _frames(system)
+    if not system.job.ligands:
+        return None
+    molecules = [each for name in system.job.ligands for each in read_ligands(Path(name))]
+    makers = [(each.name, partial(_complex, system, each)) for each in molecules]
+    return Series(system, usable_entries(makers))
+
+
+def _complex(host: System, molecule: Molecule) -> System:
+    system = with_ligand(host, molecule)
+    for number in set(system.numbers.tolist()):  # This refuses an element that the basis lacks.
+        basis_sets.load(system.basis_of(number), number, system.cartesian)
+    return system
+
+
+def _frames(first: System) -> Series:
+    path = first.geometry.path
+    if path is None or not first.geometry.models:
+        raise InputError("`models` needs a PDB, mmCIF or XYZ file that holds them.")
+    numbers = first.geometry.models if first.job.models == "all" else first.job.models or ()
+
+    def frame(number: int) -> System:
+        plain = first.job.model_copy(update={"model": number, "models": None})
+        system = _from_geometry_file(path, plain)
+        if (system.fragments, system.cuts) != (first.fragments, first.cuts):
+            raise InputError("Its fragments or their charges differ from the first model's.")
+        notes = tuple(note for note in system.notes if "Set `model`" not in note)
+        return replace(system, job=first.job, notes=notes)
+
+    if missing := [number for number in numbers if number not in first.geometry.models]:
+        raise InputError(
+            f"`models` names {missing[0]}, but {path} has {show_ranges(first.geometry.models)}."
+        )
+    entries = usable_entries([(f"model {n}", partial(frame, n)) for n in dict.fromkeys(numbers)])
+    return Series(next(entry.system for entry in entries if entry.system), entries, is_frames=True)
+
+
 def _job_of(keys: dict[str, Any]) -> FmoJob:
-    return validate(FmoJob, as_in_a_file(keys), "")
+    return _with_ligands_in(Path.cwd(), validate(FmoJob, as_in_a_file(keys), ""))
+
+
+def _with_ligands_in(folder: Path, job: FmoJob) -> FmoJob:
+    if not job.ligands:
+        return job
+    paths = [str(folder.absolute() / Path(name).expanduser()) for name in job.ligands]
+    return job.model_copy(update={"ligands": paths})
 
 
 def _without_geometry(job: FmoJob) -> FmoJob:
@@ -199,7 +253,7 @@ def _assemble(geometry: Geometry, job: FmoJob) -> System:
     ligand = find_ligand(job.ligand, fragments, geometry)
     check_combination(job)
     basis, element_bases, basis_notes = choose_bases(job.basis, geometry.numbers)
-    return System(
+    system = System(
         geometry=geometry,
         fragments=tuple(fragments),
         cuts=tuple(cuts),
@@ -216,3 +270,4 @@ def _assemble(geometry: Geometry, job: FmoJob) -> System:
         notes=(*geometry.notes, *notes, *basis_notes),
         job=job,
     )
+    return check_ligand(system)

@@ -7,37 +7,72 @@ from nican.base.units import show_bytes, show_seconds
 from nican.base.views import Table, View
 from nican.protocol.work import Task
 from nican.solver import Plan
+from nican_fmo import loading
 from nican_fmo.expansion.neighbours import Members
 from nican_fmo.expansion.nmers import Structure
+from nican_fmo.model.series import Series
 from nican_fmo.model.system import System
 from nican_fmo.present import output
-from nican_fmo.resources.costs import DIRECT, IN_CORE, Costs, screened_rows
+from nican_fmo.present.ligands.series import plan_json
+from nican_fmo.present.ligands.table import entries_of
+from nican_fmo.present.ligands.views import show_planned
+from nican_fmo.resources.costs import DIRECT, IN_CORE, SWEEPS, least_bytes, useful_cores
+from nican_fmo.resources.workload import Workload, entry_tasks, largest_entry
 
 _SHOWN = 12
-_SAMPLED = 200
+_ATOM_BYTES = 100
+_PARTNER_BYTES = 3000
+"""What each entry of a series holds for each atom, and the result for each ranked fragment."""
 
 
 def plan(system: System, detailed: bool) -> Plan:
+    if series := loading.series_of(system):
+        return _plan_series(series, detailed)
     structure = Structure(system)
-    costs = Costs(structure)
-    sizes = [monomer.shells.size for monomer in structure.monomers]
-    tasks: list[tuple[Task, Members]] = [(costs.sweep_task(k), (k,)) for k in range(len(sizes))]
-    stands_for = [1.0] * len(tasks)
-    for listed in structure.neighbours.phases().values():
-        # To start a run, the largest n-mers and an even sample of the rest say enough.
-        ordered = sorted(listed, key=lambda members: -sum(sizes[m] for m in members))
-        largest, rest = (listed, []) if detailed else (ordered[:_SAMPLED], ordered[_SAMPLED:])
-        sample = rest[:: len(rest) // _SAMPLED + 1]
-        tasks += [(costs.task(members), members) for members in largest + sample]
-        stands_for += [1.0] * len(largest) + [len(rest) / len(sample) for _ in sample]
-    tasks += [(costs.far_task(index), (index,)) for index in structure.neighbours.far_rows()]
-    tasks += [(costs.screening_task(index), (index,)) for index in screened_rows(system)]
-    stands_for += [1.0] * (len(tasks) - len(stands_for))
+    workload = Workload.of(structure, every_task=detailed)
     summary = output.system_json(system)
     if detailed:
-        summary["tasks"] = [_describe(structure, *each) for each in tasks]
-    demand = costs.demand([task for task, _ in tasks], stands_for)
+        summary["tasks"] = _describe_all(structure, workload)
+    demand = workload.demand()
+    if system.job.binding:  # The host alone takes about as long again.
+        demand = demand.model_copy(update={"work_s": 2 * demand.work_s})
     return Plan(demand, system.fingerprint(), summary)
+
+
+def _plan_series(series: Series, detailed: bool) -> Plan:
+    """The memory is that of the largest entry, whose tasks the summary lists."""
+    host = Workload.of(Structure(series.host))
+    host_s = 0.0
+    if not series.is_frames:
+        host_s = host.seconds(SWEEPS) if series.host.job.binding else host.sweeps_s(SWEEPS)
+    tasks = entry_tasks(series)
+    largest = Structure(largest_entry(series))
+    workload = Workload.of(largest, every_task=detailed)
+    demand = workload.demand()
+    work_s = host_s + sum(task.size for task in tasks.values())
+    atoms = len(series.entries) * len(largest.positions)
+    partners = len(series.entries) * largest.count
+    needs = {
+        "work_s": work_s,
+        "max_cores": useful_cores(work_s),
+        "rank_bytes": demand.rank_bytes + _ATOM_BYTES * atoms + host.costs.monomers_bytes(),
+        "shared_bytes": demand.shared_bytes + _PARTNER_BYTES * partners,
+        "task_bytes": max(map(least_bytes, tasks.values())),
+    }
+    summary = plan_json(series)
+    if detailed:
+        summary["tasks"] = _describe_all(largest, workload)
+        summary["host_seconds"] = host_s
+        for index, task in tasks.items():
+            times = {each.name: task.size * each.slowdown for each in task.implementations}
+            memory = {each.name: each.bytes_per_rank(1) for each in task.implementations}
+            entries_of(summary)[index] |= {"seconds": times, "memory_bytes": memory}
+    return Plan(demand.model_copy(update=needs), series.host.fingerprint(), summary)
+
+
+def _describe_all(structure: Structure, workload: Workload) -> list[dict[str, Any]]:
+    pairs = zip(workload.tasks, workload.members, strict=True)
+    return [_describe(structure, task, members) for task, members in pairs]
 
 
 def _describe(structure: Structure, task: Task, members: Members) -> dict[str, Any]:
@@ -51,7 +86,24 @@ def _describe(structure: Structure, task: Task, members: Members) -> dict[str, A
     }
 
 
-def show_tasks(tasks: list[dict[str, Any]]) -> list[View]:
+def show_work(summary: dict[str, Any]) -> list[View]:
+    if "host_seconds" not in summary:
+        return _show_tasks(summary["tasks"])
+    planned = [entry for entry in entries_of(summary) if "seconds" in entry]
+    longest = max(planned, key=lambda entry: entry["seconds"][IN_CORE])
+    rows = [
+        [name, show_bytes(longest["memory_bytes"][name]), show_seconds(seconds)]
+        for name, seconds in longest["seconds"].items()
+    ]
+    views = show_planned(summary)
+    if summary["host_seconds"]:
+        time = show_seconds(summary["host_seconds"])
+        views.append(f"The host comes first, and takes about {time} on one core.")
+    title = f"Forecast for the largest entry, {longest['name']}"
+    return [*views, Table(title, ["Integrals", "Memory", "One core"], rows)]
+
+
+def _show_tasks(tasks: list[dict[str, Any]]) -> list[View]:
     counts = ", ".join(f"{n:,} {kind}" for kind, n in Counter(t["kind"] for t in tasks).items())
     solved = [task for task in tasks if IN_CORE in task["memory_bytes"]]
     solved.sort(key=lambda task: -task["memory_bytes"][IN_CORE])

@@ -36,30 +36,40 @@ def keys_to_resume(source: Source, folders: list[Path], is_chosen: bool) -> dict
 
 def run(source: Source, session: Session) -> dict[str, Any] | None:
     from nican_fmo import driver, loading
-    from nican_fmo.present import output
+    from nican_fmo.present import saving
 
-    outcome = driver.run(loading.load(source), session)
-    if outcome is None:
+    system = loading.load(source)
+    if series := loading.series_of(system):
+        several = driver.run_series(series, session)
+        if several is None:
+            return None
+        return saving.save_series(several.result, session.out) | {"counts": several.counts}
+    one = driver.run(system, session)
+    if one is None:
         return None
-    if session.out:
-        output.write_pairs_csv(outcome.result, session.out / "pairs.csv")
-    return output.result_json(outcome.result) | {"counts": outcome.counts}
+    return saving.save_result(one.result, session.out) | {"counts": one.counts}
 
 
 def show_plan(summary: dict[str, Any]) -> list[View]:
     from nican_fmo import planning
     from nican_fmo.present import views
 
-    return [*views.show_system(summary), *planning.show_tasks(summary["tasks"])]
+    return [*views.show_system(summary), *planning.show_work(summary)]
 
 
 def show_result(result: dict[str, Any]) -> list[View]:
-    from nican_fmo.present import views
+    from nican_fmo.present import pages
 
-    return views.show_result(result)
+    return pages.show_result(result)
 
 
 def figures(result: dict[str, Any]) -> list[Figure]:
-    from nican_fmo.present.figures import figures
+    from matplotlib.figure import Figure
 
-    return figures(result)
+    return [part for part in report(result) if isinstance(part, Figure)]
+
+
+def report(result: dict[str, Any]) -> list[View | Figure]:
+    from nican_fmo.present import pages
+
+    return pages.report(result)

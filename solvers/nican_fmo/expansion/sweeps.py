@@ -33,6 +33,10 @@ class Sweep:
     """For each SCF. It is loose while the field is far from settled."""
 
     @classmethod
+    def first(cls) -> "Sweep":
+        return cls(1, (), (), np.empty(0), _FIRST_TOLERANCE)
+
+    @classmethod
     def after(
         cls, number: int, last: Sequence[Monomer], state: Floats, tolerance: float
     ) -> "Sweep":
@@ -46,18 +50,21 @@ def converge(
     overlaps: Iterable[Floats],
     run: Callable[[Sweep], list[Monomer]],
     agree: Callable[[float], float],
+    start: Sequence[Monomer] = (),
+    target: float | None = None,
 ) -> tuple[int, list[Monomer]]:
     """Sweep until no density changes. Returns the number of sweeps, and the last one's results.
 
     Changes are taken over orthonormal functions, since nearly dependent ones magnify their noise.
     The next field is extrapolated from the last few, which also tames fields that oscillate.
     `agree` returns one rank's number on all, since processors may round differently.
+    `start` takes the first sweep's place, and `target` that of the job's density tolerance.
     """
-    target = system.scf.density_tolerance
+    target = target or system.scf.density_tolerance
     if system.cuts:
         target = max(target, scf.PROJECTOR_NOISE)
     roots = [*map(_root, overlaps)]
-    monomers = run(Sweep(1, (), (), np.empty(0), _FIRST_TOLERANCE))
+    monomers = list(start) or run(Sweep.first())
     state = _state(monomers)
     tolerance = _SECOND_TOLERANCE
     mix = scf.Diis(_MIXED_SWEEPS, len(state))

@@ -43,6 +43,7 @@ class Engine:
         self._products = BoundedCache[Products](caches.products_bytes)
         self._hamiltonians = BoundedCache[NmerHamiltonian](caches.integrals_bytes)
         self._comm = comm
+        self._followed: Sweep | None = None
         self.solvent: Solvent | None = None
         if settings := structure.system.job.solvent:
             from nican_fmo.expansion.environment import solvent
@@ -65,8 +66,14 @@ class Engine:
         embedding = self._embedding(sweep.densities, sweep.site_charges, threshold)
         if self.solvent is None:
             return partial(self._monomer, sweep, [embedding])
-        self.solvent.follow(sweep.densities, sweep.tolerance, self._comm)
+        self.follow(sweep)
         return partial(self._monomer, sweep, [embedding, self.solvent])
+
+    def follow(self, sweep: Sweep) -> None:
+        """Let the solvent answer this sweep's densities."""
+        if self.solvent and sweep is not self._followed:
+            self.solvent.follow(sweep.densities, sweep.tolerance, self._comm)
+            self._followed = sweep
 
     def settle(self, monomers: Sequence[Monomer]) -> "Settled":
         """End the sweeps with these results."""

@@ -82,6 +82,7 @@ def _geometry(path: Path, structure: Any, model: int | None, altloc: str | None)
             is_simulation_box=structure.spacegroup_hm.replace(" ", "") in ("", "P1"),
         ),
         model=chosen if len(models) > 1 else None,
+        models=list(models),
         altloc=altloc,
         notes=tuple(notes),
     )

@@ -39,6 +39,7 @@ def read_xyz(path: Path, model: int | None, units: str) -> Geometry:
         path,
         stated=_stated(path, comments.get(chosen, (0, "")), scale),
         model=chosen if len(frames) > 1 else None,
+        models=range(1, len(frames) + 1),
         notes=(note,) if len(frames) > 1 else (),
     )
 

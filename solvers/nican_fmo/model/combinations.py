@@ -2,17 +2,53 @@
 
 from nican.errors import InputError
 from nican_fmo.model.job import FmoJob
+from nican_fmo.model.system import System
 
 
 def check_combination(job: FmoJob) -> None:
-    if job.ligand and job.order == 1:
-        raise InputError("`ligand` ranks pair energies, so it needs `order` 2 or 3.")
+    for key in ("ligand", "ligands"):
+        if getattr(job, key) and job.order == 1:
+            raise InputError(f"`{key}` ranks pair energies, so it needs `order` 2 or 3.")
     if job.solvent and job.order == 1:
         raise InputError("`solvent` screens the pair energies, so it needs `order` 2 or 3.")
-    if job.pairs == "ligand" and not job.ligand:
-        raise InputError('`pairs = "ligand"` needs a ligand. Name one, as in `--set ligand=LIG`.')
-    if job.pairs == "ligand" and job.order == 3:
+    if job.ligands and job.ligand:
         raise InputError(
-            '`pairs = "ligand"` cannot go with `order = 3`, since trimers enter only the total '
+            "`ligand` names a molecule of the geometry, and `ligands` adds others. Set only one."
+        )
+    if job.models and job.ligands:
+        raise InputError(
+            "`models` cannot go with `ligands`, whose poses fit one model. Put the ligand into "
+            "each model, and name it with `ligand`."
+        )
+    if job.models and job.model is not None:
+        raise InputError("`model` chooses one model, and `models` several. Set only one.")
+    needs_ligand = {
+        "`models`": job.models,
+        '`pairs = "ligand"`': job.pairs == "ligand",
+        "`binding`": job.binding,
+    }
+    for setting, is_set in needs_ligand.items():
+        if is_set and not (job.ligand or job.ligands):
+            raise InputError(f"{setting} needs a ligand. Name one, as in `--set ligand=LIG`.")
+    if job.binding and (job.pairs == "ligand" or job.order == 3):
+        raise InputError('`binding` needs `order = 2` and `pairs = "all"`, which are its defaults.')
+    if job.ligand_pairs_only and job.order == 3:
+        raise InputError(
+            "A ligand's pairs alone cannot go with `order = 3`, since trimers enter only the total "
             'energy. Use `order = 2`, or `pairs = "all"`.'
         )
+
+
+def check_ligand(system: System) -> System:
+    """Return the system, if its ligand can be set apart from the rest as the job asks."""
+    if not system.ligand:
+        return system
+    if not system.host and (system.ligand_pairs_only or system.job.binding):
+        raise InputError("`ligand` names every fragment, so it has no partner. Name fewer.")
+    for pair in system.bonded_pairs if system.job.binding else ():
+        if (pair[0] in system.ligand) != (pair[1] in system.ligand):
+            raise InputError(
+                "`binding` needs a ligand that is a molecule of its own, but a bond joins "
+                f"{' and '.join(map(system.describe, pair))}. Leave `binding` out."
+            )
+    return system

@@ -13,7 +13,20 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-_NO_EFFECT = {"name", "names", "notes", "is_unusual", "ligand", "pairs", "max_cycles", "max_sweeps"}
+_NO_EFFECT = {
+    "name",
+    "names",
+    "notes",
+    "is_unusual",
+    "ligand",
+    "pairs",
+    "ligands",
+    "models",
+    "binding",
+    "within_angstrom",
+    "max_cycles",
+    "max_sweeps",
+}
 """The fields that change no stored task."""
 _RESOLVED = {
     *("model", "altloc", "units", "unwrap", "begun_by"),

@@ -94,6 +94,8 @@ class Geometry:
     model: int | None = None
     altloc: str | None = None
     """With `model`, what was chosen where the file has several."""
+    models: Sequence[int] = ()
+    """The numbers of all the file's models or frames."""
     notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:

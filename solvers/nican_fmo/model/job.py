@@ -108,6 +108,10 @@ class FmoJob(Settings):
     remove_cuts: list[tuple[Whole, Whole]] = Field(default_factory=list)
     hybrids: Annotated[list[list[float]], Field(min_length=5, max_length=5)] | None = None
     ligand: list[Name] = Field(default_factory=list)
+    ligands: list[Annotated[str, Field(min_length=1)]] = Field(default_factory=list)
+    models: Literal["all"] | Annotated[list[Whole], Field(min_length=1)] | None = None
+    binding: bool = False
+    within_angstrom: Annotated[float, Field(gt=0)] = 4.5
     pairs: Literal["all", "ligand"] | None = None
     solvent: SolventSettings | None = None
     approximations: Approximations = Field(default_factory=Approximations)
@@ -125,6 +129,24 @@ class FmoJob(Settings):
             if atoms > MAX_ATOMS:
                 raise ValueError(f"this lists more than the limit of {MAX_ATOMS:,} atoms.")
         return spelled
+
+    @property
+    def ligand_pairs_only(self) -> bool:
+        if self.pairs is None:
+            return bool(self.ligands or self.models) and not self.binding
+        return self.pairs == "ligand"
+
+    @field_validator("ligands", mode="before")
+    @classmethod
+    def _list_of_files(cls, ligands: Any) -> Any:
+        return [ligands] if isinstance(ligands, str) else ligands
+
+    @field_validator("models", mode="before")
+    @classmethod
+    def _list_of_models(cls, models: Any) -> Any:
+        if isinstance(models, str) and models != "all":
+            return parse_ranges(models)
+        return [models] if type(models) is int else models
 
     @field_validator("solvent", mode="before")
     @classmethod

@@ -8,3 +8,5 @@ MAX_FRAGMENT_ATOMS = 1000
 """Far more than one SCF can take. Even to plan it would need memory as the square of its size."""
 MAX_LISTED_PAIRS = 200_000
 """With more pairs than this, JSON lists only the near and the strong. The CSV has them all."""
+MAX_SERIES = 2000
+"""Ligands, or frames. The result holds every residue's energy with each."""

@@ -1,6 +1,10 @@
 """What an FMO run finds. Energies are in hartree, and fragments count from 0."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import NamedTuple
+
+import numpy as np
 
 from nican_fmo.model.arrays import Floats, Integers
 from nican_fmo.model.system import System
@@ -33,6 +37,25 @@ class Pairs:
     def total(self) -> Floats:
         return self.electrostatic + self.exchange + self.ct_mix + self.dispersion + self.solvent
 
+    def crossing(self, ligand: Sequence[int]) -> "Pairs":
+        """Return the pairs between these fragments and the others."""
+        inside = np.isin(self.fragments, ligand)
+        chosen = inside[:, 0] != inside[:, 1]
+        return Pairs(*(getattr(self, each.name)[chosen] for each in fields(self)))
+
+
+class Binding(NamedTuple):
+    """The parts of G(complex) - G(host) - G(ligand), which `sum` adds up."""
+
+    interaction: float
+    """The pair energies between the host and the ligand."""
+    polarisation: float
+    """The change in the fragments' internal energies."""
+    desolvation: float
+    """The change in the fragments' own terms with the solvent."""
+    other_pairs: float
+    """The change in the pair energies within the host, and within the ligand."""
+
 
 @dataclass(frozen=True, eq=False)
 class Result:
@@ -52,6 +75,7 @@ class Result:
     """All the solvent's terms, at the densities in the solvent."""
     monomer_solvation: Floats | None = None
     """Each fragment's own part of that. The rest is in the pairs and the trimers."""
+    binding: Binding | None = None
 
     @property
     def energy(self) -> float | None:

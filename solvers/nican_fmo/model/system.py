@@ -1,5 +1,6 @@
 """A checked FMO job, ready to compute. Atoms and fragments count from 0 here."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -85,7 +86,12 @@ class System:
     @property
     def ligand_pairs_only(self) -> bool:
         """Whether only the pairs between the ligand and the rest are computed."""
-        return self.job.pairs == "ligand"
+        return self.job.ligand_pairs_only
+
+    @property
+    def host(self) -> tuple[int, ...]:
+        """The fragments that are not the ligand's."""
+        return tuple(k for k in range(len(self.fragments)) if k not in self.ligand)
 
     @cached_property
     def fragment_of(self) -> Integers:
@@ -144,6 +150,25 @@ class System:
         """The same fragments, charges and cuts at other positions, as in another step or frame."""
         positions = np.array(positions_angstrom, dtype=float).reshape(self.positions_angstrom.shape)
         return replace(self, geometry=replace(self.geometry, positions_angstrom=positions))
+
+    def part(self, fragments: Sequence[int]) -> "System":
+        """These fragments alone. No cut may join them to the others."""
+        atoms = np.flatnonzero(np.isin(self.fragment_of, fragments)).tolist()
+        place = {atom: index for index, atom in enumerate(atoms)}
+        serials = [self.geometry.serials[atom] for atom in atoms]
+        kept = [self.fragments[index] for index in fragments]
+        return replace(
+            self,
+            geometry=Geometry(self.numbers[atoms], self.positions_angstrom[atoms], serials),
+            fragments=tuple(replace(f, atoms=tuple(place[a] for a in f.atoms)) for f in kept),
+            cuts=tuple(
+                replace(cut, detached=place[cut.detached], attached=place[cut.attached])
+                for cut in self.cuts
+                if cut.detached in place
+            ),
+            twist_atoms=tuple(place[atom] for atom in self.twist_atoms if atom in place),
+            ligand=(),
+        )
 
     def basis_of(self, number: int) -> str:
         """The name of an element's basis set."""

@@ -1,9 +1,11 @@
 """The report's plots of a result: the map of pair energies, and their decomposition."""
 
 import math
+from typing import Any
 
 import matplotlib
 import numpy as np
+from matplotlib.cm import ScalarMappable
 from matplotlib.colors import SymLogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
@@ -37,10 +39,11 @@ def figures(result: Json) -> list[Figure]:
         return []
     pairs = strongest(result["pairs"], _BARS)
     labels = [" – ".join(fragment_label(result, n) for n in pair["fragments"]) for pair in pairs]
-    drawn = []
-    if "interactions" in result:
-        drawn += [pair_map(result), decomposition(result, "The strongest pairs", labels, pairs)]
-    if "ligand" in result and (partners := strongest(result["ligand"]["ranking"], _BARS)):
+    drawn = [pair_map(result), decomposition(result, "The strongest pairs", labels, pairs)]
+    ranking = result["ligand"]["ranking"] if "ligand" in result else []
+    # A ranking with distances has plots of its own.
+    if ranking and "contacts" not in ranking[0]:
+        partners = strongest(ranking, _BARS)
         labels = [fragment_label(result, partner["fragment"]) for partner in partners]
         title = f"Interactions of {ligand_label(result)}"
         drawn.append(decomposition(result, title, labels, partners))
@@ -72,10 +75,7 @@ def pair_map(result: Json) -> Figure:
         extent=(0.5, edge, edge, 0.5),
         interpolation="none",
     )
-    steps = [step for step in (1, 3, 10, 30, 100, 300, 1000) if step <= largest]
-    ticks = [0, *steps, *(-step for step in steps)]
-    bar = figure.colorbar(drawn, label="Pair energy (kcal/mol)", ticks=ticks, format="%g")
-    bar.ax.yaxis.set_minor_locator(NullLocator())
+    energy_bar(figure, axes, drawn)
     if count <= _NAMED_FRAGMENTS:
         names = [fragment_label(result, number) for number in range(1, count + 1)]
         axes.set_xticks(range(1, count + 1), names, rotation=90, size=8, parse_math=False)
@@ -88,6 +88,15 @@ def pair_map(result: Json) -> Figure:
     which = "Pair energies" if is_complete else "Energies of near or strong pairs"
     axes.set_title(f"{which}{' (bonded pairs in grey)' if np.isnan(energies).any() else ''}")
     return figure
+
+
+def energy_bar(figure: Figure, axes: Any, drawn: ScalarMappable, shrink: float = 1.0) -> None:
+    """Add the key to colours that are on a symmetric logarithmic scale."""
+    steps = [step for step in (1, 3, 10, 30, 100, 300, 1000) if step <= drawn.get_clim()[1]]
+    ticks = [0, *steps, *(-step for step in steps)]
+    label = "Pair energy (kcal/mol)"
+    bar = figure.colorbar(drawn, ax=axes, label=label, ticks=ticks, format="%g", shrink=shrink)
+    bar.ax.yaxis.set_minor_locator(NullLocator())
 
 
 def decomposition(result: Json, title: str, labels: list[str], entries: list[Json]) -> Figure:
@@ -105,6 +114,8 @@ def decomposition(result: Json, title: str, labels: list[str], entries: list[Jso
         right = right + values.clip(min=0)
     totals = [entry["total_kcal"] for entry in entries]
     axes.plot(totals, rows, "D", color="black", markeredgecolor="white", label="Total")
+    if spreads := [entry["sd_kcal"] for entry in entries if entry.get("sd_kcal") is not None]:
+        axes.errorbar(totals, rows, xerr=spreads, fmt="none", color="black", capsize=2)
     axes.axvline(0, color="black", linewidth=0.8)
     axes.use_sticky_edges = False
     axes.set_yticks(rows, labels, size=8, parse_math=False)

@@ -10,14 +10,22 @@ import numpy as np
 from nican.base.files import replacing
 from nican.base.views import csv_text
 from nican_fmo.fragmenting.charges.residues import standard_name
-from nican_fmo.model.arrays import Floats, Integers, Mask
+from nican_fmo.model.arrays import Integers, Mask
 from nican_fmo.model.elements import SYMBOLS
 from nican_fmo.model.limits import MAX_LISTED_PAIRS
 from nican_fmo.model.results import KCAL_PER_HARTREE, Pairs, Result
 from nican_fmo.model.system import System
+from nican_fmo.present.ligands.ranking import ligand_json
+from nican_fmo.present.terms import (
+    SOLVENT_TERM,
+    among,
+    are_bonded,
+    binding_json,
+    parts_of,
+    terms_kcal,
+    terms_of,
+)
 
-TERMS = ("total_kcal", "es_kcal", "ex_kcal", "ct_mix_kcal", "dispersion_kcal")
-SOLVENT_TERM = "solvent_kcal"
 STRONG_PAIRS = 1000
 NEAR_SEPARATION = 2.0
 _CSV_ROWS_AT_ONCE = 50_000
@@ -61,7 +69,8 @@ def _resolved_job(system: System, fragments: list[dict[str, Any]]) -> dict[str, 
     geometry = system.geometry
     job = system.job.model_dump(mode="json") | {
         "geometry": geometry.path and str(geometry.path.resolve()),
-        "model": geometry.model,
+        "model": None if system.job.models else geometry.model,
+        "ligands": [str(Path(name).resolve()) for name in system.job.ligands],
         "altloc": geometry.altloc,
         "charge": system.charge,
         "fragments": [fragment["atoms"] for fragment in fragments],
@@ -81,13 +90,15 @@ def _resolved_job(system: System, fragments: list[dict[str, Any]]) -> dict[str, 
 
 def result_json(result: Result) -> dict[str, Any]:
     system = result.system
-    bonded = _bonded(result)
+    bonded = are_bonded(result.system, result.pairs)
     described = system_json(system)
     keys = ("fragments", "bonded", "near_cut", "separation", *terms_of(system), "charge_transfer")
     rows = _pair_rows(result, bonded, _listed(result.pairs, bonded))
     found = {} if system.ligand_pairs_only else _totals_json(result, bonded)
     if system.ligand:
-        found["ligand"] = _ligand_json(result, bonded)
+        found["ligand"] = ligand_json(system, result.pairs)
+    if result.binding:
+        found["ligand"]["binding"] = binding_json(result.binding)
     found |= described
     if not system.ligand_pairs_only:
         _add_own_terms(described["fragments"], result)
@@ -97,13 +108,11 @@ def result_json(result: Result) -> dict[str, Any]:
     return found
 
 
-def terms_of(system: System) -> tuple[str, ...]:
-    """Return the keys of a pair's energy and its parts. In vacuum there is none for the solvent."""
-    return (*TERMS, SOLVENT_TERM) if system.job.solvent else TERMS
-
-
 def _totals_json(result: Result, bonded: Mask) -> dict[str, Any]:
-    parts = [float(part.sum(where=~bonded)) * KCAL_PER_HARTREE for part in _parts(result)]
+    parts = [
+        float(part.sum(where=~bonded)) * KCAL_PER_HARTREE
+        for part in parts_of(result.system, result.pairs)
+    ]
     sums = dict(zip(terms_of(result.system), [sum(parts), *parts], strict=True))
     totals = {
         "energy": result.energy,
@@ -132,7 +141,7 @@ def _add_own_terms(fragments: list[dict[str, Any]], result: Result) -> None:
 def write_pairs_csv(result: Result, path: Path) -> None:
     """A bonded pair's energy has a column of its own, so summing any other leaves it out."""
     names = [csv_text(fragment.name) for fragment in result.system.fragments]
-    bonded = _bonded(result)
+    bonded = are_bonded(result.system, result.pairs)
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
         heading = ["fragment_1", "name_1", "fragment_2", "name_2", "bonded", "separation"]
@@ -159,38 +168,15 @@ def _listed(pairs: Pairs, bonded: Mask) -> Integers:
     return np.union1d(strongest, np.flatnonzero(pairs.separation <= NEAR_SEPARATION))
 
 
-def _parts(result: Result) -> list[Floats]:
-    """Return the pairs' energies in the order of `terms_of`, but for their total."""
-    pairs = result.pairs
-    parts = [pairs.electrostatic, pairs.exchange, pairs.ct_mix, pairs.dispersion]
-    return [*parts, pairs.solvent] if result.system.job.solvent else parts
-
-
-def _terms_kcal(result: Result, chosen: Integers) -> Floats:
-    """Return a row for each chosen pair, and a column for each of `terms_of`."""
-    table = np.column_stack([part[chosen] for part in _parts(result)]) * KCAL_PER_HARTREE
-    return np.column_stack([table.sum(axis=1), table])
-
-
-def _bonded(result: Result) -> Mask:
-    return _among(result.pairs.fragments, result.system.bonded_pairs, result.system)
-
-
-def _among(pairs: Integers, wanted: frozenset[tuple[int, int]], system: System) -> Mask:
-    count = len(system.fragments)
-    codes = [first * count + second for first, second in wanted]
-    return np.isin(pairs.reshape(-1, 2) @ (count, 1), codes)
-
-
 def _pair_rows(result: Result, bonded: Mask, chosen: Integers) -> Any:
     """Yield each chosen pair's fragments, marks, separation, energies and charge transfer."""
     pairs = result.pairs
     return zip(
         (pairs.fragments[chosen] + 1).tolist(),
         bonded[chosen].tolist(),
-        _among(pairs.fragments[chosen], result.system.near_cut_pairs, result.system).tolist(),
+        among(pairs.fragments[chosen], result.system.near_cut_pairs, result.system).tolist(),
         pairs.separation[chosen].tolist(),
-        *_terms_kcal(result, chosen).T.tolist(),
+        *terms_kcal(result.system, pairs, chosen).T.tolist(),
         pairs.charge_transfer[chosen].tolist(),
         strict=True,
     )
@@ -205,43 +191,3 @@ def _atoms_json(result: Result) -> list[dict[str, Any]]:
             atom |= {"name": geometry.atom_names[index], "residue": str(geometry.residues[index])}
         atoms.append(atom | {"mulliken_charge": charge})
     return atoms
-
-
-def _ligand_json(result: Result, bonded: Mask) -> dict[str, Any]:
-    """Every other fragment's interaction with the ligand, the most attractive first."""
-    system = result.system
-    pairs = result.pairs
-    inside = np.isin(pairs.fragments, system.ligand)
-    crossing = inside[:, 0] != inside[:, 1]
-    chosen = np.flatnonzero(crossing & ~bonded)
-    ligand_first = inside[chosen, 0]
-    partners = np.where(ligand_first, pairs.fragments[chosen, 1], pairs.fragments[chosen, 0])
-    count = len(system.fragments)
-    terms = terms_of(system)
-    sums = np.zeros((count, len(terms)))
-    np.add.at(sums, partners, _terms_kcal(result, chosen))
-    gained = np.where(ligand_first, -1, 1) * pairs.charge_transfer[chosen]
-    transfers = np.bincount(partners, gained, count)
-    separations = np.full(count, np.inf)
-    np.minimum.at(separations, partners, pairs.separation[chosen])
-    near_cut = set(
-        partners[_among(pairs.fragments[chosen], system.near_cut_pairs, system)].tolist()
-    )
-    joined = pairs.fragments[crossing & bonded][~inside[crossing & bonded]]
-    return {
-        "fragments": [index + 1 for index in system.ligand],
-        **dict(zip(terms, sums.sum(axis=0).tolist(), strict=True)),
-        "near_cut_pairs": len(near_cut),
-        "bonded_to": (np.unique(joined) + 1).tolist(),
-        "ranking": [
-            {
-                "fragment": index + 1,
-                "name": system.fragments[index].name,
-                "near_cut": index in near_cut,
-                "separation": float(separations[index]),
-                **dict(zip(terms, sums[index].tolist(), strict=True)),
-                "charge_transfer": float(transfers[index]),
-            }
-            for index in sorted(np.unique(partners).tolist(), key=lambda index: sums[index, 0])
-        ],
-    }

@@ -9,12 +9,13 @@ from typing import Any
 from nican.base.views import Table, View
 from nican_fmo.model.bases import main_basis
 from nican_fmo.model.ranges import show_ranges, some
-from nican_fmo.present.output import SOLVENT_TERM, TERMS
+from nican_fmo.present.terms import SOLVENT_TERM, TERMS
 
 Json = dict[str, Any]
 
 TERM_TITLES = dict(zip(TERMS, ("Total", "ES", "EX", "CT+mix", "Disp"), strict=True))
 TERM_TITLES[SOLVENT_TERM] = "Solvent"
+TERM_TITLES["sd_kcal"] = "SD"
 _FRAGMENT_ROWS = 40
 _NAMED_ALIKE = 8
 _PAIR_ROWS = 15
@@ -27,21 +28,21 @@ def show_system(summary: Json) -> list[View]:
     return [*views, *_charges_to_check(summary)]
 
 
-def show_result(result: Json) -> list[View]:
-    views: list[View] = [
-        _headline(result),
-        *result["notes"],
-        *_charged_fragments(result["fragments"]),
-        *_charges_to_check(result),
-    ]
-    if "energies" in result:
-        views += _total_views(result)
-    if result["pair_count"]:
-        views += _ligand_views(result) if "ligand" in result else _pair_views(result)
-    return views
+def show_opening(result: Json) -> list[View]:
+    charges = [*_charged_fragments(result["fragments"]), *_charges_to_check(result)]
+    return [_headline(result), *result["notes"], *charges]
 
 
-def _total_views(result: Json) -> list[View]:
+def show_pairs(result: Json) -> list[View]:
+    """Return the strongest pairs, of the ligand if there is one."""
+    if not result["pair_count"]:
+        return []
+    return _ligand_views(result) if "ligand" in result else _pair_views(result)
+
+
+def show_totals(result: Json) -> list[View]:
+    if "energies" not in result:
+        return []
     energies = [[_level(name), f"{value:.9f}"] for name, value in result["energies"].items()]
     views: list[View] = [Table("Energies", ["Level", "Hartree"], energies)]
     if "solvation_kcal" in result:
@@ -86,7 +87,7 @@ def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def _signed(charge: int) -> str:
+def signed(charge: int) -> str:
     return f"{charge:+}" if charge else "0"
 
 
@@ -112,7 +113,7 @@ def _headline(summary: Json) -> str:
     cuts = f", {_count(len(job['cut_bonds']), 'cut bond')}" if job["cut_bonds"] else ""
     return (
         f"{level_of_theory(job)}: {_count(atoms, 'atom')} in "
-        f"{_count(len(fragments), 'fragment')}{cuts}, charge {_signed(summary['charge'])}"
+        f"{_count(len(fragments), 'fragment')}{cuts}, charge {signed(summary['charge'])}"
     )
 
 
@@ -130,7 +131,7 @@ def _fragment_views(fragments: list[Json]) -> list[View]:
             name = f"{len(part):,} × {kind}" if len(part) > 1 else part[0][1]["name"]
             atoms = sorted(atom for _, fragment in part for atom in fragment["atoms"])
             numbers = show_ranges(number for number, _ in part)
-            rows.append([numbers, name, _signed(charge), show_ranges(atoms, most=4)])
+            rows.append([numbers, name, signed(charge), show_ranges(atoms, most=4)])
     table = Table("Fragments", ["Fragment", "Name", "Charge", "Atoms"], rows[:_FRAGMENT_ROWS])
     if len(rows) <= _FRAGMENT_ROWS:
         return [table]
@@ -159,14 +160,14 @@ def _charges_to_check(summary: Json) -> list[View]:
             names = [fragment_label(summary, number) for number in own]
             if len(own) > _NAMED_ALIKE:
                 names = [f"{len(own):,} × {kind}"]
-            entries += [f"{name} has charge {_signed(charge)}" for name in names]
+            entries += [f"{name} has charge {signed(charge)}" for name in names]
         return "; ".join(entries)
 
     views: list[View] = []
     guests = summary.get("guests", [])
     if summary["job"].get("ligand") and len(guests) > _NAMED_ALIKE:
         total = sum(fragments[number - 1]["charge"] for number in guests)
-        views.append(f"Ligand: fragments {show_ranges(guests)} have charge {_signed(total)}.")
+        views.append(f"Ligand: fragments {show_ranges(guests)} have charge {signed(total)}.")
     elif guests:
         title = "Ligand" if summary["job"].get("ligand") else "Ligands and other residues"
         views.append(f"{title}: {listed(guests)}.")
@@ -181,7 +182,7 @@ def marked(label: str, entry: Json) -> str:
     return f"{label} *" if entry.get("near_cut") else label
 
 
-def _near_cut_footnote(sums: Json) -> list[View]:
+def near_cut_footnote(sums: Json) -> list[View]:
     count = sums.get("near_cut_pairs")
     footnote = (
         f"* The sum holds {_count(count or 0, 'pair')} in which one fragment presses on the "
@@ -211,7 +212,7 @@ def _pair_views(result: Json) -> list[View]:
     rows.append((["Sum of", _count(sums["pairs"], "pair")], sums))
     title = "Pair energies" if len(pairs) == sums["pairs"] else f"The {len(pairs)} strongest pairs"
     views: list[View] = [_energy_table(result, title, ["Fragment", "With"], rows)] if pairs else []
-    views += _near_cut_footnote(sums)
+    views += near_cut_footnote(sums)
     if bonded := [pair["fragments"] for pair in result["pairs"] if pair["bonded"]]:
         listed = some([f"{i}-{j}" for i, j in bonded])
         count = _count(len(bonded), "bonded pair")
@@ -238,7 +239,7 @@ def _ligand_views(result: Json) -> list[View]:
     rows.append(([f"Sum of {len(ranking):,}", ""], ligand))
     title = f"{which} of {ligand_label(result)}"
     views: list[View] = [_energy_table(result, title, ["With", "Separation"], rows)]
-    views += _near_cut_footnote(ligand)
+    views += near_cut_footnote(ligand)
     if ligand["bonded_to"]:
         names = ", ".join(fragment_label(result, number) for number in ligand["bonded_to"])
         views.append(f"Left out, as their energies hold a bond: the bonded pairs with {names}.")

@@ -41,7 +41,7 @@ _FLOP_S = 4e-11
 _CYCLE_S = 1.5e-4
 _CYCLES = 10
 _SWEEP_CYCLES = 5
-_SWEEPS = 8
+SWEEPS = 8
 _FAR_PAIR_S = 4e-5
 _SERIAL_BELOW_S = 0.05
 _THREE_CENTRE_S = 2e-8
@@ -83,7 +83,7 @@ class _Orbitals(NamedTuple):
     """Its auxiliary functions, or 0 in exact MP2."""
 
 
-class Costs:
+class TaskCosts:
     def __init__(self, structure: Structure) -> None:
         self.structure = structure
         self._estimate = SizeEstimator(structure)
@@ -203,11 +203,14 @@ class Costs:
             recomputing_s += 2 * integrals_s * (_MP2_PASSES - 1)
         return _Seconds(serial_s, divided_s, recomputing_s)
 
+    def monomers_bytes(self) -> int:
+        """Return the size of one sweep's orbitals, densities and potentials."""
+        return 8 * 3 * sum(sizes.size**2 for sizes in self._monomers)
+
     def demand(self, tasks: list[Task], stands_for: list[float]) -> Demand:
         """Of a job with so many tasks like each of these, among them one sweep."""
         structure = self.structure
-        squares = sum(sizes.size**2 for sizes in self._monomers)
-        sweeps_bytes = 8 * 26 * squares  # A sweep's results, and the mixing's history.
+        sweeps_bytes = 9 * self.monomers_bytes()  # A sweep's results, and the mixing's history.
         separations_bytes = 8 * 2 * structure.count**2
         results_bytes = int(4000 * sum(stands_for))
         neighbour_bytes = int(8 * _MARGIN * max(sizes.unscreened for sizes in self._monomers))
@@ -219,11 +222,11 @@ class Costs:
             pairs = structure.count * len(structure.system.ligand)
         largest = max(tasks, key=least_bytes)
         work_s = float(
-            np.dot([t.size * (_SWEEPS if t.kind == "monomer" else 1) for t in tasks], stands_for)
+            np.dot([t.size * (SWEEPS if t.kind == "monomer" else 1) for t in tasks], stands_for)
         )
-        work_s += _SWEEPS * self.solvent_step_s()
+        work_s += SWEEPS * self.solvent_step_s()
         return Demand(
-            max_cores=int(np.clip(work_s / 0.5, 1, 4096)),
+            max_cores=useful_cores(work_s),
             rank_bytes=_INTERPRETER_BYTES + tables + sum(self.caches),
             shared_bytes=150 * pairs + 2000 * min(pairs, MAX_LISTED_PAIRS),
             task_bytes=least_bytes(largest),
@@ -237,6 +240,10 @@ def screened_rows(system: System) -> list[int]:
     if not system.job.solvent:
         return []
     return list(system.ligand if system.ligand_pairs_only else range(len(system.fragments)))
+
+
+def useful_cores(work_s: float) -> int:
+    return int(np.clip(work_s / 0.5, 1, 4096))
 
 
 def least_bytes(task: Task) -> int:

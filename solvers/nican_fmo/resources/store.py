@@ -29,6 +29,10 @@ Record = dict[str, Any]
 """Numbers and arrays, by name."""
 
 
+class StoreFailed(NicanError):
+    """The disk failed, which is no fault of the task at hand."""
+
+
 class Store:
     def __init__(
         self, folder: Path, fingerprint: str, basis: str, note: Callable[[str], None]
@@ -119,7 +123,7 @@ class Store:
         try:
             yield
         except OSError as error:
-            raise NicanError(
+            raise StoreFailed(
                 f"Cannot {verb} {self._folder}: {error.strerror}. "
                 "Check its space and permissions, then run again to resume."
             ) from None

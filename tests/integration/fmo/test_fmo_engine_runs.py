@@ -27,23 +27,36 @@ H -6 0 0
 H -6.74 0 0
 """
 
+SODIUM = """sodium
+  test              3D
+
+  1  0  0  0  0  0  0  0  0  0999 V2000
+    2.6000    0.4000    2.3000 Na  0  3
+M  END
+"""
+
 # Every task goes to all the ranks together, in the implementation that the command line names.
 ONE_GROUP = """
 import json, sys
-from types import SimpleNamespace
 from mpi4py import MPI
-from nican_clients import Session
+from nican_clients import Group, Session
 import nican_fmo
 
 def together(self, tasks, work, label, store):
     chosen = lambda task: task.implementations[int(sys.argv[2])].name
-    groups = (SimpleNamespace(comm=self.comm, implementation=chosen(task)) for task in tasks)
+    groups = (Group(self, range(self.comm.size), self.comm, chosen(task)) for task in tasks)
     return self.comm.bcast([work(task, group) for task, group in zip(tasks, groups)])
 
 Session.map = together
-result = nican_fmo.run(sys.argv[1], comm=MPI.COMM_WORLD, **json.loads(sys.argv[3]))
+keys = json.loads(sys.argv[3])
+if "ligands" in keys:
+    [entry] = nican_fmo.run_series(sys.argv[1], comm=MPI.COMM_WORLD, **keys).entries
+    found = entry.pairs.total.tolist()
+else:
+    result = nican_fmo.run(sys.argv[1], comm=MPI.COMM_WORLD, **keys)
+    found = [*result.energies.values(), *result.pairs.exchange, result.energy]
 if MPI.COMM_WORLD.rank == 1:
-    print(json.dumps([*result.energies.values(), *result.pairs.exchange, result.energy]))
+    print(json.dumps(found))
 """
 
 KILLED_AT_TASK_70 = """
@@ -72,16 +85,25 @@ def test_group_of_three_gets_the_energy_of_one_rank(implementation, more, tolera
     job.write_text(ETHANE_WATER_HYDROGEN)
     keys = {"basis": "3-21g", "method": "mp2", "order": 3, "cut_bonds": [[1, 5]], **more}
     alone = nican_fmo.run(job, **keys)
-    command = [
-        Path(sys.executable).with_name("mpiexec"),
-        "-n",
-        "3",
-        sys.executable,
-        "-c",
-        ONE_GROUP,
-    ]
+    wanted = [*alone.energies.values(), *alone.pairs.exchange, alone.energy]
+    assert on_three_ranks(job, implementation, keys) == pytest.approx(wanted, abs=tolerance)
+
+
+def test_group_of_three_shares_one_ligand(tmp_path):
+    """Its sweeps are dealt out to the ranks, and its two dimers are run by all together."""
+    job = tmp_path / "job.xyz"
+    job.write_text(ETHANE_WATER_HYDROGEN)
+    poses = tmp_path / "sodium.sdf"
+    poses.write_text(SODIUM)
+    keys = {"basis": "sto-3g", "method": "ri-mp2", "solvent": "water", "ligands": str(poses)}
+    [alone] = nican_fmo.run_series(job, **keys).entries
+    assert on_three_ranks(job, 0, keys) == pytest.approx(alone.pairs.total, abs=1e-6)
+
+
+def on_three_ranks(job, implementation, keys):
+    launcher = [Path(sys.executable).with_name("mpiexec"), "-n", "3"]
     done = subprocess.run(
-        [*command, job, str(implementation), json.dumps(keys)],
+        [*launcher, sys.executable, "-c", ONE_GROUP, job, str(implementation), json.dumps(keys)],
         env={**os.environ, "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"},
         stdin=subprocess.DEVNULL,
         capture_output=True,
@@ -89,9 +111,7 @@ def test_group_of_three_gets_the_energy_of_one_rank(implementation, more, tolera
         timeout=200,
     )
     assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout) == pytest.approx(
-        [*alone.energies.values(), *alone.pairs.exchange, alone.energy], abs=tolerance
-    )
+    return json.loads(done.stdout)
 
 
 def test_killed_run_resumes_on_other_ranks_to_the_same_energy(nican, tmp_path):

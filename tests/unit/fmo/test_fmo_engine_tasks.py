@@ -15,13 +15,13 @@ from nican_fmo.expansion.nmers import Structure
 from nican_fmo.expansion.tasks import Engine
 from nican_fmo.expansion.team import Team
 from nican_fmo.methods import scf
-from nican_fmo.resources.costs import Costs
+from nican_fmo.resources.costs import TaskCosts
 from places import EXAMPLES
 
 
 def settle(system):
     structure = Structure(system)
-    costs, alone = Costs(structure), Team(MPI.COMM_SELF, np.inf)
+    costs, alone = TaskCosts(structure), Team(MPI.COMM_SELF, np.inf)
     engine = Engine(structure, costs.caches, np.empty(0), MPI.COMM_SELF)
 
     def run(sweep):

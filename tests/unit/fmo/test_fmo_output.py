@@ -12,9 +12,10 @@ from nican.base.views import Table
 from nican.solver import Source
 from nican_fmo.loading import from_arrays, from_file, load
 from nican_fmo.model.results import KCAL_PER_HARTREE, Pairs, Result
+from nican_fmo.plugin import figures
 from nican_fmo.present import output
-from nican_fmo.present.figures import figures
-from nican_fmo.present.views import show_result, show_system
+from nican_fmo.present.pages import show_result
+from nican_fmo.present.views import show_system
 from places import EXAMPLES
 
 AWKWARD = ["=1+1", "<script>", "$\\nothing$", 'a,"b"', "-x", "é"]
@@ -110,12 +111,34 @@ def test_like_fragments_share_a_row():
 
 def test_figures_draw_any_name():
     drawn = figures(output.result_json(peptide(names=AWKWARD, ligand=3)))
-    assert len(drawn) == 3
+    assert len(drawn) == 4
     for figure in drawn:
         figure.savefig(io.BytesIO(), format="svg")
-    image = drawn[0].axes[0].images[0].get_array()
+    image = drawn[2].axes[0].images[0].get_array()
     assert image.mask[0, 1]
     assert image[2, 0] == pytest.approx(-12.5)
+
+
+def test_a_ranking_says_whose_atoms_touch():
+    """A fragment holds the C=O of the residue before it."""
+    ranking = output.result_json(peptide(ligand="MOH"))["ligand"]["ranking"]
+    system = peptide().system
+    methanol = system.positions_angstrom[list(system.fragments[3].atoms)]
+    for partner in ranking:
+        atoms = system.positions_angstrom[list(system.fragments[partner["fragment"] - 1].atoms)]
+        least = np.linalg.norm(atoms[:, None] - methanol, axis=2).min()
+        assert partner["distance_angstrom"] == pytest.approx(least)
+    [alanine] = (partner for partner in ranking if partner["name"] == "ALA-3")
+    assert [contact["residue"] for contact in alanine["contacts"]] == ["SER-2", "ALA-3"]
+
+
+def test_a_ranking_of_release_0_1_0_has_no_distances_and_is_still_shown():
+    result = output.result_json(peptide(ligand="MOH"))
+    del result["job"]["within_angstrom"]
+    for partner in result["ligand"]["ranking"]:
+        del partner["distance_angstrom"], partner["contacts"]
+    assert tables(show_result(result))[-1].columns[:2] == ["With", "Separation"]
+    assert len(figures(result)) == 3
 
 
 def test_a_result_without_pairs():

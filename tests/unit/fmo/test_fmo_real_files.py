@@ -214,7 +214,7 @@ def test_one_cut_is_added_or_removed_and_the_rest_stay():
 @pytest.mark.slow
 def test_a_pair_that_presses_on_a_cut_is_marked_wherever_it_appears(tmp_path):
     from nican_fmo.present.output import result_json, write_pairs_csv
-    from nican_fmo.present.views import show_result
+    from nican_fmo.present.pages import show_result
 
     peptide = from_file(PEPTIDE)
     positions = peptide.positions_angstrom[:31]

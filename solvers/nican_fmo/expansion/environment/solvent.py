@@ -70,6 +70,10 @@ class Solvent:
         """Return q . v / 2."""
         return float(self._surface.charges @ self._solute_potential) / 2
 
+    def at_probes(self) -> Floats:
+        """Return the surface charges' potential at `PROBES_BOHR` about each atom."""
+        return self._surface.samples[:, self._coupling.probes]
+
     def screening(self, fragment: int, comm: Any) -> Floats:
         """Return this rank's share of (q^I . v^J + q^J . v^I) / 2, for one fragment I and all J.
 

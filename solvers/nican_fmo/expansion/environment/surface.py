@@ -15,6 +15,7 @@ import numpy as np
 from numpy.polynomial.legendre import legval
 from scipy.spatial import KDTree
 
+from nican_fmo.expansion.environment.terms import PROBE_BOHR, PROBES_BOHR
 from nican_fmo.expansion.nmers import Nmer, Structure
 from nican_fmo.integrals.kernels.tables import BOUND, INVERSE_EXPONENT
 from nican_fmo.integrals.point_sums import PointSum, inverse_distances
@@ -25,7 +26,7 @@ from nican_fmo.model.arrays import Floats, Integers
 _SAMPLES = 50
 """The points on an atom's inner and outer spheres. They integrate products of l = 5 exactly."""
 _HIGHEST_L = 5
-_INNER_BOHR = 1.9
+_INNER_BOHR = PROBE_BOHR
 _NEAR_BOHR = 7.0
 _DECAYED = 10
 """Diffuse functions widen the near zone, until their products have decayed by this power of e."""
@@ -63,6 +64,8 @@ class SurfaceCoupling:
         outer_bohr = 2 * self._near_bohr
         self.inner = structure.positions[:, None] + _INNER_BOHR * directions
         """The points of each atom's inner sphere."""
+        self.probes = np.argmax(PROBES_BOHR @ directions.T, axis=1)
+        """Those of them that are `PROBES_BOHR`."""
         self._outer = outer_bohr * directions
         self._sum = PointSum(np.vstack([cavity.points, self.inner.reshape(-1, 3)]))
         # A shell of radius R with the density Y_l has the potential r^l Y_l / ((2 l + 1) R^(l+1)).
@@ -102,7 +105,7 @@ class SurfaceCoupling:
                 own = solute.owners == atom
                 source = Charge(charge.gaussians[own], charge.layout[own], charge.weights)
                 near = self._near(atom)
-                probes = self._probes(atom, near, np.zeros(len(near) + _SAMPLES))
+                probes = self._near_and_outer(atom, near, np.zeros(len(near) + _SAMPLES))
                 probes.gaussians[:, BOUND] = 1
                 every = np.arange(len(probes.weights))
                 add_potential(self._structure.basis, probes, every, source, -1.0, _THRESHOLD)
@@ -142,7 +145,7 @@ class SurfaceCoupling:
             charges = surface.charges[near]
             from_near = inverse_distances(self.inner[atom], self._cavity.points[near]) @ charges
             stand_ins = self._stand_ins @ (surface.samples[atom] - from_near)
-            source = self._probes(atom, near, np.append(charges, stand_ins))
+            source = self._near_and_outer(atom, near, np.append(charges, stand_ins))
             chosen = target.order[owners[target.order] == atom]
             add_potential(self._structure.basis, target, chosen, source, 1.0, _THRESHOLD)
 
@@ -150,7 +153,7 @@ class SurfaceCoupling:
         found = self._search.query_ball_point(self._structure.positions[atom], self._near_bohr)
         return np.array(found, dtype=np.int64)
 
-    def _probes(self, atom: int, near: Integers, charges: Floats) -> Charge:
+    def _near_and_outer(self, atom: int, near: Integers, charges: Floats) -> Charge:
         """Return these charges on the near surface points, and then on the atom's outer sphere."""
         outer = self._structure.positions[atom] + self._outer
         probes = Charge.nuclei(np.vstack([self._cavity.points[near], outer]), charges)

@@ -3,10 +3,16 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+import numpy as np
+
 from nican_fmo.expansion.nmers import Nmer
 from nican_fmo.expansion.team import Team
 from nican_fmo.integrals.products import Products
 from nican_fmo.model.arrays import Floats
+
+PROBE_BOHR = 1.9
+PROBES_BOHR = PROBE_BOHR * np.vstack([np.eye(3), -np.eye(3)])
+"""Points about an atom, at which a potential is sampled to see whether it has changed."""
 
 
 class EnvironmentTerm(Protocol):

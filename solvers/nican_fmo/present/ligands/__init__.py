@@ -1,0 +1,1 @@
+"""A ligand's interactions by residue, for one ligand or a series, as a paper needs them."""

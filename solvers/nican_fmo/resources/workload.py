@@ -1,0 +1,146 @@
+"""All the tasks of a system, and the one task that a whole system is in a series."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from nican.base.units import MIB
+from nican.protocol.work import Demand, Implementation, Task
+from nican_fmo.expansion.neighbours import Members
+from nican_fmo.expansion.nmers import Structure
+from nican_fmo.model.series import Series
+from nican_fmo.model.system import System
+from nican_fmo.resources.costs import DIRECT, IN_CORE, SWEEPS, TaskCosts, screened_rows
+
+PARTLY_IN_CORE = "partly in-core"
+_PARTLY_BYTES = 2048 * MIB
+_SAMPLED = 200
+_PARTIAL_SWEEPS = 3
+"""The sweeps over all fragments that a ligand's partial ones add up to."""
+_PARALLEL_FRACTION = 0.95
+
+
+@dataclass(frozen=True, eq=False)
+class Workload:
+    costs: TaskCosts
+    tasks: list[Task]
+    """Those of one sweep come first."""
+    members: list[Members]
+    stands_for: list[float]
+    """How many tasks of the run each one here stands for."""
+
+    @classmethod
+    def of(cls, structure: Structure, every_task: bool = False) -> "Workload":
+        costs = TaskCosts(structure)
+        sizes = [monomer.shells.size for monomer in structure.monomers]
+        rows: list[tuple[Task, Members, float]] = []
+        rows += [(costs.sweep_task(k), (k,), 1.0) for k in range(structure.count)]
+        for listed in structure.neighbours.phases().values():
+            # To start a run, the largest n-mers and an even sample of the rest say enough.
+            ordered = sorted(listed, key=lambda members: -sum(sizes[m] for m in members))
+            largest = listed if every_task else ordered[:_SAMPLED]
+            rest = [] if every_task else ordered[_SAMPLED:]
+            sample = rest[:: len(rest) // _SAMPLED + 1]
+            rows += [(costs.task(members), members, 1.0) for members in largest]
+            rows += [(costs.task(members), members, len(rest) / len(sample)) for members in sample]
+        rows += [(costs.far_task(k), (k,), 1.0) for k in structure.neighbours.far_rows()]
+        rows += [(costs.screening_task(k), (k,), 1.0) for k in screened_rows(structure.system)]
+        return cls(costs, *(list(column) for column in zip(*rows, strict=True)))
+
+    def demand(self) -> Demand:
+        return self.costs.demand(self.tasks, self.stands_for)
+
+    def sweeps_s(self, sweeps: float) -> float:
+        own = sum(task.size for task in self.tasks[: self.costs.structure.count])
+        return sweeps * (own + self.costs.solvent_step_s())
+
+    def seconds(self, sweeps: float, spare_bytes: float = np.inf) -> float:
+        """Return the time on one core, if a task may take so much more than its least memory."""
+        total = sweeps * self.costs.solvent_step_s()
+        for task, count in zip(self.tasks, self.stands_for, strict=True):
+            fastest = task.implementations[0]
+            leanest = task.implementations[-1]
+            wanted = fastest.bytes_per_rank(1) - leanest.bytes_per_rank(1)
+            recomputed = 1 - spare_bytes / wanted if wanted > spare_bytes else 0
+            seconds = count * task.size * (1 + (leanest.slowdown - 1) * recomputed)
+            total += sweeps * seconds if task.kind == "monomer" else seconds
+        return total
+
+
+def largest_entry(series: Series) -> System:
+    systems = [entry.system for entry in series.entries if entry.system]
+    return max(systems, key=_ligand_size)
+
+
+def entry_tasks(series: Series) -> dict[int, Task]:
+    """Return a task for each usable entry, by its place. Equal entries have equal tasks.
+
+    Only the largest is estimated in full, since that takes a second for a protein.
+    """
+    largest = largest_entry(series)
+    workload = Workload.of(Structure(largest))
+    starts_settled = largest.ligand_pairs_only and not series.is_frames
+    sweeps = _PARTIAL_SWEEPS if starts_settled else SWEEPS
+    seconds = workload.seconds(sweeps)
+    implementations = _implementations(workload, sweeps)
+    if series.is_frames and largest.job.binding:
+        seconds *= 2
+    kind = "frame" if series.is_frames else "ligand"
+    tables: dict[bytes, str] = {}
+    tasks = {}
+    for index, entry in enumerate(series.entries):
+        if system := entry.system:
+            elements = np.unique(system.numbers).tobytes()
+            if elements not in tables:
+                tables[elements] = Structure(system).tables_fingerprint()
+            size = seconds * _ligand_size(system) / _ligand_size(largest)
+            tasks[index] = Task(
+                name=f"{kind} {_identity(system, tables[elements])}",
+                kind=kind,
+                size=size,
+                parallel_fraction=_PARALLEL_FRACTION if size > 1 else 0,
+                implementations=implementations,
+            )
+    return tasks
+
+
+def _ligand_size(system: System) -> int:
+    """Return a count that grows as the ligand's functions do."""
+    numbers = system.numbers[np.isin(system.fragment_of, system.ligand)]
+    return int(np.where(numbers > 2, 7, 1).sum())
+
+
+def _identity(system: System, tables: str) -> str:
+    """Return a hash of all that an entry's record depends on, which its name is no part of."""
+    inputs = (
+        system.fingerprint(),
+        tables,
+        system.ligand,
+        system.ligand_pairs_only,
+        system.job.binding,
+    )
+    return hashlib.sha256(repr(inputs).encode()).hexdigest()[:24]
+
+
+def _implementations(workload: Workload, sweeps: float) -> tuple[Implementation, ...]:
+    """Each is enough for every task of the workload, in that way of running it."""
+
+    def covering(name: str, choice: int, spare_bytes: float) -> Implementation:
+        chosen = [task.implementations[choice] for task in workload.tasks]
+        return Implementation(
+            name=name,
+            rank_bytes=max(each.rank_bytes for each in chosen),
+            shared_bytes=max(each.shared_bytes for each in chosen),
+            slowdown=workload.seconds(sweeps, spare_bytes) / workload.seconds(sweeps),
+        )
+
+    in_core = covering(IN_CORE, 0, np.inf)
+    # Every task may use what the largest needs, which keeps the monomers' integrals at least.
+    direct = covering(DIRECT, -1, 0)
+    direct = covering(DIRECT, -1, direct.bytes_per_rank(1) / 2)
+    if direct.bytes_per_rank(1) + _PARTLY_BYTES >= in_core.bytes_per_rank(1):
+        return in_core, direct
+    partly = covering(PARTLY_IN_CORE, -1, _PARTLY_BYTES + direct.bytes_per_rank(1) / 2)
+    more = {"shared_bytes": partly.shared_bytes + _PARTLY_BYTES}
+    return in_core, partly.model_copy(update=more), direct

@@ -1,0 +1,171 @@
+"""A series: each ligand, or each frame, is one task, which a group of ranks runs whole."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from nican.errors import Interrupted, NicanError
+from nican.protocol.work import Task
+from nican_clients import Group
+from nican_fmo.expansion.nmers import Structure
+from nican_fmo.expansion.records import Monomer
+from nican_fmo.expansion.relaxing import Relaxation, SettledHost
+from nican_fmo.expansion.sweeps import Sweep
+from nican_fmo.model.arrays import Floats, Integers
+from nican_fmo.model.results import Binding, Pairs
+from nican_fmo.model.series import EntryResult, Series, SeriesResult
+from nican_fmo.model.system import System
+from nican_fmo.resources.store import StoreFailed
+from nican_fmo.resources.workload import entry_tasks
+from nican_fmo.running.binding import EnergySums, binding_of, sums_alone
+from nican_fmo.running.calculation import Calculation
+from nican_fmo.running.phases import GroupPhases, JobPhases, StoredPhase, team_of
+
+_HOST_SLACK = 100
+"""The host is converged this much more loosely, since each ligand converges what it needs again."""
+_LOOSEST_HOST = 1e-4
+_MOST_PARTIAL_SWEEPS = 20
+"""A field that has not settled by then oscillates, and needs the mixing of whole sweeps."""
+
+
+@dataclass(frozen=True, eq=False)
+class EntryRecord:
+    """What is stored of a finished entry. The arrays are those of its ligand's `Pairs`."""
+
+    fragments: Integers
+    separation: Floats
+    electrostatic: Floats
+    exchange: Floats
+    ct_mix: Floats
+    dispersion: Floats
+    charge_transfer: Floats
+    solvent: Floats
+    energy: Floats
+    """The complex's total. It is empty if that was not computed, as is `binding`."""
+    binding: Floats
+    solved_monomers: int
+
+
+@dataclass(frozen=True, eq=False)
+class _Start:
+    """What every entry starts from."""
+
+    hybrid_table: Floats
+    host: SettledHost | None = None
+    host_sums: EnergySums | None = None
+
+
+def run(series: Series, host: Structure, hybrid_table: Floats, phases: JobPhases) -> SeriesResult:
+    """Call it on every rank alike."""
+    session = phases.session
+    start = _Start(hybrid_table)
+    if not series.is_frames:
+        start = _settle_host(host, hybrid_table, phases)
+    phases.scan_on_every_rank()
+    task_of = entry_tasks(series)
+    systems = {task.name: series.entries[index].system for index, task in task_of.items()}
+
+    def work(task: Task, group: Group) -> EntryRecord | str | None:
+        system = systems[task.name]
+        assert system
+        inner = GroupPhases(group, team_of(task, group).budget_bytes, phases.store)
+        try:
+            return _run_entry(system, start, inner.of(task.name))
+        except NicanError as error:
+            if isinstance(error, Interrupted | StoreFailed):
+                raise
+            return str(error)
+
+    label = "frames" if series.is_frames else "ligands"
+    tasks = list({task.name: task for task in task_of.values()}.values())
+    stored: StoredPhase[Any] | None = None
+    if phases.store:
+        stored = StoredPhase(phases.store, label, EntryRecord)
+    found = dict(
+        zip((task.name for task in tasks), session.map(tasks, work, label, stored), strict=True)
+    )
+    results = []
+    for index, entry in enumerate(series.entries):
+        record = found[task_of[index].name] if index in task_of else entry.error
+        if isinstance(record, EntryRecord):
+            results.append(_result_of(entry.name, entry.system, record))
+        else:
+            results.append(EntryResult(entry.name, entry.system, error=record))
+    return SeriesResult(series, tuple(results))
+
+
+def _settle_host(structure: Structure, hybrid_table: Floats, phases: JobPhases) -> _Start:
+    system = structure.system
+    sums = None
+    if system.job.binding:
+        calculation = Calculation(structure, hybrid_table, phases)
+        monomers = calculation.converge()
+        result = calculation.finish(monomers)
+        sums = phases.comm.bcast(result and EnergySums.of(result))
+    else:
+        calculation = Calculation(structure, hybrid_table, phases.of("host"))
+        tolerance = min(_HOST_SLACK * system.scf.density_tolerance, _LOOSEST_HOST)
+        monomers = calculation.converge(tolerance=tolerance)
+        calculation.engine.settle(monomers)
+    return _Start(hybrid_table, SettledHost.of(monomers, calculation.engine), sums)
+
+
+def _run_entry(system: System, start: _Start, phases: GroupPhases) -> EntryRecord | None:
+    """The group's first rank returns the record."""
+    calculation = Calculation(Structure(system), start.hybrid_table, phases)
+    if start.host is None:
+        result = calculation.run()
+    else:
+        result = calculation.finish(_settle_complex(calculation, start.host))
+    solved_monomers = calculation.solved_monomers
+    del calculation  # The partners alone need its room.
+    parts: tuple[float, ...] = ()
+    if system.job.binding:
+        host = start.host_sums or sums_alone(
+            system, system.host, start.hybrid_table, phases.of("host")
+        )
+        ligand = sums_alone(system, system.ligand, start.hybrid_table, phases.of("ligand"))
+        parts = binding_of(result, host, ligand) if result else ()
+    if result is None:
+        return None
+    pairs = result.pairs.crossing(system.ligand)
+    return EntryRecord(
+        **{each.name: getattr(pairs, each.name) for each in fields(Pairs)},
+        energy=np.array([] if result.energy is None else [result.energy]),
+        binding=np.array(parts, dtype=float),
+        solved_monomers=solved_monomers,
+    )
+
+
+def _settle_complex(calculation: Calculation, host: SettledHost) -> list[Monomer]:
+    """Converge the field, starting from the host's fragments and the ligand in vacuum."""
+    structure = calculation.structure
+    ligand = calculation.sweep(Sweep.first(), structure.system.ligand)
+    monomers = [*host.monomers, *ligand.values()]
+    if not structure.system.ligand_pairs_only:
+        return calculation.converge(monomers)
+
+    comm = calculation.phases.comm
+    relaxation = Relaxation(calculation.engine, host, monomers)
+    most = min(_MOST_PARTIAL_SWEEPS, structure.system.scf.max_sweeps)
+    for number in range(2, most + 2):
+        sweep = relaxation.sweep(number)
+        moved = comm.bcast(relaxation.moved_fragments())
+        if not moved:
+            # The dimers reuse their monomers' potentials, so those must be of this very field.
+            relaxation.take(calculation.sweep(sweep, relaxation.in_dimers))
+            return relaxation.monomers
+        relaxation.take(calculation.sweep(sweep, moved))
+    return calculation.converge(relaxation.monomers)
+
+
+def _result_of(name: str, system: System | None, record: EntryRecord) -> EntryResult:
+    return EntryResult(
+        name=name,
+        system=system,
+        pairs=Pairs(**{each.name: getattr(record, each.name) for each in fields(Pairs)}),
+        energy=record.energy.item() if record.energy.size else None,
+        binding=Binding(*record.binding.tolist()) if record.binding.size else None,
+        solved_monomers=record.solved_monomers,
+    )
