@@ -209,8 +209,13 @@ def _check_keys_apply(job: FmoJob, kind: str) -> None:
 
 
 def _from_gamess(path: Path, job: FmoJob) -> System:
-    basis = main_basis(job.basis) if "basis" in job.model_fields_set else None
-    geometry, table = read_gamess(path, basis, as_first_release=bool(job.begun_by))
+    by_element = job.basis if isinstance(job.basis, dict) else {}
+    keeps_main = bool(by_element) and "default" not in map(str.lower, by_element)
+    basis = main_basis(job.basis) if "basis" in job.model_fields_set and not keeps_main else None
+    own_solvent = "solvent" in job.model_fields_set
+    geometry, table = read_gamess(path, basis, own_solvent, as_first_release=bool(job.begun_by))
+    if keeps_main:
+        job = job.model_copy(update={"basis": {"default": table["basis"], **by_element}})
     if job.fragments is not None:
         table = {k: v for k, v in table.items() if k not in ("charges", "names", "cut_bonds")}
     try:

@@ -11,7 +11,8 @@ import numpy as np
 from nican.base.files import read_text
 from nican.errors import InputError
 from nican_fmo.formats import gamess_basis
-from nican_fmo.formats.gamess_keywords import Keywords, checked_keywords
+from nican_fmo.formats.gamess_keywords import SOLVENT_GROUPS, Keywords, checked_keywords
+from nican_fmo.formats.gamess_solvent import read_solvent
 from nican_fmo.formats.namelist import InputGroup, Keyword, read_groups
 from nican_fmo.formats.words import element, quoted, real, whole
 from nican_fmo.model.geometry import ANGSTROM_PER_BOHR, Geometry, Stated, check_size
@@ -23,9 +24,11 @@ _ALONG_THE_BOND, _OTHER = [1, 0], [0, 1]
 
 
 def read_gamess(
-    path: Path, basis: str | None = None, as_first_release: bool = False
+    path: Path, basis: str | None = None, own_solvent: bool = False, as_first_release: bool = False
 ) -> tuple[Geometry, dict[str, Any]]:
     """With another `basis`, the file's own may be one that we lack, and its hybrids are dropped.
+
+    With `own_solvent`, the job has one, and the file's is not read.
 
     Release 0.1.0 read groups that start in any column, and took MINI for the unscaled set.
     """
@@ -39,8 +42,11 @@ def read_gamess(
     for needed in ("FMO", "FMOXYZ"):
         if needed not in groups:
             raise InputError(f"{path} has no ${needed} group, so it is not a GAMESS FMO input.")
+    if own_solvent or "PCM" not in groups:
+        groups = {name: group for name, group in groups.items() if name not in SOLVENT_GROUPS}
     tables = checked_keywords(groups)
-    control, fmo = tables["CONTRL"], tables["FMO"]
+    control = tables["CONTRL"]
+    fmo = tables["FMO"]
     geometry = _geometry(groups["FMOXYZ"], control)
     listed = some([f"${name} in line {line}" for name, line in skipped.items()])
     note = f"As in GAMESS, groups whose $ is not in column 2 are skipped: {listed}."
@@ -58,6 +64,10 @@ def read_gamess(
         "cut_bonds": cuts,
         "approximations": _approximations(fmo),
     }
+    if "PCM" in groups:
+        numbers = geometry.numbers.tolist()
+        job["solvent"], note = read_solvent(groups["PCM"], tables["PCM"], tables["PCMCAV"], numbers)
+        geometry = replace(geometry, notes=(*geometry.notes, note))
     if "ICHARG" in fmo:
         job["charges"] = _filled(fmo["ICHARG"], fmo["ICHARG"].integers(), [0] * len(fragments))
     if "ICHARG" in control and control["ICHARG"].integer():

@@ -119,6 +119,7 @@ def test_nacut_divides_a_cluster(load):
 @pytest.mark.parametrize(
     ("keywords", "name"),
     [
+        ("GBASIS=MINI", "scaled mini"),
         ("GBASIS=N21 NGAUSS=3", "3-21g"),
         ("GBASIS=N31 NGAUSS=6", "6-31g"),
         ("GBASIS=N31 NGAUSS=6 NDFUNC=1", "6-31g*"),
@@ -139,6 +140,28 @@ def test_a_basis_spelled_out_in_data(load):
         load("1 0.8 1", "1 0.6 1", text)
 
 
+def test_a_solvent_is_followed_with_a_note_on_what_differs(load):
+    text = f"{DECK} $PCM SOLVNT=WATER IFMO=-1 ICAV=1 MODPAR=9 $END\n $TESCAV NTSALL=60 $END"
+    system = load(text=text)
+    assert system.job.solvent.radii_angstrom == {"H": 1.44, "O": 1.8}
+    assert (system.job.solvent.epsilon, system.job.solvent.screening) == (78.39, "partial")
+    assert re.search("C, N have 1.2 times Bondi's.*leaves out cavitation", system.notes[-1])
+    assert load("MODPAR=9", "EPS=4", text).job.solvent.screening == "local"
+    assert load("IFMO=-1", "IFMO=2", text, solvent="none").fingerprint() == load().fingerprint()
+
+
+def test_a_group_counts_only_from_column_2(load):
+    for group in ("$CONTRL MPLEVL=2 $END", "  $CONTRL MPLEVL=2 $END", " $SCF $END $PCM $END"):
+        system = load(text=f"{DECK}{group}")
+        assert system.fingerprint() == load().fingerprint()
+        assert "not in column 2" in system.notes[0]
+
+
+def test_a_basis_for_one_element_leaves_the_files_for_the_rest(load):
+    system = load(basis={"O": "6-31g"})
+    assert (system.basis_of(6), system.basis_of(8)) == ("sto-3g", "6-31g")
+
+
 def test_the_jobs_keys_override_the_files(load):
     assert load(basis="STO-3G").fingerprint() == load().fingerprint()
     system = load("GBASIS=STO", "GBASIS=DZV", basis="cc-pvdz", method="mp2", ligand="lig")
@@ -155,7 +178,11 @@ def test_the_jobs_keys_override_the_files(load):
         ("RUNTYP=ENERGY", "MPLEVL=4", "MPLEVL=4"),
         ("RUNTYP=ENERGY", "SCFTYP=ROHF", "SCFTYP is set to another value"),
         ("RUNTYP=ENERGY", "ICHARG=2", "$CONTRL ICHARG is 2"),
-        ("! A", " $PCM SOLVNT=WATER $END !", "$PCM is not supported"),
+        ("! A", " $PCM SOLVNT=WATER $END !", "only as PCM<1>"),
+        ("! A", " $PCM SOLVNT=DMSO IFMO=-1 $END !", "dielectric constant as EPS"),
+        ("! A", " $PCM SOLVNT=WATER IFMO=-1 SMD=.T. $END !", "SMD=.T. is not supported"),
+        ("! A", " $PCM SOLVNT=H2O IFMO=-1 $END\n $PCMCAV RIN(2)=2 $END !", "every C the same"),
+        (" $FMO ", "$FMO ", "column 2"),
         ("! A", " $MP2 NACORE=0 $END !", "NACORE"),
         ("! A", " $FMOPRP VDWRAD(1)=1.3 $END !", "VDWRAD"),
         ("NFRAG=4", "NLAYER=2", "NLAYER=2"),
