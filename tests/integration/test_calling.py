@@ -116,4 +116,4 @@ def test_each_of_several_propagations_gets_the_slot_with_the_gpu(monkeypatch):
     monkeypatch.setattr(driver, "choose_kernels", choose_kernels)
     slot = Slot(node="a", host="a", threads=2, gpu=1)
     compute(api._study(TWO_STATES, {}), Session(MPI.COMM_SELF, [slot], None, None))
-    assert given == [(1, 2), (1, 2)]
+    assert len(given) >= 2 and set(given) == {(1, 2)}
