@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -58,7 +59,9 @@ class Launch:
                     stdout=log if to_log else None,
                     stderr=log if to_log else None,
                     process_group=0,
-                    preexec_fn=die_with_parent,
+                    # Python 3.12.0 to 3.12.2 refuse this once a script has ended, and its
+                    # executor may still have calls to run.
+                    preexec_fn=die_with_parent if threading.main_thread().is_alive() else None,
                 )
             except OSError as error:
                 raise NicanError(

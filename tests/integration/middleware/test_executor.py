@@ -157,6 +157,11 @@ assert isinstance(error, cf.BrokenExecutor) and "ZeroDivisionError" in str(error
     check(bench, program)
 
 
+def test_calls_still_run_when_the_script_ends_without_a_shutdown(bench):
+    check(bench, "Executor(1).submit(pathlib.Path('ran').touch)")
+    assert (bench.folder / "ran").exists() and not bench.processes()
+
+
 def test_a_crash_in_a_group_fails_that_call_and_the_workers_start_again(bench):
     program = """
 with Executor(max_workers=2) as executor:
