@@ -233,6 +233,11 @@ class Board:
         self._reserve(run, +1)
         return run
 
+    def grow(self, run: Running, bytes_per_rank: int) -> None:
+        self._reserve(run, -1)
+        run.bytes_per_rank = bytes_per_rank
+        self._reserve(run, +1)
+
     def finish(self, run: Running) -> None:
         del self.running[run.id]
         self._reserve(run, -1)

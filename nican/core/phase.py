@@ -9,7 +9,7 @@ from nican.core.board import Board, Policy, Queued, Ranks, Running, Thinking
 from nican.core.history import Costs
 from nican.core.jobs.job import ManagedJob
 from nican.errors import InputError
-from nican.protocol.requests import AddTasks, Checking, Finished, GiveBack
+from nican.protocol.requests import AddTasks, Checking, Finished, GiveBack, Holding
 from nican.protocol.work import Implementation, Task
 
 MAX_WAITING_TASKS = 10_000_000
@@ -183,14 +183,25 @@ class Phase:
             self.board.add(returned)
             self.board.history.doubt(returned[0].kind)
 
+    def note_growth(self, request: Holding) -> None:
+        """Learn at once of a task that has outgrown its promise, as it may run for hours."""
+        run = self.leading.get(request.rank)
+        if run and run.id == request.assignment and request.peak_bytes > run.bytes_per_rank:
+            self.board.grow(run, request.peak_bytes)
+            self._learn_memory(run, request.peak_bytes)
+
+    def _learn_memory(self, run: Running, peak_bytes: int) -> None:
+        shapes = [task.implementations[run.implementation] for task in run.tasks]
+        declared = max(shape.bytes_per_rank(len(run.ranks)) for shape in shapes)
+        self.board.history.learn_memory(run.tasks[0].kind, declared, peak_bytes)
+
     def _learn(self, run: Running, finished: Finished) -> None:
         board = self.board
         first = run.tasks[0]
         width = len(run.ranks)
         shapes = [task.implementations[run.implementation] for task in run.tasks]
         if finished.peak_bytes is not None:
-            declared = max(shape.bytes_per_rank(width) for shape in shapes)
-            board.history.learn_memory(first.kind, declared, finished.peak_bytes)
+            self._learn_memory(run, finished.peak_bytes)
         if not finished.warm_up and not first.restarts:
             size = sum(t.size * shape.slowdown for t, shape in zip(run.tasks, shapes, strict=True))
             slowest = min((board.node_of[rank] for rank in run.ranks), key=board.history.speed)

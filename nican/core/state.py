@@ -185,6 +185,9 @@ class Core:
                 if (phase := tenant.open_phase) and phase.number == request.phase:
                     phase.give_back(request)
                     Dispatch(tenant, now, self._outbox).place(phase)
+            case requests.Holding():
+                if (phase := tenant.open_phase) and phase.number == request.phase:
+                    phase.note_growth(request)
             case requests.Progress():
                 job.reports.advance(request.label, request.done, request.total, now)
             case requests.Note():

@@ -191,6 +191,16 @@ class GiveBack(AboutJob):
     keep: Annotated[int, Field(ge=1, lt=2**63)]
 
 
+class Holding(AboutJob):
+    """A running task has grown to this much memory on each of its ranks."""
+
+    type: Literal["holding"] = "holding"
+    phase: Index
+    rank: Index
+    assignment: Index
+    peak_bytes: Bytes
+
+
 class Progress(AboutJob):
     """Gets no answer."""
 
@@ -274,6 +284,7 @@ Request = Annotated[
     | Next
     | Checking
     | GiveBack
+    | Holding
     | Progress
     | Note
     | Tune

@@ -18,6 +18,8 @@ from nican_commands.loading import Batch
 from nican_commands.records import Record
 
 _LEAST_AFTER_A_KILL_BYTES = 128 * MIB
+_MORE_TRIES_FOR_MEMORY = 3
+"""The kernel may kill a command early in its growth, so that twice its peak is still too little."""
 _NAME_LENGTH = 160
 
 
@@ -32,9 +34,10 @@ def run(batch: Batch, session: Session) -> dict[str, Any] | None:
     with records.open_for(out, session.comm.rank) as record_file:
         runner = _Runner(batch, session, latest, record_file)
         for retry in range(batch.job.retries + 1):
-            if missing:
-                runner.run_all(missing, "retries" if retry else "commands")
-                missing = [item for item in missing if latest[item.key].failure]
+            runner.run_all(missing, "retries" if retry else "commands")
+            missing = [item for item in missing if latest[item.key].failure]
+        for _ in range(_MORE_TRIES_FOR_MEMORY if batch.job.retries else 0):
+            runner.run_all(list(filter(runner.may_fit_next_time, missing)), "retries")
     if session.comm.rank > 0:
         return None
     return results.conclude(batch, latest, done_before, out)
@@ -58,9 +61,15 @@ class _Runner:
         self._session = session
         self._latest = latest
         self._record_file = record_file
+        self._ran_alone: set[str] = set()
+
+    def may_fit_next_time(self, item: Input) -> bool:
+        return self._was_killed(item) and item.key not in self._ran_alone
 
     def run_all(self, items: list[Input], label: str) -> None:
         """Run each once, and bring the latest records up to date on every rank."""
+        if not items:
+            return
         sizes = self._session.on_first(lambda: _guess_sizes(self._batch, items))
         try:
             self._map(items, sizes, label, more_memory=True)
@@ -70,6 +79,7 @@ class _Runner:
             # No node has twice what a killed command held, so each of them runs by itself.
             others = [item for item in items if not self._was_killed(item)]
             for item in filter(self._was_killed, items):
+                self._ran_alone.add(item.key)
                 self._map([item], sizes, label, more_memory=False)
             self._map(others, sizes, label, more_memory=False)
 
@@ -120,9 +130,7 @@ class _Runner:
         node = group.slots[0].node
         with Path(group.out, records.log_name(item)).open("ab", buffering=0) as log:
             log.write(f"== try {tries} on {node}: {shlex.join(command.arguments)}\n".encode())
-            ending = process.run(
-                command, log, self._batch.job.time_limit_s, group.stop_requested_here
-            )
+            ending = process.run(command, log, self._batch.job.time_limit_s, group)
             if ending.failure:
                 log.write(f"\n== it {ending.failure}\n".encode())
         group.report_peak(ending.peak_bytes)

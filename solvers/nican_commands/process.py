@@ -5,7 +5,6 @@ import resource
 import signal
 import subprocess
 import time
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
@@ -16,6 +15,7 @@ import psutil
 from nican.base.processes import descendants, held_bytes, show_ending
 from nican.base.units import show_seconds
 from nican.errors import Interrupted
+from nican_clients import Group
 from nican_commands.loading import Command
 
 TOO_LATE = "passed its time limit"
@@ -36,9 +36,7 @@ class Ending(NamedTuple):
     """Of all its processes together. 0 if it was small, and ended before it was measured."""
 
 
-def run(
-    command: Command, log: BinaryIO, time_limit_s: float | None, stopping: Callable[[], bool]
-) -> Ending:
+def run(command: Command, log: BinaryIO, time_limit_s: float | None, group: Group) -> Ending:
     """Raises `Interrupted` if the job is stopped first."""
     left_over = _version(command.creates) if command.creates else None
     try:
@@ -46,7 +44,7 @@ def run(
     except OSError as error:
         return Ending(None, f"could not start: {error.strerror}: {error.filename}", 0.0, 0)
     try:
-        ending = _watch(process, time_limit_s, stopping)
+        ending = _watch(process, time_limit_s, group)
     finally:
         _end_family(process)
     if command.creates and not ending.failure and not command.creates.is_dir():
@@ -88,9 +86,7 @@ def _rank_environment() -> dict[str, str]:
     return dict(os.environ)
 
 
-def _watch(
-    process: subprocess.Popen[bytes], time_limit_s: float | None, stopping: Callable[[], bool]
-) -> Ending:
+def _watch(process: subprocess.Popen[bytes], time_limit_s: float | None, group: Group) -> Ending:
     start = time.monotonic()
     look_at = measure_at = start + _LOOK_S / 2
     peak_bytes = 0
@@ -103,10 +99,11 @@ def _watch(
         if now >= measure_at:
             family = [process.pid, *descendants(process.pid)]
             peak_bytes = max(peak_bytes, sum(held_bytes(family).values()))
+            group.report_peak(peak_bytes)
             measure_at = now + max(_LOOK_S, (time.monotonic() - now) / _MEASURING_SHARE)
         if now >= look_at:
             look_at = now + _LOOK_S
-            if stopping():
+            if group.stop_requested_here():
                 raise Interrupted("Stopped on request.")
         if time_limit_s is not None and now - start > time_limit_s:
             _end_family(process)
@@ -117,7 +114,7 @@ def _watch(
     # A child starts with its parent's peak, so only a higher figure is its own.
     if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + 1024:
         peak_bytes = max(peak_bytes, usage.ru_maxrss * 1024)
-    if exit_code and stopping():  # A batch system signals every process of a job.
+    if exit_code and group.stop_requested_here():  # A batch system signals every process of a job.
         raise Interrupted("Stopped on request.")
     return Ending(exit_code, show_ending(exit_code) if exit_code else "", now - start, peak_bytes)
 

@@ -15,15 +15,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from nican.base.units import MIB
 from nican.errors import ManagerAway, NicanError
 from nican.protocol.replies import Assignment, GiveUp, Ok, PhaseOver, Refusal, Reply
-from nican.protocol.requests import Checking, Finished, GiveBack, Next
+from nican.protocol.requests import Checking, Finished, GiveBack, Holding, Next
 from nican.transport.channel import as_error
 from nican_clients.session.link import PATIENCE_S, Link
 from nican_clients.session.measuring import LONGEST_BATCH_S
 
 ASK_AGAIN_S = 0.5
 _LISTEN_S = 0.05
+_WORTH_TELLING_BYTES = 16 * MIB
 _FIRST_REPORT_S = 0.1
 """A shorter task is not worth a message about its checks."""
 
@@ -59,6 +61,8 @@ class Assignments:
         self._batch: tuple[Assignment, int] | None = None
         """The batch that this process is running, and how many of its tasks have begun."""
         self._batch_due_at = 0.0
+        self._leading: Assignment | None = None
+        self._told_peak_bytes = 0
         self._checks: _Checks | None = None
 
     def receive(self, wait_s: float) -> Assignment | None:
@@ -129,6 +133,19 @@ class Assignments:
             self.give_back(*self._batch)  # If the manager misses it, the next round has them.
             self._batch = None
 
+    def tell_peak(self, peak_bytes: int) -> None:
+        """Of the task that this process leads. The manager hears of each growth by a tenth."""
+        if self._leading and peak_bytes > max(_WORTH_TELLING_BYTES, 1.1 * self._told_peak_bytes):
+            self._told_peak_bytes = peak_bytes
+            request = Holding(
+                job=self._link.job,
+                phase=self.phase,
+                rank=self._leading.ranks[0],
+                assignment=self._leading.id,
+                peak_bytes=peak_bytes,
+            )
+            self._link.channel.send(request)
+
     def give_back(self, assignment: Assignment, keep: int) -> bool:
         """Run only the first `keep` tasks of a batch. Returns whether the manager has heard."""
         request = GiveBack(
@@ -143,6 +160,8 @@ class Assignments:
     def began(self, assignment: Assignment) -> None:
         """Busy ranks do not ask: that would vouch for a rank that may be frozen."""
         self._idle.difference_update(assignment.ranks)
+        self._leading = assignment if assignment.ranks[0] in self._ranks else None
+        self._told_peak_bytes = 0
         if assignment.ranks[0] in self._ranks and len(assignment.tasks) == 1:
             now = time.monotonic()
             self._checks = _Checks(assignment, last_at=now, report_at=now + _FIRST_REPORT_S)

@@ -41,7 +41,9 @@ class Group(BaseSession):
         self._meter = meter
 
     def report_peak(self, peak_bytes: int) -> None:
-        """Tell the manager how much memory a program that this task started has taken."""
+        """Tell the manager how much memory a program that this task started has taken so far."""
+        if self._assignments:
+            self._assignments.tell_peak(peak_bytes)
         if self._meter:
             self._meter.report_peak(peak_bytes)
 
