@@ -4,7 +4,7 @@ With the projection k, a wave function goes as sin^|k| β times a smooth functio
 straight angle. Sines in β cannot follow that, but Legendre functions do. The DVR is made from the
 Legendre polynomials, which suit k = 0. Other k take the same functions times sin β (odd k) or
 sin² β (even k), made orthonormal again by Löwdin's method. So every k has the same points, and the
-potential is diagonal on them. It is a regularised Lagrange mesh (Baye, Phys. Rep. 565, 1, 2015).
+potential is diagonal on them.
 """
 
 from __future__ import annotations

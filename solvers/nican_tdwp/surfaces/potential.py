@@ -66,10 +66,16 @@ class Potential:
         """Timed, since outside code takes anything from 0.1 µs to a millisecond."""
         if self.on_device:
             return _BUILT_IN_SECONDS
-        q = self._probe(200)
+        seconds = self._timed(200)
+        if seconds < 1e-4:  # So few points would mostly time the call, or a wait for the core.
+            seconds = min(self._timed(1000) for _ in range(3))
+        return seconds
+
+    def _timed(self, count: int) -> float:
+        q = self._probe(count)
         start = time.perf_counter()
         self.raw(q)
-        return (time.perf_counter() - start) / 200
+        return (time.perf_counter() - start) / count
 
     def _probe(self, count: int) -> dict[str, Any]:
         """Ordinary geometries, from reactants to products."""
