@@ -107,13 +107,43 @@ def test_a_planar_reactant_has_no_doublets():
     assert result.data["parities"] == [1, -1]
 
 
-def test_a_linear_reactant_is_refused():
-    def linear(p):
-        bonds = p[:, 1] - p[:, 2], p[:, 3] - p[:, 2]
-        return sum(morse(length(bond)) for bond in bonds) + 0.1 * (1 + cosine(*bonds))
+def linear(p):
+    bonds = p[..., 1, :] - p[..., 2, :], p[..., 3, :] - p[..., 2, :]
+    return sum(morse(length(bond)) for bond in bonds) + 0.1 * (1 + cosine(*bonds))
 
-    with pytest.raises(InputError, match="in a line"):
-        levels("HHOH", 2, surface=python_surface(linear))
+
+def test_a_linear_reactant():
+    elements = ["H", "H", {"element": "O", "mass_u": OXYGEN}, "H"]
+    still = levels(elements, 3, surface=python_surface(linear))
+    assert still.levels_cm1 == pytest.approx(water_in_radau_coordinates(3, linear), abs=0.01)
+    assert still.labels == ["(0,0,0)", "(0,2,0)", "(1,0,0)"]
+    one, other = (levels(atoms, 3, 1, python_surface(linear)) for atoms in ("HHOD", "HDOH"))
+    assert one.levels_cm1 == pytest.approx(other.levels_cm1, abs=0.02)
+    assert sorted(one.labels) == ["(0,0,0) L=1 l=0", "(0,1,0) L=1 l=1 e", "(0,1,0) L=1 l=1 f"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"initial": {"level": "(0,1,0)"}}, "Set initial.L"),
+        ({"grid": {"beta": {"range_rad": [2, 3.14]}}}, "legendre"),
+    ],
+)
+def test_what_a_linear_reactant_cannot_have_is_refused(keys, message):
+    with pytest.raises(InputError, match=message):
+        nican_tdwp.plan(h3(surface=python_surface(linear), atoms=atoms(*"HHOH"), **keys))
+
+
+def test_five_atoms_that_come_into_line_own_up_to_it():
+    def open_jawed(p):
+        y, z1, z2 = (p[:, n] - p[:, 2] for n in (1, 3, 4))
+        bends = 0.03 * (cosine(z1, z2) + 0.85) ** 2
+        bends += 0.08 * ((cosine(y, z1) + 0.1) ** 2 + (cosine(y, z2) + 0.1) ** 2)
+        return sum(morse(length(bond)) for bond in (y, z1, z2)) + bends
+
+    job = h3(surface=python_surface(open_jawed), atoms=atoms(*"HHNHH"), accuracy="draft")
+    with pytest.raises(InputError, match="come into line"):
+        nican_tdwp.plan(job)
 
 
 def test_rotating_ammonia_against_the_authors_program(shared):

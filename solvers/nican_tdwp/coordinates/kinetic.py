@@ -80,6 +80,12 @@ def azimuth_momentum(axis: Axis) -> Array:
     )
 
 
+def bend_energies(axis: Axis, mass: float) -> Array:
+    """The levels of p² / (2 mass) + cut in a polar angle, with no twist about its axis."""
+    momentum = _acted(CoordinateKind.POLAR, axis, "p", 0)
+    return np.linalg.eigvalsh((momentum.conj().T @ momentum).real / (2 * mass) + np.diag(axis.cut))
+
+
 def rotor(L: int) -> dict[str, Array]:
     """The body-fixed components of L over all k. Lx - i Ly raises k."""
     k = np.arange(-L, L + 1)

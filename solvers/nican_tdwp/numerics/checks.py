@@ -8,15 +8,16 @@ import numpy as np
 
 from nican.errors import InputError
 from nican_tdwp.coordinates.atoms import exchange_boundary
-from nican_tdwp.model.constants import EV
+from nican_tdwp.model.constants import CM1, EV
 from nican_tdwp.model.job import MAX_STEPS, AngleGrid, Job
 from nican_tdwp.model.resolved import CollisionJob, ResolvedJob
 from nican_tdwp.numerics.packet import PACKET_REACH, Gaussian
 from nican_tdwp.numerics.products import check_surfaces
 from nican_tdwp.reactant.molecule import Reactant
-from nican_tdwp.reactant.spectrum import basis_size
+from nican_tdwp.reactant.spectrum import basis_size, straightening_error
 
 _MAX_LEVEL_BASIS = 20_000_000
+_MOST_STRAIGHTENING_CM1 = 20
 
 
 def _require(holds: object, message: str) -> None:
@@ -47,6 +48,12 @@ def check_stated(job: Job, reactant: Reactant) -> None:
                 table.basis in (None, "sine", coordinate.basis),
                 f"Only beta, of four atoms, has a Legendre basis. Remove grid.{name}.basis.",
             )
+            is_in_sines = table.basis == "sine" or (table.bounds and not table.basis)
+            _require(
+                not (reactant.is_linear and is_in_sines),
+                f'A linear reactant needs grid.{name}.basis = "legendre", as sines vanish where it '
+                "is straight.",
+            )
         bounds = table.bounds
         if bounds is None:
             continue
@@ -74,6 +81,19 @@ def check_level_basis(job: ResolvedJob, reactant: Reactant) -> None:
         size <= _MAX_LEVEL_BASIS,
         f"The reactant's basis has {size:,} functions, over the limit of {_MAX_LEVEL_BASIS:,}. "
         "Use fewer points in [tdwp.grid], a lower L or a lower accuracy.",
+    )
+
+
+def check_bends(job: CollisionJob, stated: Job, reactant: Reactant, excitation: float) -> None:
+    """The pilot keeps the sines of five atoms' angles, so it cannot see them fail."""
+    if any(stated.grid.of(name).bounds for name in reactant.system.angles):
+        return
+    error_cm1 = straightening_error(job, reactant, np.array([excitation]))[0] / CM1
+    _require(
+        error_cm1 < _MOST_STRAIGHTENING_CM1,
+        f"In this level, two of the reactant's bonds come into line. The bases of five atoms "
+        f"cannot follow that, and may put the level {error_cm1:.0f} cm-1 too high. To go on all "
+        "the same, state grid.theta.range_rad.",
     )
 
 

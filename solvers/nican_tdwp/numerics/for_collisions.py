@@ -180,7 +180,8 @@ class _CollisionChooser(ReactantChooser):
             return self.job.absorber.R3.start_bohr
         if self.job.flux.R3_bohr is not None:
             return self.job.flux.R3_bohr + _FLUX_TO_ABSORBER
-        flux = self.survey.products_parted(self.targets.exit_slope, self.total)
+        passes_bumps = bool(self.system.angles) and not self.targets.is_first_edition
+        flux = self.survey.products_parted(self.targets.exit_slope, self.total, passes_bumps)
         R3 = self.survey.R3[self.survey.bond + 5 > self.survey.R3]
         vibrating = R3[self.reactant.along_with_walls("R3", R3) < self.total]
         flux = max(flux, float(vibrating.max(initial=0)) + 0.6 * self._lightness_of_Y**2)

@@ -123,6 +123,8 @@ def resolve_levels(
     chooser = ReactantChooser(job, state, reactant, modes, targets)
     excitation = chooser.vibration + chooser.rotation  # Spinning stretches the bonds.
     generosity = {3: 6, 4: 2, 5: 1}[len(reactant.system.masses)]  # Few atoms can afford more.
+    if reactant.is_linear:  # Its bend shortens R3, which couples the two strongly.
+        generosity *= 2
     keys = chooser.state_and_masses() | {"levels": chooser.levels}
     for name, coordinate in reactant.system.coordinates.items():
         key = "points"

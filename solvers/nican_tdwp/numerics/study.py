@@ -10,7 +10,7 @@ from nican_tdwp.model.constants import EV
 from nican_tdwp.model.job import MAX_J, Accuracy, AngleGrid, Initial, Job
 from nican_tdwp.model.resolved import CollisionJob, ResolvedJob
 from nican_tdwp.numerics.accuracy import RULES, targets_for
-from nican_tdwp.numerics.checks import check_collision, check_level_basis, check_stated
+from nican_tdwp.numerics.checks import check_bends, check_collision, check_level_basis, check_stated
 from nican_tdwp.numerics.for_collisions import resolve_collision
 from nican_tdwp.numerics.for_levels import resolve_levels
 from nican_tdwp.numerics.stored import StoredNumerics, read_numerics
@@ -72,6 +72,9 @@ class Study:
             return levels
         collision = self.resolve_collision(job, state)
         check_collision(collision, self.reactant)
+        if self.stored is None:
+            excitation = harmonic_estimate(self.reactant, self.modes, state.level, state.L)[0]
+            check_bends(collision, job, self.reactant, excitation)
         sampled = targets_for(job, self.rules).sampled_J
         if job.sums_over_J and job.J_step is None and sampled:
             step = max(1, round((self.likely_J(collision) - state.L) / sampled))

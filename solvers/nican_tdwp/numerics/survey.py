@@ -58,14 +58,28 @@ class Survey:
             valleys.append((energy[best], R[best]))
         return valleys
 
-    def products_parted(self, slope: float, energy: float) -> float:
-        """The R3 beyond which the products that this energy reaches interact by under `slope`."""
+    def products_parted(self, slope: float, energy: float, passes_bumps: bool) -> float:
+        """The R3 beyond which the products that this energy reaches interact by under `slope`.
+
+        With `passes_bumps`, a later hill of under half the barrier's height does not count. What it
+        turns back cannot climb the barrier as easily as it can cross the hill on a second try.
+        """
         furthest = self.bond + 1.5
         for profile, _ in self._valleys:
             if np.isfinite(profile[-1]) and profile[-1] < energy:
-                unsettled = (np.abs(profile - profile[-1]) > slope) & (self.bond + 6 > self.R3)
+                height = profile - profile[-1]
+                unsettled = (np.abs(height) > slope) & (self.bond + 6 > self.R3)
+                if passes_bumps:
+                    unsettled &= ~self._later_bumps(height, slope)
                 furthest = self.R3[unsettled].max(initial=furthest - 0.1) + 0.1
         return float(furthest)
+
+    def _later_bumps(self, height: Array, slope: float) -> Array:
+        """The points past the barrier's foot that lie above the products, but far below its top."""
+        top = np.where(np.isfinite(height) & (self.bond < self.R3), height, -np.inf).argmax()
+        is_at_foot = (self.R3[top] < self.R3) & (height < slope)
+        is_past_foot = np.logical_or.accumulate(is_at_foot)
+        return is_past_foot & (height > 0) & (height < height[top] / 2)
 
     @property
     def products_energy(self) -> float:

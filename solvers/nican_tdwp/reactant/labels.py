@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice, takewhile
 from typing import Any
 
@@ -36,6 +36,8 @@ class Label:
 def label_levels(reactant: Reactant, modes: Modes, levels: Levels) -> list[Label]:
     if not reactant.system.angles:
         return [Label(f"v={v} j={levels.L}", 1.0) for v in range(len(levels.energies))]
+    if reactant.is_linear:
+        return _linear_labels(reactant, modes, levels)
     labels = []
     for index, (quanta, weight) in enumerate(_vibrations(reactant, modes, levels)):
         rotation, kc = _rotation(reactant, modes, levels, index)
@@ -44,6 +46,37 @@ def label_levels(reactant: Reactant, modes: Modes, levels: Levels) -> list[Label
         sign = ("-" if upper else "+") if reactant.has_two_wells else ""
         labels.append(Label(f"({','.join(map(str, quanta))}){sign} {rotation}".strip(), weight))
     return labels
+
+
+def _linear_labels(reactant: Reactant, modes: Modes, levels: Levels) -> list[Label]:
+    """The bend has an angular momentum l about the axis, and v2 = l, l + 2, l + 4 and so on.
+
+    So the levels of each l and parity are named on their own, with the bend in steps of two. Those
+    with the parity (-1)^L are called e, and the others f.
+    """
+    k = np.arange(levels.states.shape[1]) - levels.states.shape[1] // 2
+    shares = (levels.states**2).reshape(*levels.states.shape[:2], -1).sum(axis=2)
+    ls = np.rint(np.sqrt(shares @ k**2)).astype(int)
+    in_twos = replace(modes, frequencies=modes.frequencies * [1, 2, 1])
+    labels = {}
+    for l, reflection in set(zip(ls.tolist(), levels.reflections.tolist(), strict=True)):
+        alike = np.flatnonzero((ls == l) & (levels.reflections == reflection))
+        own = replace(levels, energies=levels.energies[alike], states=levels.states[alike])
+        rotation = f" L={levels.L} l={l}" if levels.L else ""
+        if l:
+            rotation += " e" if reflection == 1 else " f"
+        named = _vibrations(reactant, in_twos, own)
+        for index, ((v1, steps, v3), weight) in zip(alike, named, strict=True):
+            labels[index] = Label(f"({v1},{l + 2 * steps},{v3}){rotation}", weight)
+    return [labels[index] for index in sorted(labels)]
+
+
+def _levels_with(reactant: Reactant, quanta: tuple[int, ...], L: int) -> int:
+    """How many levels with this L share these vibrational quanta."""
+    if reactant.is_linear:
+        bend = quanta[1]
+        return len([l for l in range(-bend, bend + 1, 2) if abs(l) <= L])
+    return (2 * L + 1 if reactant.system.angles else 1) * reactant.wells
 
 
 def matches(wanted: str, label: str) -> bool:
@@ -55,9 +88,13 @@ def harmonic_estimate(
     reactant: Reactant, modes: Modes, level: int | str, L: int
 ) -> tuple[float, int]:
     """A level's vibrational energy above the ground state, and how many levels reach up to it."""
-    each = (2 * L + 1 if reactant.system.angles else 1) * reactant.wells
     if isinstance(level, int):
-        return next(islice(modes.ladder(), level // each, None))[0], level + 1
+        count = 0
+        for harmonic_energy, harmonic_quanta in modes.ladder():
+            count += _levels_with(reactant, harmonic_quanta, L)
+            if count > level:
+                return harmonic_energy, level + 1
+    assert isinstance(level, str)
     found = re.match(r"\s*(?:\(([\d,\s]*)\)|v\s*=\s*(\d+))", level, re.I)
     lowest = islice(modes.ladder(), MAX_LEVELS)
     quanta = tuple(map(int, re.findall(r"\d+", found[1] or found[2] or ""))) if found else ()
@@ -70,8 +107,13 @@ def harmonic_estimate(
             f'levels. Give an index from 0, or a label such as "{example}"; compute = "levels" '
             "lists them."
         )
-    harmonic_levels = takewhile(lambda harmonic: harmonic[0] <= 1.001 * energy, modes.ladder())
-    return energy, each * len(list(harmonic_levels))
+    if reactant.is_linear and not _levels_with(reactant, quanta, L):
+        raise InputError(
+            f'A linear molecule has no level "{level}" with L = 0, since an odd number of bending '
+            "quanta carries angular momentum. Set initial.L to 1 or more."
+        )
+    below = takewhile(lambda harmonic: harmonic[0] <= 1.001 * energy, modes.ladder())
+    return energy, sum(_levels_with(reactant, each, L) for _, each in below)
 
 
 def _vibrations(
@@ -85,6 +127,9 @@ def _vibrations(
     count = len(levels.energies)
     each = levels.states.shape[1] * reactant.wells
     q = mesh({name: axis.points for name, axis in levels.axes.items()})
+    if reactant.is_linear:  # The cosine goes as the square of the bend, so it adds two quanta.
+        each = 1
+        q |= {name: np.cos(q[name]) for name in reactant.system.angles}
     states = levels.states
     azimuth = reactant.system.azimuth
     if azimuth and reactant.has_two_wells:  # Each well is matched on its own, like another k.

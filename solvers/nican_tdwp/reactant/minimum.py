@@ -16,10 +16,10 @@ from nican_tdwp.coordinates.system import ReactionSystem
 from nican_tdwp.model.constants import Array
 from nican_tdwp.model.job import Job
 from nican_tdwp.reactant import plausibility
-from nican_tdwp.reactant.molecule import CUT_CAP, Reactant, positions_at
+from nican_tdwp.reactant.molecule import CUT_CAP, NEARLY_LINEAR, Reactant, positions_at
 from nican_tdwp.surfaces.potential import Potential, open_surface, with_X_far
 
-_NEARLY_LINEAR = 0.05
+_STRAIGHTEST = 3.139
 
 
 def find_reactant(job: Job, folder: Path) -> Reactant:
@@ -46,12 +46,12 @@ def find_reactant(job: Job, folder: Path) -> Reactant:
             "NaN there, and check the surface's units and atom order. position_bohr in "
             "[tdwp.atoms] sets where the search starts."
         )
-    if _is_linear(system, minimum):
+    if _is_out_of_reach(system, minimum):
         raise InputError(
-            "The reactant has three atoms in a line. Its angles' bases vanish there, so only "
-            "diatomic and bent reactants can be computed."
+            "The reactant has three atoms in a line. That can be computed only for a triatomic "
+            "with N in the middle, such as Y = H, N = C and Z = N for HCN."
         )
-    minimum = _in_first_well(minimum)
+    minimum = _as_reference(system, minimum)
     hessian = _derivatives(energy, as_point(minimum))[1]
     potential = replace(potential, zero=float(energy(point[None])[0]), cap=CUT_CAP)
     reactant = Reactant(potential, minimum, hessian, stated or minimum)
@@ -61,13 +61,22 @@ def find_reactant(job: Job, folder: Path) -> Reactant:
     return reactant
 
 
-def _is_linear(system: ReactionSystem, q: dict[str, float]) -> bool:
-    return any(np.sin(q[name]) < _NEARLY_LINEAR for name in system.names_of(CoordinateKind.POLAR))
+def _is_out_of_reach(system: ReactionSystem, q: dict[str, float]) -> bool:
+    """Whether an angle is straight that its basis cannot follow, or is closed."""
+    for name in system.names_of(CoordinateKind.POLAR):
+        can_open = system.coordinates[name].basis == "legendre" and q[name] > np.pi / 2
+        if np.sin(q[name]) < NEARLY_LINEAR and not can_open:
+            return True
+    return False
 
 
-def _in_first_well(q: dict[str, float]) -> dict[str, float]:
-    """Of a geometry and its mirror image, the one with a positive azimuth."""
-    return {name: abs(value) for name, value in q.items()}
+def _as_reference(system: ReactionSystem, q: dict[str, float]) -> dict[str, float]:
+    """Of a geometry and its mirror image, the one with a positive azimuth.
+
+    A straight angle is bent by a hair, since its derivatives have no direction there.
+    """
+    polar = system.names_of(CoordinateKind.POLAR)
+    return {name: min(x, _STRAIGHTEST) if name in polar else abs(x) for name, x in q.items()}
 
 
 def _stated_geometry(job: Job, system: ReactionSystem) -> dict[str, float] | None:
@@ -76,11 +85,11 @@ def _stated_geometry(job: Job, system: ReactionSystem) -> dict[str, float] | Non
     positions = np.array([atom.position_bohr for atom in job.atoms.listed()[1:]])
     if all(0.2 < np.linalg.norm(a - b) < 30 for a, b in combinations(positions, 2)):
         q = system.measure(positions)
-        if not _is_linear(system, q):
-            return _in_first_well(q)
+        if not _is_out_of_reach(system, q):
+            return _as_reference(system, q)
     raise InputError(
-        "The reactant's position_bohr in [tdwp.atoms] must keep its atoms 0.2 to 30 bohr apart "
-        "and out of a straight line. Give a geometry near its minimum, or none."
+        "The reactant's position_bohr in [tdwp.atoms] must keep its atoms 0.2 to 30 bohr apart, "
+        "and only a triatomic may be linear. Give a geometry near its minimum, or none."
     )
 
 

@@ -26,7 +26,7 @@ class Modes:
     numbers: tuple[int, ...]
     """Each mode's place in a label. Degenerate modes share one."""
     rotation_constants: Array
-    """A, B, C. A diatom has B three times."""
+    """A, B, C. A linear molecule has B three times."""
     principal_axes: Array
     """The axes a, b and c as rows, in the frame of `ReactionSystem.reactant`."""
 
@@ -98,6 +98,6 @@ def _rigid_rotor(reactant: Reactant) -> tuple[Array, Array]:
     positions = positions_at(reactant.system, reactant.minimum)
     spread = (positions.T * reactant.system.masses[1:]) @ positions
     moments, axes = np.linalg.eigh(np.trace(spread) * np.eye(3) - spread)
-    if not reactant.system.angles:
+    if reactant.is_linear or not reactant.system.angles:
         moments[0] = moments[1]
     return 0.5 / moments, axes.T

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from nican_tdwp.coordinates.coordinate import CoordinateKind
 from nican_tdwp.coordinates.dvr import PRIMITIVE_FUNCTIONS, SineCut
 from nican_tdwp.coordinates.legendre import LegendreCut
 from nican_tdwp.coordinates.system import ReactionSystem
@@ -17,6 +18,8 @@ from nican_tdwp.model.job import Basis
 from nican_tdwp.surfaces.potential import Potential, with_X_far
 
 CUT_CAP = 100 * EV
+NEARLY_LINEAR = 0.05
+"""The sine below which an angle counts as straight."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +41,12 @@ class Reactant:
         """Whether it is a pyramid, which can turn inside out."""
         azimuth = self.system.azimuth
         return azimuth is not None and bool(abs(np.sin(self.minimum[azimuth])) > 0.05)
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether it is a linear triatomic."""
+        polar = self.system.names_of(CoordinateKind.POLAR)
+        return any(np.sin(self.minimum[name]) < NEARLY_LINEAR for name in polar)
 
     @property
     def wells(self) -> int:

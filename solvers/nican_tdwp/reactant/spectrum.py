@@ -12,6 +12,7 @@ import numpy as np
 from nican.errors import InputError
 from nican_tdwp.coordinates.coordinate import CoordinateKind
 from nican_tdwp.coordinates.dvr import Axis
+from nican_tdwp.coordinates.kinetic import bend_energies
 from nican_tdwp.coordinates.system import ReactionSystem
 from nican_tdwp.model.constants import CM1, EV, Array
 from nican_tdwp.model.job import MAX_LEVELS
@@ -174,6 +175,23 @@ def straightening_bases(job: ResolvedJob, system: ReactionSystem) -> dict[str, A
     return keys
 
 
+def straightening_error(job: ResolvedJob, reactant: Reactant, excitations: Array) -> Array:
+    """How much too high sines may put levels with these energies above the ground state.
+
+    It is for the angles that have no other basis, each of which is solved alone in both.
+    """
+    errors = np.zeros(len(excitations))
+    for name in reactant.system.names_of(CoordinateKind.POLAR):
+        low, high = job.axis(name).bounds
+        if reactant.system.coordinates[name].basis == "sine" and high > _NEARLY_STRAIGHT:
+            mass = reactant.mass(name)
+            sines = bend_energies(reactant.cut(name, (low, high)).axis(30), mass)
+            exact = bend_energies(reactant.cut(name, (low, 3.14), basis="legendre").axis(30), mass)
+            highest = np.searchsorted(exact - exact[0], 1.1 * excitations, side="right") - 1
+            errors += np.maximum.accumulate(np.abs(sines - exact))[highest]
+    return errors
+
+
 def _nearby_basis(job: LevelsJob, reactant: Reactant) -> LevelsJob:
     """One with a point less in every coordinate, or with more where there are none to spare."""
     smaller = {}
@@ -204,10 +222,11 @@ def level_list(
     other = _nearby_basis(job, reactant)
     energies_cm1 = levels.energies / CM1
     shifts_cm1 = level_energies_cm1(other, reactant, progress) - energies_cm1
+    in_sines_cm1 = straightening_error(job, reactant, levels.energies - levels.energies[0]) / CM1
     return {
         "L": levels.L,
         "levels_cm1": energies_cm1.tolist(),
-        "level_error_cm1": np.abs(shifts_cm1).tolist(),
+        "level_error_cm1": (np.abs(shifts_cm1) + in_sines_cm1).tolist(),
         "labels": [label.text for label in labels],
         "label_weights": [round(label.weight, 3) for label in labels],
         "parities": (levels.reflections * (-1) ** levels.L).tolist(),
