@@ -19,7 +19,9 @@ from nican_tdwp.numerics.stored import StoredNumerics, write_numerics
 from nican_tdwp.numerics.study import Study
 from nican_tdwp.reactant.spectrum import level_energies_cm1, level_list
 from nican_tdwp.scattering import products
+from nican_tdwp.scattering.results import as_json
 from nican_tdwp.scattering.states import SolvedState, solve_states
+from nican_tdwp.scattering.thermal import solve_thermal
 
 
 def compute(study: Study, session: Session) -> dict[str, Any] | None:
@@ -27,15 +29,19 @@ def compute(study: Study, session: Session) -> dict[str, Any] | None:
     # Rank 0 decides for all, since unlike processors could round differently.
     stored, jobs = on_first(session.comm, partial(_numerics, study, session))
     study = replace(study, stored=stored)
+    collisions = [job for job in jobs if isinstance(job, CollisionJob)]
+    thermal = None
     if study.job.compute == "levels":
         lists = [job for job in jobs if isinstance(job, LevelsJob)]
         states = on_first(session.comm, lambda: [_levels(study, job, session) for job in lists])
+    elif study.job.compute == "thermal_rate":
+        thermal, states = _thermal(study, collisions, session)
     else:
-        states = _collisions(study, [job for job in jobs if isinstance(job, CollisionJob)], session)
+        states = _collisions(study, collisions, session)
     if session.comm.rank:
         return None
-    result = {"compute": study.job.compute, "reactant": _reactant(study), **states[0]}
-    if len(states) > 1:
+    result = {"compute": study.job.compute, "reactant": _reactant(study), **(thermal or states[0])}
+    if thermal or len(states) > 1:
         result |= {"states": states, "job": study.job.table()}
     if session.out:
         from nican_tdwp.present.output import write_outputs  # Slow to import.
@@ -94,6 +100,16 @@ def _levels(study: Study, job: LevelsJob, session: Session) -> dict[str, Any]:
 
 def _collisions(study: Study, jobs: list[CollisionJob], session: Session) -> list[dict[str, Any]]:
     return [_described(study, state) for state in solve_states(study, jobs, session)]
+
+
+def _thermal(
+    study: Study, jobs: list[CollisionJob], session: Session
+) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """The thermal rate's keys, and those of each level that was computed for it."""
+    rates, solved = solve_thermal(study, jobs, session)
+    pairs = zip(solved, rates.levels, strict=True)
+    states = [_described(study, state) | as_json(level) for state, level in pairs]
+    return products.described(rates, solved[0].group.collision), states
 
 
 def _described(study: Study, state: SolvedState) -> dict[str, Any]:

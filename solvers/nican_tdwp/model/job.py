@@ -16,6 +16,7 @@ MAX_RESULTS = 100_000
 """Initial states times energies."""
 MAX_J = 1000
 MAX_LEVELS = 500
+MAX_INITIAL_L = 200
 MAX_STEPS = 10_000_000
 MAX_STATE_ENERGIES = 200
 """With product states, each energy has an amplitude for every state and J."""
@@ -128,7 +129,7 @@ class Grid(Settings):
 class Initial(Settings):
     level: Whole | Annotated[str, Field(max_length=60)] = 0
     """An index from 0 among the levels with this L, or a level's label."""
-    L: Annotated[Whole, Field(ge=0, le=200)] = 0
+    L: Annotated[Whole, Field(ge=0, le=MAX_INITIAL_L)] = 0
     J: Momentum | None = None
     K: Momentum | None = None
     parity: Literal[1, -1] | None = None
@@ -219,6 +220,19 @@ class Electronic(Settings):
     reactants: Annotated[tuple[ElectronicLevel, ...], Field(min_length=1, max_length=100)]
 
 
+class SpinWeights(Settings):
+    """The nuclear spin weights of a diatom's even and odd j."""
+
+    even: Annotated[float, Field(ge=0, le=1e6)]
+    odd: Annotated[float, Field(ge=0, le=1e6)]
+
+    @model_validator(mode="after")
+    def _not_both_zero(self) -> Self:
+        if not (self.even or self.odd):
+            raise ValueError("even and odd cannot both be 0.")
+        return self
+
+
 class EvenlySpaced(Settings):
     first: float
     last: float
@@ -242,7 +256,9 @@ _Series = (BeforeValidator(_spelled_out), Field(min_length=1, max_length=MAX_ENE
 
 
 class Job(Settings):
-    compute: Literal["levels", "probability", "cross_section", "rate"] = "probability"
+    compute: Literal["levels", "probability", "cross_section", "rate", "thermal_rate"] = (
+        "probability"
+    )
     surface: SurfaceSettings
     atoms: ReactionAtoms
     initial: Annotated[
@@ -253,6 +269,7 @@ class Job(Settings):
         Annotated[tuple[Annotated[float, Field(ge=10, le=20_000)], ...], *_Series] | None
     ) = None
     electronic: Electronic | None = None
+    spin_weights: SpinWeights | None = None
     levels: Annotated[Whole, Field(ge=1, le=MAX_LEVELS)] | None = None
     J_max: Momentum | None = None
     products: Literal["totals", "states"] = "totals"
@@ -284,10 +301,13 @@ class Job(Settings):
     def _complete(self) -> Self:
         if self.compute in ("probability", "cross_section") and not self.energies_ev:
             raise ValueError("give the collision energies, such as energies_ev = [0.4, 0.5].")
-        if self.compute == "rate" and not self.temperatures_k:
+        is_rate = self.compute in ("rate", "thermal_rate")
+        if is_rate and not self.temperatures_k:
             raise ValueError("a rate needs temperatures, such as temperatures_k = [300, 500].")
-        if self.compute != "rate" and (self.temperatures_k or self.electronic):
-            raise ValueError('temperatures_k and electronic need compute = "rate".')
+        if not is_rate and (self.temperatures_k or self.electronic):
+            raise ValueError(
+                'temperatures_k and electronic need compute = "rate" or "thermal_rate".'
+            )
         if self.compute == "probability" and self.J_max is not None:
             raise ValueError("J_max ends a cross section's sum. For a probability, set initial.J.")
         if self.J_step and not self.sums_over_J:
@@ -299,7 +319,24 @@ class Job(Settings):
         for state in self.initial:
             self._check_state(state)
         self._check_products()
+        self._check_thermal()
         return self
+
+    def _check_thermal(self) -> None:
+        if self.compute != "thermal_rate":
+            if self.spin_weights:
+                raise ValueError('spin_weights needs compute = "thermal_rate".')
+            return
+        if len(self.atoms.listed()) > 3:
+            raise ValueError(
+                "a thermal rate is for three atoms. With more, list levels in [[tdwp.initial]], "
+                'and compute = "rate" gives the rate of each.'
+            )
+        if self.initial != (Initial(),):
+            raise ValueError(
+                "a thermal rate chooses its own initial states. Remove [tdwp.initial], or set "
+                'compute = "rate" for the rate of each.'
+            )
 
     def _check_products(self) -> None:
         if self.angles_deg and (self.products, self.compute) != ("states", "cross_section"):
@@ -343,7 +380,7 @@ class Job(Settings):
 
     @property
     def sums_over_J(self) -> bool:
-        return self.compute in ("cross_section", "rate")
+        return self.compute in ("cross_section", "rate", "thermal_rate")
 
     def changed(self, values: dict[str, Any]) -> Self:
         """A copy with new values at dotted keys such as "grid.R.points"."""

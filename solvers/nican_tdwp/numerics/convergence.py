@@ -20,6 +20,7 @@ MAIN_KEYS = {
     "probability": ("probability", "probability_error"),
     "cross_section": ("cross_section_bohr2", "cross_section_error_bohr2"),
     "rate": ("rate_cm3_per_s", "rate_error_cm3_per_s"),
+    "thermal_rate": ("rate_cm3_per_s", "rate_error_cm3_per_s"),
 }
 """For each kind of job, the keys of its result and of that result's error."""
 

@@ -8,17 +8,18 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from itertools import count
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nican.errors import InputError
-from nican_tdwp.coordinates.dvr import SineGrid, with_fixed_signs
+from nican_tdwp.coordinates.dvr import SineGrid
 from nican_tdwp.coordinates.product_frame import ProductFrame
 from nican_tdwp.model.constants import EV, Array
 from nican_tdwp.model.job import Accuracy, Initial, Job, Product
 from nican_tdwp.model.resolved import CollisionJob
+from nican_tdwp.reactant.diatom import DiatomLevels, diatom_levels
 from nican_tdwp.reactant.molecule import Reactant
 
 _SECOND_SURFACE_BOHR = 0.6
@@ -35,8 +36,6 @@ _FURTHEST_BOHR = 8.0
 _LONGEST_STRETCH_BOHR = 3.5
 _TAIL = 2.5
 """The new bond is followed until the highest open vibration has fallen by exp(-this)."""
-_MOST_BEYOND = 0.02
-"""A state with more than this share beyond the longest bond is not counted as bound."""
 _WALL = 30 * EV
 _ANGLES = np.linspace(1e-3, np.pi - 1e-3, 25)
 
@@ -193,47 +192,7 @@ def check_surfaces(job: CollisionJob, reactant: Reactant) -> None:
             )
 
 
-@dataclass(frozen=True, eq=False)
-class ProductLevels:
-    quanta: Array
-    """[level, (v, j)]"""
-    energies: Array
-    """From the reactant's minimum."""
-    grid: SineGrid
-    coefficients: Array
-    """[level, sine of the grid]"""
-
-    def vibrations(self, j: int, bonds: Array) -> Array:
-        """[bond, v]: the vibrational functions with this j."""
-        sines = self.grid.sines(np.maximum(bonds, self.grid.start))
-        return sines @ self.coefficients[self.quanta[:, 1] == j].T
-
-
-def product_levels(reactant: Reactant, surface: ProductSurface, energy: float) -> ProductLevels:
-    """The new molecule's bound levels below this total energy, by j and then by v.
-
-    H = -1/(2m) d²/dr'² + j(j + 1) / (2m r'²) + V(r')
-    """
-    mass = surface.frame.bond_mass
-    ends = (0.2, surface.longest_bond + 1.5)
-    depth = energy - _bond_potential(reactant, surface.frame, np.linspace(*ends, 100)).min()
-    wavenumber = math.sqrt(2 * mass * (max(depth, 0) + 8 * EV))
-    grid = SineGrid(*ends, max(60, math.ceil((ends[1] - ends[0]) * wavenumber / math.pi)))
-    bonds = grid.points
-    vibration = grid.kinetic(mass) + np.diag(_bond_potential(reactant, surface.frame, bonds))
-    quanta: list[tuple[int, int]] = []
-    energies: list[float] = []
-    functions: list[Array] = []
-    for j in count():
-        values, states = np.linalg.eigh(vibration + np.diag(j * (j + 1) / (2 * mass * bonds**2)))
-        is_bound = (states[bonds > surface.longest_bond] ** 2).sum(axis=0) < _MOST_BEYOND
-        kept = np.flatnonzero(is_bound & (values < energy))
-        if not len(kept):
-            break
-        quanta += [(v, j) for v in range(len(kept))]
-        energies += list(values[kept])
-        functions += list(with_fixed_signs(states[:, kept].T))
-    coefficients = np.reshape(functions, (-1, grid.size)) @ grid.transform
-    return ProductLevels(
-        np.array(quanta, int).reshape(-1, 2), np.array(energies), grid, coefficients
-    )
+def product_levels(reactant: Reactant, surface: ProductSurface, energy: float) -> DiatomLevels:
+    """The new molecule's levels below this total energy, from the reactant's minimum."""
+    potential = partial(_bond_potential, reactant, surface.frame)
+    return diatom_levels(potential, surface.frame.bond_mass, surface.longest_bond, energy)

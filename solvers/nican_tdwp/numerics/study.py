@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +14,7 @@ from nican_tdwp.numerics.accuracy import RULES, targets_for
 from nican_tdwp.numerics.checks import check_bends, check_collision, check_level_basis, check_stated
 from nican_tdwp.numerics.for_collisions import resolve_collision
 from nican_tdwp.numerics.for_levels import resolve_levels
+from nican_tdwp.numerics.populations import Populations, accuracy_for, populations_of
 from nican_tdwp.numerics.stored import StoredNumerics, read_numerics
 from nican_tdwp.numerics.survey import Survey
 from nican_tdwp.reactant.labels import harmonic_estimate
@@ -54,14 +56,30 @@ class Study:
         """A job for each initial state, with every number stated."""
         if not (self.stored and self.stored.jobs):
             return self.resolved_at(self.job.accuracy)
-        jobs = [self.stored.job_for(self.job, state) for state in range(len(self.job.initial))]
+        jobs = [self.stored.job_for(self.job, state) for state in range(len(self.stored.jobs))]
         for job in jobs:
             check_collision(job, self.reactant)
         return list(jobs)
 
     def resolved_at(self, accuracy: Accuracy) -> list[ResolvedJob]:
         job = self.job.changed({"accuracy": accuracy})
+        if job.compute == "thermal_rate":
+            return replace(self, job=job).resolved_for(self.populations.commonest(accuracy))
         return [self._checked(job, state) for state in job.initial]
+
+    @cached_property
+    def populations(self) -> Populations:
+        """For a thermal rate."""
+        return populations_of(self.job, self.reactant, float(self.modes.frequencies.max()))
+
+    def resolved_for(self, shares: Mapping[int, float]) -> list[ResolvedJob]:
+        """For some levels of a thermal rate, with their expected shares, each one's own job."""
+        jobs = []
+        for level, share in shares.items():
+            accuracy = accuracy_for(share, self.job.accuracy)
+            job = self.job.changed({"compute": "rate", "spin_weights": None, "accuracy": accuracy})
+            jobs.append(self._checked(job, self.populations.initial(level)))
+        return jobs
 
     def _checked(self, job: Job, state: Initial) -> ResolvedJob:
         if job.compute == "levels":

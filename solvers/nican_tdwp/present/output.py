@@ -52,8 +52,11 @@ _TABLES = {
         "rate_error_cm3_per_s",
         "electronic_factor",
         *_apart("rate_cm3_per_s"),
+        "population",
+        "share_of_rate",
     ),
 }
+_THERMAL_KEYS = (*_TABLES["rate"], "share_left_out", "products", "job")
 # A key's ending names its unit. Longer endings come first.
 _UNITS = {
     "_cm3_per_s": "cm^3/s",
@@ -73,8 +76,10 @@ def write_outputs(result: dict[str, Any], out: Path) -> list[str]:
     """Returns the names of the files."""
     states = states_of(result)
     tables = {
-        name: partial(_rows, keys, states) for name, keys in _TABLES.items() if keys[1] in result
+        name: partial(_rows, keys, states) for name, keys in _TABLES.items() if keys[1] in states[0]
     }
+    if result["compute"] == "thermal_rate":
+        tables["thermal-rate"] = partial(_rows, (*_TABLES["rate"], "share_left_out"), [result])
     for name, rows_of in (("product-states", state_rows), ("differential", angle_rows)):
         if any(next(rows_of(state), None) for state in states):
             tables[name] = partial(_rows_of_products, rows_of, states)
@@ -123,6 +128,9 @@ def _write_hdf5(path: Path, result: dict[str, Any]) -> None:
     with replacing(path) as scratch, h5py.File(scratch, "w", track_order=True) as file:
         _fill(file, {"kind": "nican-tdwp-result", "format": HDF5_FORMAT, "version": __version__})
         _fill(file, common)
+        if result["compute"] == "thermal_rate":
+            own = {key: value for key, value in result.items() if key in _THERMAL_KEYS}
+            _fill(file.create_group("thermal"), own)
         for number, state in enumerate(states_of(result), 1):
             own = {key: value for key, value in state.items() if key not in common}
             _fill(file.create_group(f"state_{number}"), {"name": state_name(state), **own})

@@ -52,15 +52,17 @@ def figures(result: Result) -> dict[str, Figure]:
     found = {
         name: _against_energy(result, quantity)
         for name, quantity in _AGAINST_ENERGY.items()
-        if quantity.key in result
+        if quantity.key in states_of(result)[0]
     }
     if _RATE.key in result:
         found["rate"] = _arrhenius(result)
+    if result["compute"] == "thermal_rate":
+        found["thermal-rate"] = _arrhenius(result | {"states": [result]})
     if resolved_products(result) and any(result["covered"]):
         found["product-states"] = _product_states(result)
         if "angles_deg" in result:
             found["differential"] = _differential(result)
-    return found | {"density": _density(result)}
+    return found | {"density": _density(states_of(result)[0])}
 
 
 def _figure(title: str, height: float = 4.2) -> Figure:
@@ -128,7 +130,7 @@ def _draw(axes: Axes, state: Result, x: Array, quantity: _Quantity, apart: bool)
     x = x[order]
     y = ordered(quantity.key)
     error = ordered(quantity.error_key)
-    name = state_name(state) + (" (small basis)" if state["small_basis"] else "")
+    name = state_name(state) + (" (small basis)" if state.get("small_basis") else "")
     below = np.minimum(error, 0.9 * y)  # A logarithmic axis has no zero.
     if len(x) <= _MOST_BARS:
         axes.errorbar(x, y, (below, error), marker="o", markersize=3, capsize=2, label=name)

@@ -46,6 +46,8 @@ def what_counts(result: Result) -> str:
 
 
 def state_name(state: Result) -> str:
+    if "share_left_out" in state:
+        return "thermal"
     if "initial" not in state:
         return f"L={state['L']}"
     initial = state["initial"]
@@ -78,6 +80,8 @@ def show_plan(summary: Result) -> list[View]:
             f"and about {summary['expected_steps']:,} steps of "
             f"{job['propagation']['step_au']:g} a.u."
         )
+    if summary["compute"] == "thermal_rate":
+        views.append("These are the commonest levels. The run adds any others that matter.")
     costs = [
         [
             f"{name}{' (this job)' if name == job['accuracy'] else ''}",
@@ -103,6 +107,8 @@ def _grid_row(name: str, axis: Result | int) -> list[str]:
 
 
 def show_result(result: Result) -> list[View]:
+    if result["compute"] == "thermal_rate":
+        return list(_thermal(result))
     views: list[View] = []
     for state in states_of(result):
         title = f"{reaction_name(result)}, {state_name(state)}"
@@ -119,12 +125,14 @@ def show_result(result: Result) -> list[View]:
     return views
 
 
+def _cell(value: Any, form: str) -> str:
+    return "-" if value is None else format(value, form)
+
+
 def _table(title: str, state: Result, columns: Sequence[tuple[str, str, str]]) -> Table:
     """Each column is a heading, a key and a format. It is left out if the state lacks its key."""
     columns = [column for column in columns if column[1] in state]
-    cells = [
-        ["-" if v is None else format(v, form) for v in state[key]] for _, key, form in columns
-    ]
+    cells = [[_cell(value, form) for value in state[key]] for _, key, form in columns]
     return Table(title, [heading for heading, _, _ in columns], list(zip(*cells, strict=True)))
 
 
@@ -145,19 +153,21 @@ def _levels(title: str, state: Result, harmonic_cm1: list[float]) -> Iterator[Vi
     yield f"Energies count from the minimum. Labels give the quanta of the modes at {modes} cm-1."
 
 
+def _apart(state: Result, key: str, form: str) -> list[tuple[str, str, str]]:
+    """A column for each way to react."""
+    return [(heading, f"{way}_{key}", form) for way, heading in ways_to_react(state).items()]
+
+
 def _curves(title: str, state: Result, counted: str) -> Iterator[View]:
     flat = flattened(state)
     energy = ("E (eV)", "collision_energy_ev", ".4g")
     missing = ("|Flux sum - 1|", "flux_sum_error", ".1e")
 
-    def apart(key: str, form: str) -> list[tuple[str, str, str]]:
-        return [(heading, f"{way}_{key}", form) for way, heading in ways_to_react(state).items()]
-
     if "probability" in state:
         columns = [
             ("P", "probability", ".5g"),
             ("Error", "probability_error", ".1e"),
-            *apart("probability", ".4g"),
+            *_apart(state, "probability", ".4g"),
             ("Non-reactive", "nonreactive_probability", ".4f"),
         ]
         yield _table(f"{title}: {counted}", flat, [energy, *columns, missing])
@@ -165,7 +175,7 @@ def _curves(title: str, state: Result, counted: str) -> Iterator[View]:
     columns = [
         ("Cross section (bohr²)", "cross_section_bohr2", ".4g"),
         ("Error", "cross_section_error_bohr2", ".1e"),
-        *apart("cross_section_bohr2", ".4g"),
+        *_apart(state, "cross_section_bohr2", ".4g"),
     ]
     yield _table(f"{title}, J up to {state['J_max']}: {counted}", flat, [energy, *columns, missing])
     if "rate_cm3_per_s" in state:
@@ -173,10 +183,37 @@ def _curves(title: str, state: Result, counted: str) -> Iterator[View]:
             ("T (K)", "temperature_k", "g"),
             ("k (cm³/s)", "rate_cm3_per_s", ".3e"),
             ("Error", "rate_error_cm3_per_s", ".1e"),
-            *apart("rate_cm3_per_s", ".3e"),
+            *_apart(state, "rate_cm3_per_s", ".3e"),
             ("Electronic factor", "electronic_factor", ".4g"),
         ]
         yield _table(f"Rate constants of {counted}", flat, columns)
+
+
+def _thermal(result: Result) -> Iterator[View]:
+    columns = [
+        ("T (K)", "temperature_k", "g"),
+        ("k (cm³/s)", "rate_cm3_per_s", ".3e"),
+        ("Error", "rate_error_cm3_per_s", ".1e"),
+        *_apart(result, "rate_cm3_per_s", ".3e"),
+        ("Left out", "share_left_out", ".1%"),
+        ("Electronic factor", "electronic_factor", ".4g"),
+    ]
+    title = f"{reaction_name(result)}: thermal rate constants of {what_counts(result)}"
+    yield _table(title, flattened(result), columns)
+    temperatures = result["temperature_k"]
+    ends = sorted({min(temperatures), max(temperatures)})
+    rows = []
+    for state in result["states"]:
+        row = [state_name(state), f"{state['spin_weight']:g}"]
+        for place in map(temperatures.index, ends):
+            row += [_cell(state[key][place], ".2%") for key in ("population", "share_of_rate")]
+        rows.append(row)
+    headings = [f"{what} at {end:g} K" for end in ends for what in ("Population", "Share of k")]
+    yield Table("Computed levels", ["Level", "Spin weight", *headings], rows)
+    yield "The levels left out are estimated from these. That estimate is in k, and in its error."
+    yield from dict.fromkeys(
+        text for state in result["states"] for text in _cautions(result, state)
+    )
 
 
 def _cautions(result: Result, state: Result) -> Iterator[str]:

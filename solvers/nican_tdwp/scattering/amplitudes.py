@@ -16,7 +16,8 @@ from scipy.linalg import eigh_tridiagonal
 from nican_tdwp.engine.problem import Problem, ProductPoints
 from nican_tdwp.model.constants import Array
 from nican_tdwp.numerics.packet import orbital_waves, outgoing_wave
-from nican_tdwp.numerics.products import ProductLevels, ProductSurface
+from nican_tdwp.numerics.products import ProductSurface
+from nican_tdwp.reactant.diatom import DiatomLevels
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +78,7 @@ def amplitudes_of(
     problem: Problem,
     surface: ProductSurface,
     points: ProductPoints,
-    levels: ProductLevels,
+    levels: DiatomLevels,
     incoming: Array,
     wave: Array,
 ) -> Amplitudes:
@@ -141,7 +142,7 @@ class _OnSurface:
         rotation *= (self.weights[:, None] * factors)[:, None]
         return (wave[:, :, self.is_used].transpose(2, 0, 1) @ rotation).transpose(2, 1, 0).copy()
 
-    def projections(self, turned: Array, levels: ProductLevels, j: int, K_values: Array) -> Array:
+    def projections(self, turned: Array, levels: DiatomLevels, j: int, K_values: Array) -> Array:
         """[energy, v', K']: c_K' = ∫ φ_v'j'(r') P_j'^K'(cos γ') ψ'_K' dr' dcos γ'"""
         angles = np.arccos(self.geometry.cos_angle.clip(-1, 1))
         legendre = np.sqrt(j + 0.5) * wigner_d(j, K_values, np.zeros(1, int), angles)

@@ -21,7 +21,7 @@ from nican_tdwp.coordinates.system import ReactionSystem
 from nican_tdwp.model.constants import EV, Array
 from nican_tdwp.scattering.amplitudes import Amplitudes, wigner_d
 from nican_tdwp.scattering.collision import Collision
-from nican_tdwp.scattering.results import CrossSections, Record, as_json
+from nican_tdwp.scattering.results import CrossSections, Record, ThermalRates, as_json
 
 _WAYS = {"XY": "abstraction", "XN": "exchange"}
 _ERRORS = {
@@ -32,7 +32,7 @@ _DEFAULT_ANGLES_DEG = tuple(range(0, 181, 5))
 _HYDROGENS = ["Mu", "H", "D", "T"]
 
 
-def described(found: Record | CrossSections, collision: Collision) -> dict[str, Any]:
+def described(found: Record | CrossSections | ThermalRates, collision: Collision) -> dict[str, Any]:
     """A result as JSON. A diatom's abstraction and exchange become the tables under `products`."""
     result = as_json(found)
     system = collision.reactant.system
@@ -43,9 +43,7 @@ def described(found: Record | CrossSections, collision: Collision) -> dict[str, 
         keys = [key for key in (*_ERRORS, "rate_cm3_per_s") if f"{way}_{key}" in result]
         if keys:
             totals = {key: result.pop(f"{way}_{key}") for key in keys}
-            states = (
-                _states(found, collision, product) if collision.job.products == "states" else {}
-            )
+            states = {} if isinstance(found, ThermalRates) else _states(found, collision, product)
             products[product] = {"name": _name(product, system), **totals, **as_json(states)}
     if collision.job.products == "states" and isinstance(found, CrossSections):
         result["angles_deg"] = list(collision.job.angles_deg or _DEFAULT_ANGLES_DEG)

@@ -43,13 +43,20 @@ def with_rates(found: CrossSections, collision: Collision) -> CrossSections:
         return None if sigma is None else rates_of(sigma)[0]
 
     rate, error = rates_of(found.cross_section_bohr2)
+    abstraction = part(found.abstraction_cross_section_bohr2)
+    exchange = part(found.exchange_cross_section_bohr2)
+    if collision.job.flux.products == "all" and abstraction is not None and exchange is not None:
+        # Each has been interpolated by itself, but the two must add up to the whole.
+        scale = np.nan_to_num(rate / (abstraction + exchange), nan=1)
+        abstraction = scale * abstraction
+        exchange = scale * exchange
     return replace(
         found,
         temperature_k=np.array(temperatures_k),
         rate_cm3_per_s=rate,
         rate_error_cm3_per_s=error,
-        abstraction_rate_cm3_per_s=part(found.abstraction_cross_section_bohr2),
-        exchange_rate_cm3_per_s=part(found.exchange_cross_section_bohr2),
+        abstraction_rate_cm3_per_s=abstraction,
+        exchange_rate_cm3_per_s=exchange,
         electronic_factor=factor,
     )
 

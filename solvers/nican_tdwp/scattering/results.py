@@ -72,6 +72,29 @@ class CrossSections:
     """Those of all the propagations in the sum."""
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ThermalLevel:
+    """One computed level's part in a thermal rate. Its arrays run over the temperatures."""
+
+    spin_weight: float
+    population: Array
+    share_of_rate: Array
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ThermalRates:
+    """Its arrays run over the temperatures."""
+
+    temperature_k: Array
+    rate_cm3_per_s: Array
+    rate_error_cm3_per_s: Array
+    share_left_out: Array
+    abstraction_rate_cm3_per_s: Array
+    exchange_rate_cm3_per_s: Array
+    electronic_factor: Array | None
+    levels: list[ThermalLevel] = field(metadata=_NO_KEY)
+
+
 def as_json(value: Any) -> Any:
     """The same value in dictionaries, lists and plain numbers, with None in place of NaN."""
     if is_dataclass(value):
