@@ -3,7 +3,6 @@
 Its step does the same work whatever the values, so it gets a made-up potential and bound state.
 """
 
-import math
 import os
 import resource
 import subprocess
@@ -26,11 +25,11 @@ _INPUT = """\
 # R1, R2, theta
 200 {s.spectators[0]} 1.0 5.0
 200 {s.spectators[1]} 1.0 5.0
-200 {s.angles[0]} 0.88 3.1
+200 {s.angles[theta]} 0.88 3.1
 # R3, beta, gamma
 200 {s.R3} {s.asymptotic} 1.0 5.0
-200 {s.angles[1]} 0.9 3.1
-200 {s.angles[2]} -2.2 2.2
+200 {s.angles[beta]} 0.9 3.1
+200 {s.angles[gamma]} -2.2 2.2
 # R
 {s.R} {s.interaction} 1.5 13.0
 # times
@@ -87,12 +86,12 @@ def _write_inputs(folder: Path, shape: Shape, steps: int) -> None:
     text = _INPUT.format(s=shape, time=10 * steps, nodes=nodes, azimuths=azimuths)
     (folder / "input").write_text(text)
     np.savetxt(folder / "scatt_energy", np.linspace(0.05, 1.2, shape.energies), "%.4f")
-    level = math.prod(shape.angles) * shape.asymptotic * shape.spectator_points
+    level = shape.angle_points * shape.asymptotic * shape.spectator_points
     np.full(4 * level, level**-0.5).tofile(folder / "bound_wave")
     (folder / "result").mkdir()
-    points = nodes * azimuths * math.prod(shape.angles) * shape.spectator_points
+    points = nodes * azimuths * shape.angle_points * shape.spectator_points
     inner = shape.R3 * shape.interaction
-    for region, columns in (("INT", inner), ("ASY", shape.run - inner)):
+    for region, columns in (("INT", inner), ("ASY", shape.radial_points - inner)):
         values = np.random.default_rng(0).random(points * columns, dtype=np.float32)
         (0.1 * values).tofile(folder / "result" / f"VM0000.{region}")
 

@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from mpi4py import MPI
 
@@ -32,6 +32,12 @@ if TYPE_CHECKING:
 HISTORY_STEPS = 20
 """The packet is measured, and the run may end, every this many steps. Checkpoints rely on it."""
 _COMPILING = "compiling the wave packet's kernels (first run only)"
+
+
+class _StepTime(NamedTuple):
+    seconds: float
+    busy_seconds: float
+    """Without this rank's waits for the others."""
 
 
 def propagate(
@@ -121,7 +127,7 @@ class _TimeLoop:
         layout = self.packet.layout_for([slot.share for slot in session.slots])
         self.sharing = [self.comm.rank] if self.on_cards else self._neighbours(layout)
         candidates = self._candidates()
-        self.potential_cached = self._occupy(layout)
+        self.potential_cached = self._set_up_arrays(layout)
         if store and stored:
             self._resume(store, stored)
         else:
@@ -137,7 +143,7 @@ class _TimeLoop:
             self._follow(advice)
             timing = self._advance(advice.steps)
             if timing:
-                advice = self.tuner.report(*timing)
+                advice = self.tuner.report(timing.seconds, timing.busy_seconds)
         if self.options.checkpoint_every_s:
             self._save_or_warn()
         details = {
@@ -167,7 +173,7 @@ class _TimeLoop:
         shape = self.packet.shape
         return tuning.candidates(shape, self.options, exchanges, ranks, threads, self.on_cards)
 
-    def _occupy(self, layout: TileLayout) -> bool:
+    def _set_up_arrays(self, layout: TileLayout) -> bool:
         """Returns whether the potential came from the cache."""
         self.packet.allocate(layout, self.sharing)
         return self.packet.fill_potential(self._while_filling)
@@ -185,11 +191,11 @@ class _TimeLoop:
         # The stored run may have had another end time, so its last step is measured afresh.
         earlier = stored.history.up_to((stored.steps - 1) // HISTORY_STEPS + 1)
         self.progress = stored
-        self._arrive(stored.steps, earlier)
+        self._record_step(stored.steps, earlier)
         self.session.note(f"going on from step {stored.steps}")
 
-    def _arrive(self, number: int, history: PacketHistory) -> None:
-        """Record that step `number` has been taken, given the history before it."""
+    def _record_step(self, number: int, history: PacketHistory) -> None:
+        """PropagationRecord that step `number` has been taken, given the history before it."""
         at_end_time = number == self.problem.steps
         if at_end_time:
             history = history.followed_by(self.packet.measure_last(number))
@@ -199,20 +205,25 @@ class _TimeLoop:
             self.progress, steps=number, history=history, at_end_time=at_end_time
         )
 
-    def _advance(self, steps: int) -> tuple[float, float] | None:
+    def _advance(self, steps: int) -> _StepTime | None:
         """Take this many steps. Returns a typical one's timing, or None if the run ended."""
-        plain: list[tuple[float, float]] = []
-        sampling: list[tuple[float, float]] = []
+        plain: list[_StepTime] = []
+        sampling: list[_StepTime] = []
         for _ in range(max(steps, 1)):
             number = self.progress.steps + 1
             timing, stop = self._step(number)
-            (plain if number % self.packet.stride else sampling).append(timing)
+            if number % self.packet.stride:
+                plain.append(timing)
+            else:
+                sampling.append(timing)
             over = _is_over(self.problem, self.progress)
             self.session.progress("time steps", number, number if over else self._likely_steps())
             if over:
                 return None
             if stop:
-                self._leave(Interrupted(f"Stopped at step {number}. Run it again to go on."))
+                self._save_and_raise(
+                    Interrupted(f"Stopped at step {number}. Run it again to go on.")
+                )
             if self.session.give_up_requested():
                 self._save_or_warn()  # The next attempt goes on from here.
                 self.packet.release()
@@ -222,8 +233,8 @@ class _TimeLoop:
         # Steps that sample the flux take longer, which would mislead the tuner.
         return statistics.median_low(plain or sampling)
 
-    def _step(self, number: int) -> tuple[tuple[float, float], bool]:
-        """Returns its seconds with and without waiting, and whether a stop was requested."""
+    def _step(self, number: int) -> tuple[_StepTime, bool]:
+        """Returns how long it took, and whether a stop was requested."""
         state = self.packet.state
         start = time.perf_counter()
         waited_before = state.waited_s
@@ -231,11 +242,11 @@ class _TimeLoop:
         with state.waiting():
             stop = self.session.stop_requested()
         seconds = time.perf_counter() - start
-        self._arrive(number, self.progress.history)
+        self._record_step(number, self.progress.history)
         # The closing measurement is no part of a step's cost.
         counted = seconds if self.progress.at_end_time else time.perf_counter() - start
         self.progress = replace(self.progress, seconds=self.progress.seconds + counted)
-        return (seconds, seconds - (state.waited_s - waited_before)), stop
+        return _StepTime(seconds, seconds - (state.waited_s - waited_before)), stop
 
     def _likely_steps(self) -> int:
         problem = self.problem
@@ -244,14 +255,15 @@ class _TimeLoop:
         return min(problem.steps, max(problem.likely_steps, int(1.1 * self.progress.steps) + 1))
 
     def _follow(self, advice: Advice) -> None:
+        """Take up the tuner's threads, shares and exchange."""
         if advice.relayout and self.store:
-            self._leave(Relayout(advice.reason))
+            self._save_and_raise(Relayout(advice.reason))
         self.kernels.threads = advice.slots[self.comm.rank].threads
         layout = self.packet.layout_for([slot.share for slot in advice.slots])
         # Shares change through the checkpoint: no rank then holds its old and new rows at once.
         if self.store and layout.is_far_from(self.packet.layout) and self._save_or_warn():
             self.packet.release()
-            self._occupy(layout)
+            self._set_up_arrays(layout)
             self.store.load(self.packet.stored)
         self.packet.arrange(str(advice.choice["exchange"]), int(advice.choice["kcol"]))
 
@@ -276,7 +288,7 @@ class _TimeLoop:
             self.session.note(failure)
         return failure is None
 
-    def _leave(self, reason: NicanError) -> NoReturn:
+    def _save_and_raise(self, reason: NicanError) -> NoReturn:
         failure = self._save()
         self.packet.release()
         raise NicanError(f"{failure} Free some space, and run again.") if failure else reason

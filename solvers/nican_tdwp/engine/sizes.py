@@ -31,13 +31,17 @@ _WORTH_A_GPU = 2**22
 
 @dataclass(frozen=True)
 class Shape:
+    """The numbers of points and functions of one propagation, and the sizes that follow."""
+
     R: int
     interaction: int
+    """The first points of R, which have all of R3's."""
     R3: int
     asymptotic: int
+    """The points of R3 beyond the interaction region."""
     spectators: tuple[int, ...]
-    angles: tuple[int, ...]
-    """The internal angles. Where there are three or more, the last is gamma."""
+    angles: dict[str, int]
+    """The reactant's internal angles, by name."""
     L_max: int
     k_max: int
     K_values: tuple[int, ...] = (0,)
@@ -58,7 +62,7 @@ class Shape:
             R3=problem.axes["R3"].size,
             asymptotic=problem.asymptotic_R3.size,
             spectators=tuple(problem.axes[name].size for name in system.spectators),
-            angles=tuple(problem.axes[name].size for name in system.angles),
+            angles={name: problem.axes[name].size for name in system.angles},
             L_max=problem.L_max,
             k_max=problem.k_max,
             K_values=problem.K_values,
@@ -78,11 +82,16 @@ class Shape:
     @property
     def pairs(self) -> int:
         """Points of (gamma, alpha), or functions (k, m)."""
-        return (2 * self.k_max + 1) * (self.angles[-1] if len(self.angles) > 2 else 1)
+        return (2 * self.k_max + 1) * self.angles.get("gamma", 1)
 
     @property
     def other_angles(self) -> int:
-        return math.prod(self.angles) * (2 * self.k_max + 1) // self.pairs
+        """The points of the internal angles that are no part of a pair."""
+        return self.angle_points // self.angles.get("gamma", 1)
+
+    @property
+    def angle_points(self) -> int:
+        return math.prod(self.angles.values())
 
     @property
     def rows(self) -> int:
@@ -106,14 +115,14 @@ class Shape:
         return math.prod(self.spectators)
 
     @property
-    def run(self) -> int:
+    def radial_points(self) -> int:
         """The points of (R3, R) in both regions."""
         return self.R3 * self.interaction + self.asymptotic * (self.R - self.interaction)
 
     @property
     def columns(self) -> int:
-        """With the empty ones that fill each run's last tile."""
-        return self.spectator_points * tiles(self.run) * LANES
+        """With the empty ones that fill the last tile of each spectator point."""
+        return self.spectator_points * tiles(self.radial_points) * LANES
 
     @property
     def probes(self) -> int:
@@ -125,7 +134,7 @@ class Shape:
         """The wave function's size on the paper's basis: no symmetry, and no added functions."""
         Ls = [L for K in self.K_values for L in range(K, self.L_max + 1)]
         rotors = sum(2 * min(L, self.k_max) + 1 for L in Ls)
-        return rotors * math.prod(self.angles) * self.spectator_points * self.run
+        return rotors * self.angle_points * self.spectator_points * self.radial_points
 
     @property
     def stored(self) -> int:
@@ -146,10 +155,16 @@ def memory(shape: Shape) -> dict[str, int]:
     return arrays
 
 
+def _factored_block(shape: Shape) -> int:
+    """The size of the blocks of the spectators' l², once their first angle has been split off."""
+    _, *others = shape.angles.values() or [1]
+    return math.prod(others)
+
+
 def operator_bytes(shape: Shape) -> int:
     """What each rank needs for its own copy of the operators, while it builds them too."""
-    block = math.prod(shape.angles)
-    blocks = min(block**2, 2 * block * math.prod(shape.angles[1:])) * (2 * shape.k_max + 1)
+    block = shape.angle_points
+    blocks = block * min(block, 2 * _factored_block(shape)) * (2 * shape.k_max + 1)
     return 600 * shape.rows + 16 * blocks * shape.spectator_points + 64 * shape.R**2
 
 
@@ -168,10 +183,11 @@ def least_block_bytes(shape: Shape, options: EngineSettings) -> int:
 
 def seconds_per_step(shape: Shape) -> float:
     """A guess for one core of today, from the sizes of the blocks that each element passes."""
-    block = math.prod(shape.angles)
-    low = shape.asymptotic * shape.R / shape.run  # The part of the columns that spans all of R.
-    beta = shape.angles[len(shape.angles) // 2] if shape.angles else 1
-    factored = 2 * math.prod(shape.angles[1:]) + 5 * sum(shape.angles[:1])
+    low = (
+        shape.asymptotic * shape.R / shape.radial_points
+    )  # The part of the columns that spans all of R.
+    first_angle = next(iter(shape.angles.values()), 0)
+    factored = 2 * _factored_block(shape) + 5 * first_angle
     sizes = {
         "R, in its two halves": (low * shape.R + (1 - low) * shape.interaction) / 2,
         "R3": shape.R3,
@@ -179,8 +195,8 @@ def seconds_per_step(shape: Shape) -> float:
         "beta_Y": len(shape.excitations(0)),
         "gamma and alpha": shape.pairs / 2,
         "l² of R": len(shape.K_values),
-        "l² of R3": (2 * shape.k_max + 1) * beta,
-        "l² of the spectators": min(block, factored),
+        "l² of R3": (2 * shape.k_max + 1) * shape.angles.get("beta", 1),
+        "l² of the spectators": min(shape.angle_points, factored),
     }
     other_flops = 250 + 100 * len(shape.angles)
     return shape.stored * (8 * sum(sizes.values()) + other_flops) / _FLOPS_PER_SECOND

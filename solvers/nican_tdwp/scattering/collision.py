@@ -154,7 +154,7 @@ class Collision:
             R3=grid.R3.points,
             asymptotic=grid.R3.asymptotic_points,
             spectators=tuple(self.job.axis(name).points for name in system.spectators),
-            angles=tuple(self.job.axis(name).points for name in system.angles),
+            angles={name: self.job.axis(name).points for name in system.angles},
             L_max=grid.L_max,
             k_max=grid.k_max,
             K_values=(channel.K or 0,) if self.is_sudden else tuple(K_values),

@@ -55,7 +55,9 @@ class FluxAnalysis:
     k: Array
     potential_at_start: float
     round_trip: float
+    """The time that the slowest energy takes to come in and go out again."""
     settled: float
+    """The change in the root of P below which a run may end."""
     leeway: float
     """How many times less closely the fluxes must sum to one where next to nothing reacts."""
     absorbs_products: bool
@@ -75,6 +77,7 @@ class FluxAnalysis:
         return counted[self.products], nonreactive, broken + nonreactive
 
     def has_died_away(self, history: PacketHistory) -> bool:
+        """Whether P has stopped moving, and the flux is accounted for, at every energy."""
         if history.times[-1] < 0.6 * self.round_trip:
             return False
         reactive, nonreactive, total = (p[:, self.packet.covered] for p in self._over_time(history))

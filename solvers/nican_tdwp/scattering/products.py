@@ -21,7 +21,7 @@ from nican_tdwp.coordinates.system import ReactionSystem
 from nican_tdwp.model.constants import EV, Array
 from nican_tdwp.scattering.amplitudes import Amplitudes, wigner_d
 from nican_tdwp.scattering.collision import Collision
-from nican_tdwp.scattering.results import CrossSections, Record, ThermalRates, as_json
+from nican_tdwp.scattering.results import CrossSections, PropagationRecord, ThermalRates, as_json
 
 _WAYS = {"XY": "abstraction", "XN": "exchange"}
 _ERRORS = {
@@ -32,7 +32,9 @@ _DEFAULT_ANGLES_DEG = tuple(range(0, 181, 5))
 _HYDROGENS = ["Mu", "H", "D", "T"]
 
 
-def described(found: Record | CrossSections | ThermalRates, collision: Collision) -> dict[str, Any]:
+def described(
+    found: PropagationRecord | CrossSections | ThermalRates, collision: Collision
+) -> dict[str, Any]:
     """A result as JSON. A diatom's abstraction and exchange become the tables under `products`."""
     result = as_json(found)
     system = collision.reactant.system
@@ -60,7 +62,9 @@ def _name(product: str, system: ReactionSystem) -> str:
     return f"{'OH' if molecule == 'HO' else molecule} + {leaving}"
 
 
-def _states(found: Record | CrossSections, collision: Collision, product: str) -> dict[str, Any]:
+def _states(
+    found: PropagationRecord | CrossSections, collision: Collision, product: str
+) -> dict[str, Any]:
     """The keys that `products = "states"` adds to one product's table."""
     observed = "XY" if collision.reactant.is_homonuclear else product
     waves = [each for each in found.amplitudes or () if each.product == observed]

@@ -21,7 +21,7 @@ from nican_tdwp.engine.sizes import Shape
 from nican_tdwp.model.constants import Array
 from nican_tdwp.scattering.amplitudes import Amplitudes
 from nican_tdwp.scattering.probability import FluxAnalysis
-from nican_tdwp.scattering.results import Record, as_json
+from nican_tdwp.scattering.results import PropagationRecord, as_json
 
 FORMAT = 2
 """Format 1 is the same without the checksum."""
@@ -30,11 +30,11 @@ _DENSITY_TIMES = 48
 
 def record_of(
     problem: Problem, analysis: FluxAnalysis, outcome: Propagated, history: PacketHistory
-) -> Record:
+) -> PropagationRecord:
     """`history` is the part of the outcome's that the job asks for."""
     found = analysis.read(history)
     is_split = history.exchange[-1].any()  # A checkpoint of version 1 may hold only zeros.
-    return Record(
+    return PropagationRecord(
         probability=found.reactive.clip(min=0),
         abstraction_probability=found.abstraction.clip(min=0) if is_split else None,
         exchange_probability=found.exchange.clip(min=0) if is_split else None,
@@ -71,7 +71,7 @@ def density_of(problem: Problem, history: PacketHistory) -> dict[str, Any]:
     }
 
 
-def write(path: Path, name: str, record: Record) -> None:
+def write(path: Path, name: str, record: PropagationRecord) -> None:
     plain = as_json(record)
     if record.amplitudes:
         plain["amplitudes"] = [_packed(each) for each in record.amplitudes]
@@ -79,7 +79,7 @@ def write(path: Path, name: str, record: Record) -> None:
     write_text(path, json.dumps(stored))
 
 
-def read(path: Path, note: Callable[[str], None]) -> Record | None:
+def read(path: Path, note: Callable[[str], None]) -> PropagationRecord | None:
     """None if the file is missing or damaged, and so has to be computed. Damage is noted."""
     try:
         stored = json.loads(path.read_bytes())
@@ -89,7 +89,7 @@ def read(path: Path, note: Callable[[str], None]) -> Record | None:
         if is_unchecked or stored["crc32"] == _checksum(stored["record"]):
             amplitudes = tuple(map(_unpacked, stored["record"].pop("amplitudes", ())))
             values = {name: _from_json(value) for name, value in stored["record"].items()}
-            return Record(**values, amplitudes=amplitudes)
+            return PropagationRecord(**values, amplitudes=amplitudes)
     except FileNotFoundError:
         return None
     except (OSError, ValueError, KeyError, TypeError, AttributeError):

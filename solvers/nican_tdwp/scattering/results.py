@@ -18,7 +18,7 @@ _NO_KEY = {"is_key": False}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Record:
+class PropagationRecord:
     """One finished propagation."""
 
     probability: Array

@@ -21,7 +21,7 @@ from nican_tdwp.scattering import records
 from nican_tdwp.scattering.amplitudes import amplitudes_of
 from nican_tdwp.scattering.collision import Collision, IncomingChannel
 from nican_tdwp.scattering.probability import FluxAnalysis
-from nican_tdwp.scattering.results import Record
+from nican_tdwp.scattering.results import PropagationRecord
 
 _WORTH_A_CHECKPOINT_S = 30
 
@@ -45,7 +45,7 @@ class Propagation:
         return self.collision.job.propagation.time_au is not None
 
 
-def run_alone(session: Session, run: Propagation) -> Record:
+def run_alone(session: Session, run: Propagation) -> PropagationRecord:
     """Collective. The only propagation of a job has all its ranks, and is tuned as it goes."""
     if session.out is None:
         return _propagate(session, run, None)
@@ -58,12 +58,12 @@ def run_alone(session: Session, run: Propagation) -> Record:
     return record
 
 
-def run_as_tasks(session: Session, runs: Sequence[Propagation]) -> list[Record]:
+def run_as_tasks(session: Session, runs: Sequence[Propagation]) -> list[PropagationRecord]:
     """Collective. Each propagation runs on the ranks, and the GPU, that the manager gives it."""
     by_name = {run.name: run for run in runs}
     store = _RecordFiles(session, session.out, runs) if session.out else None
 
-    def work(task: Task, group: Group) -> Record:
+    def work(task: Task, group: Group) -> PropagationRecord:
         run = by_name[task.name]
         checkpoint = store.checkpoint(run) if store else None
         return _propagate(group, run, checkpoint, is_short=task.size <= _WORTH_A_CHECKPOINT_S)
@@ -83,10 +83,10 @@ class _RecordFiles:
     def checkpoint(self, run: Propagation) -> Path:
         return self._folder / f"{run.key}.h5"
 
-    def get(self, name: str) -> Record | None:
+    def get(self, name: str) -> PropagationRecord | None:
         return records.read(self._path(self._runs[name]), self._session.note)
 
-    def put(self, name: str, record: Record) -> None:
+    def put(self, name: str, record: PropagationRecord) -> None:
         run = self._runs[name]
         try:
             records.write(self._path(run), name, record)
@@ -117,7 +117,7 @@ def _task(run: Propagation, resumes: bool) -> Task:
 
 def _propagate(
     session: BaseSession, run: Propagation, checkpoint: Path | None, is_short: bool = False
-) -> Record:
+) -> PropagationRecord:
     """A short propagation writes its checkpoint only if it is stopped."""
     from nican_tdwp.driver import propagate  # Levels and stored results need no Numba.
 
@@ -143,17 +143,17 @@ def _propagate(
 
 
 def _with_product_states(
-    record: Record,
+    record: PropagationRecord,
     run: Propagation,
     problem: Problem,
     analysis: FluxAnalysis,
     sums: Mapping[str, Array],
-) -> Record:
+) -> PropagationRecord:
     """The states should add up to what the flux gives. What they miss it by is an error."""
     collision = run.collision
     incoming = collision.incoming_K(run.channel, run.level)
     highest = problem.energies.max() + problem.level_energy
-    to_wave = analysis.packet.covered / (2 * np.pi * analysis.packet.amplitudes)
+    to_wave = np.where(analysis.packet.covered, 1 / (2 * np.pi * analysis.packet.amplitudes), 0)
     found = []
     for surface, points in zip(collision.product_surfaces, problem.product_points, strict=True):
         levels = product_levels(collision.reactant, surface, highest)

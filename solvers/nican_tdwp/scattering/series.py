@@ -17,7 +17,7 @@ from nican_tdwp.scattering import sums
 from nican_tdwp.scattering.amplitudes import Amplitudes
 from nican_tdwp.scattering.collision import Collision
 from nican_tdwp.scattering.interpolation import interpolated, interpolation_errors
-from nican_tdwp.scattering.results import CrossSections, Record
+from nican_tdwp.scattering.results import CrossSections, PropagationRecord
 from nican_tdwp.scattering.runs import Propagation, run_alone, run_as_tasks
 
 Starts = Mapping[str, tuple[Collision, Level]]
@@ -36,7 +36,9 @@ _INTERPOLATION_ERROR = 2
 """A gap in J is halved if its error is this many times the share at which the sum ends."""
 
 
-def probabilities(session: Session, starts: Starts, is_pilot: bool = False) -> dict[str, Record]:
+def probabilities(
+    session: Session, starts: Starts, is_pilot: bool = False
+) -> dict[str, PropagationRecord]:
     runs = [
         Propagation(name, collision, level, collision.stated_channel(level.reflection))
         for name, (collision, level) in starts.items()
@@ -46,7 +48,7 @@ def probabilities(session: Session, starts: Starts, is_pilot: bool = False) -> d
     return {run.name: _with_allowance(run, r) for run, r in zip(runs, records, strict=True)}
 
 
-def _with_allowance(run: Propagation, record: Record) -> Record:
+def _with_allowance(run: Propagation, record: PropagationRecord) -> PropagationRecord:
     unseen = run.collision.unseen_error(record.probability)
     return replace(record, probability_error=record.probability_error + unseen)
 
@@ -107,7 +109,7 @@ class _SumOverJ:
             for channel in self.collision.channels(J, self.level.reflection):
                 yield Propagation(f"{self.name}, {channel}", self.collision, self.level, channel)
 
-    def add(self, run: Propagation, record: Record) -> None:
+    def add(self, run: Propagation, record: PropagationRecord) -> None:
         self.density = self.density or record.density
         term = self.by_J.setdefault(run.channel.J, _Term())
         term.add(_with_allowance(run, record), run.channel.copies)
@@ -206,7 +208,7 @@ class _Term:
     largest: tuple[int, float] = (0, 0.0)
     """The elements of the largest propagation, and its seconds a step."""
 
-    def add(self, record: Record, copies: int) -> None:
+    def add(self, record: PropagationRecord, copies: int) -> None:
         for key in _SUMMED:
             if (values := getattr(record, key)) is not None:
                 self.sums[key] = self.sums.get(key, 0) + copies * values

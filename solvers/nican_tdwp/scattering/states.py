@@ -24,7 +24,7 @@ from nican_tdwp.reactant.spectrum import Level, initial_level, partners_of
 from nican_tdwp.scattering import series
 from nican_tdwp.scattering.collision import Collision
 from nican_tdwp.scattering.rates import with_rates
-from nican_tdwp.scattering.results import CrossSections, Record
+from nican_tdwp.scattering.results import CrossSections, PropagationRecord
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +47,7 @@ class LevelGroup:
 @dataclass(frozen=True, eq=False)
 class SolvedState:
     group: LevelGroup
-    found: Record | CrossSections
+    found: PropagationRecord | CrossSections
     convergence: dict[str, Any] | None = None
 
 
@@ -142,8 +142,10 @@ def _mean(group: LevelGroup, found: Mapping[str, Any]) -> Any:
     return replace(first, **means)
 
 
-def _finished(group: LevelGroup, found: Record | CrossSections) -> Record | CrossSections:
-    if isinstance(found, Record):
+def _finished(
+    group: LevelGroup, found: PropagationRecord | CrossSections
+) -> PropagationRecord | CrossSections:
+    if isinstance(found, PropagationRecord):
         return found
     # A level that its basis tilts towards one bond moves that bond's share by up to this much.
     tilt = group.asymmetry * found.cross_section_bohr2
@@ -187,7 +189,9 @@ def _with_pilot_errors(
     }
 
 
-def _probability_tested(energies_ev: Array, found: Record, pilot: Record) -> Record:
+def _probability_tested(
+    energies_ev: Array, found: PropagationRecord, pilot: PropagationRecord
+) -> PropagationRecord:
     difference = pilot.probability - found.probability
     measured = pilot_error(energies_ev, found.probability, difference)
     error = np.hypot(found.probability_error, measured)
@@ -213,7 +217,7 @@ def _cross_section_tested(energies_ev: Array, found: CrossSections, pilot: Array
 
 
 def _with_convergence(
-    state: SolvedState, enlarged: Mapping[str, Record | CrossSections]
+    state: SolvedState, enlarged: Mapping[str, PropagationRecord | CrossSections]
 ) -> SolvedState:
     collision = state.group.collision
     key, error = convergence.MAIN_KEYS[collision.job.compute]

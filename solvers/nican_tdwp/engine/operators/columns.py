@@ -32,7 +32,7 @@ class Columns:
         self.regions = problem.axes["R3"], problem.asymptotic_R3
         index = np.arange(shape.columns).reshape(shape.spectator_points, -1)
         inner = shape.R3 * shape.interaction
-        used = shape.run
+        used = shape.radial_points
         self.inner = index[:, :inner].reshape(len(index), shape.R3, -1)
         self.outer = index[:, inner:used].reshape(len(index), shape.asymptotic, -1)
         """Both are [spectator point, R3, R]."""

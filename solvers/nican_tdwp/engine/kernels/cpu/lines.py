@@ -44,7 +44,8 @@ def transpose(w: Writer, source: Any, target: Any) -> None:
             rows = [w.load(source, _QUAD, (top + i) * LINE_BYTES + 8 * left) for i in range(4)]
             for odd in (0, 1):
                 order = [odd, 4 + odd, 2 + odd, 6 + odd]
-                upper, lower = w.pick(rows[0], order, rows[1]), w.pick(rows[2], order, rows[3])
+                upper = w.pick(rows[0], order, rows[1])
+                lower = w.pick(rows[2], order, rows[3])
                 for far in (0, 2):
                     column = w.pick(upper, [far, far + 1, far + 4, far + 5], lower)
                     w.store(column, target, (left + odd + far) * LINE_BYTES + 8 * top)
@@ -92,7 +93,8 @@ def _turn_each(w: Writer, tile: Any, count: Any, half_turns: Callable[[Any], Any
 
 def _cosines_and_sines(w: Writer, half_turns: Sequence[Any]) -> list[tuple[Any, Any]]:
     """Of pi times each vector, as lines that have every value twice."""
-    b, integers = w.builder, ir.VectorType(INT, LANES)
+    b = w.builder
+    integers = ir.VectorType(INT, LANES)
     # In this order, doubling the values later moves none from one half of a register to the other.
     order = [0, 1, 4, 5, 2, 3, 6, 7]
     twice = [order.index(element // 2) for element in range(2 * LANES)]
@@ -113,7 +115,8 @@ def _cosines_and_sines(w: Writer, half_turns: Sequence[Any]) -> list[tuple[Any, 
         sign = b.shl(b.fptosi(whole, integers), integers([31] * LANES))
         return w.pick(b.bitcast(b.xor(b.bitcast(value, integers), sign), HALF), twice)
 
-    cosines, sincs = series(lambda x: np.cos(np.pi * x), 5), series(lambda x: np.pi * np.sinc(x), 4)
+    cosines = series(lambda x: np.cos(np.pi * x), 5)
+    sincs = series(lambda x: np.pi * np.sinc(x), 4)
     return [
         (signed(cosine, whole), signed(b.fmul(sinc, rest), whole))
         for cosine, sinc, rest, whole in zip(cosines, sincs, rests, wholes, strict=True)

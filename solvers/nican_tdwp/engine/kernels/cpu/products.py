@@ -35,7 +35,8 @@ def _write_panel(
     sums = [cgutils.alloca_once_value(b, LINE(None)) for _ in range(parts * rows)]
 
     def add_column(i: Any) -> None:
-        line, column = read(i), w.moved(matrix, i, 4 * len(sums))
+        line = read(i)
+        column = w.moved(matrix, i, 4 * len(sums))
         for place, total in enumerate(sums):
             element = w.spread(w.load(column, FLOAT, place, 4), LINE)
             b.store(w.fma(element, line, b.load(total)), total)
