@@ -206,7 +206,7 @@ def _thermal(result: Result) -> Iterator[View]:
     for state in result["states"]:
         row = [state_name(state), f"{state['spin_weight']:g}"]
         for place in map(temperatures.index, ends):
-            row += [_cell(state[key][place], ".2%") for key in ("population", "share_of_rate")]
+            row += [_cell(state[key][place], ".3g") for key in ("population", "share_of_rate")]
         rows.append(row)
     headings = [f"{what} at {end:g} K" for end in ends for what in ("Population", "Share of k")]
     yield Table("Computed levels", ["Level", "Spin weight", *headings], rows)
