@@ -195,7 +195,7 @@ class _TimeLoop:
         self.session.note(f"going on from step {stored.steps}")
 
     def _record_step(self, number: int, history: PacketHistory) -> None:
-        """PropagationRecord that step `number` has been taken, given the history before it."""
+        """Note that step `number` has been taken, given the history before it."""
         at_end_time = number == self.problem.steps
         if at_end_time:
             history = history.followed_by(self.packet.measure_last(number))
