@@ -33,5 +33,5 @@ def test_it_is_pyscfs_fitted_mp2_on_exact_orbitals():
 )
 def test_pair_energies_are_those_of_exact_mp2(molecule, keys):
     exact, fitted = (nican_fmo.run(*molecule, method=m, **keys) for m in ("mp2", "ri-mp2"))
-    assert fitted.energies["fmo2_rhf"] == pytest.approx(exact.energies["fmo2_rhf"], abs=1e-10)
+    assert fitted.energies["fmo2_rhf"] == pytest.approx(exact.energies["fmo2_rhf"], abs=1e-8)
     assert 0 < KCAL_PER_HARTREE * np.abs(fitted.pairs.total - exact.pairs.total).max() < 0.02

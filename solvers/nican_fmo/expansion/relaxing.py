@@ -15,12 +15,13 @@ import numpy as np
 from nican_fmo.expansion.environment.terms import PROBES_BOHR
 from nican_fmo.expansion.neighbours import within
 from nican_fmo.expansion.records import Monomer
-from nican_fmo.expansion.sweeps import Sweep
+from nican_fmo.expansion.sweeps import FeltField, Sweep
 from nican_fmo.expansion.tasks import Engine
 from nican_fmo.integrals.point_sums import PointSum, inverse_distances
 from nican_fmo.model.arrays import Floats
 
 _SCF_SLACK = 10
+_THRESHOLD_SLACK = 300
 _CONTACT = 2.0
 """The separation within which a neighbour's change counts even if its Mulliken charges stay."""
 _POTENTIAL_PER_DENSITY = 0.02
@@ -58,6 +59,8 @@ class Relaxation:
 
         charges = self._charges()
         of_ligand = np.isin(structure.site_fragments, ligand)
+        host_densities = [monomer.density for monomer in host.monomers]
+        self._host_field = FeltField(host_densities, charges[~of_ligand], host.monomers)
         self._host_charges = np.where(of_ligand, 0, charges)
         separation = structure.neighbours.separation_from(ligand)
         least = _CONTACT_FIELD * (_CONTACT / np.maximum(separation, _CONTACT)) ** 3
@@ -77,7 +80,15 @@ class Relaxation:
         """Return the next sweep, and bring the solvent up to date. Call it on every rank alike."""
         tolerance = _SCF_SLACK * self._structure.system.scf.density_tolerance
         densities = [monomer.density for monomer in self.monomers]
-        sweep = Sweep(number, tuple(self.monomers), densities, self._charges(), tolerance)
+        sweep = Sweep(
+            number,
+            tuple(self.monomers),
+            densities,
+            self._charges(),
+            tolerance,
+            _THRESHOLD_SLACK,
+            self._host_field,
+        )
         self._engine.follow(sweep)
         solvent = _solvent_potential(self._engine)[self._structure.site_atoms]
         self._now = self._potential(sweep.site_charges - self._host_charges) + solvent

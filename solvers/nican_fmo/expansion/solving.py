@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -50,7 +51,7 @@ def solve(
             return stability.lowest(solution, problem, atomic_guess(structure, nmer), *limits)
         return solution
 
-    return team.iterate(hamiltonian.repulsion, converge)
+    return team.iterate(partial(hamiltonian.repulsion, tolerance=tolerance), converge)
 
 
 def atomic_guess(structure: Structure, nmer: Nmer) -> Floats:

@@ -1,7 +1,7 @@
 """The self-consistent field of the monomers: what each sweep feels, and when to stop."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,6 +21,15 @@ _LOOSE = 0.05
 
 
 @dataclass(frozen=True, eq=False)
+class FeltField:
+    """The sources of a field, and the monomers that were solved in it. Later fragments may lack."""
+
+    densities: Sequence[Floats]
+    site_charges: Floats
+    monomers: Sequence[Monomer]
+
+
+@dataclass(frozen=True, eq=False)
 class Sweep:
     """Every monomer feels the same earlier densities, so their order cannot change the energy."""
 
@@ -31,6 +40,10 @@ class Sweep:
     site_charges: Floats
     tolerance: float
     """For each SCF. It is loose while the field is far from settled."""
+    threshold_slack: float = 1.0
+    """How much more loosely than usual the field may be screened."""
+    earlier: FeltField | None = None
+    """If the field of the last monomers is known, only the change from it is computed."""
 
     @classmethod
     def first(cls) -> "Sweep":
@@ -67,10 +80,14 @@ def converge(
     monomers = list(start) or run(Sweep.first())
     state = _state(monomers)
     tolerance = _SECOND_TOLERANCE
+    slack = max(1.0, target / system.scf.density_tolerance)
+    earlier = None
     mix = scf.Diis(_MIXED_SWEEPS, len(state))
     for number in range(2, system.scf.max_sweeps + 2):
         sweep = Sweep.after(number, monomers, state, tolerance)
+        sweep = replace(sweep, threshold_slack=slack, earlier=earlier)
         monomers = run(sweep)
+        earlier = FeltField(sweep.densities, sweep.site_charges, monomers)
         moved = [
             root @ (monomer.density - felt) @ root
             for root, monomer, felt in zip(roots, monomers, sweep.densities, strict=True)

@@ -9,7 +9,7 @@ import numpy as np
 from nican_fmo.expansion import solving
 from nican_fmo.expansion.cache import BoundedCache, CacheSizes
 from nican_fmo.expansion.contributions import SolvedNmer, determinant_density, populations
-from nican_fmo.expansion.environment.embedding import THRESHOLD, Embedding
+from nican_fmo.expansion.environment.embedding import THRESHOLD, Embedding, UpdatedEmbedding
 from nican_fmo.expansion.environment.terms import EnvironmentTerm, potentials
 from nican_fmo.expansion.hamiltonian import NmerHamiltonian
 from nican_fmo.expansion.neighbours import Members
@@ -26,8 +26,8 @@ from nican_fmo.model.arrays import Floats
 if TYPE_CHECKING:
     from nican_fmo.expansion.environment.solvent import Solvent
 
-_MOST_SLACK = 1e4
-"""Early sweeps screen the field up to this much more loosely."""
+_FITTED_SLACK = 100
+"""An n-mer of RI-MP2 is converged this much more loosely, which is still far inside the fit."""
 
 
 class Engine:
@@ -61,9 +61,7 @@ class Engine:
         """Return the task that solves a fragment in this sweep."""
         if not sweep.last:
             return partial(self._monomer, sweep, [])
-        slack = sweep.tolerance / self.structure.system.scf.density_tolerance
-        threshold = THRESHOLD * np.clip(slack, 1, _MOST_SLACK)
-        embedding = self._embedding(sweep.densities, sweep.site_charges, threshold)
+        embedding = self._embedding_of(sweep)
         if self.solvent is None:
             return partial(self._monomer, sweep, [embedding])
         self.follow(sweep)
@@ -81,22 +79,33 @@ class Engine:
         densities = [monomer.density for monomer in monomers]
         charges = np.concatenate([monomer.charges for monomer in monomers])
         known = [monomer.potential for monomer in monomers]
-        embedding = self._embedding(densities, charges, THRESHOLD, known)
+        threshold = THRESHOLD * _FITTED_SLACK if self.structure.fitting else THRESHOLD
+        embedding = self._embedding(densities, charges, threshold, known=known)
         if self.solvent:
             tolerance = self.structure.system.scf.density_tolerance / 10
             self.solvent.follow(densities, tolerance, self._comm)
         return Settled(self.structure, self.hybrid_table, monomers, embedding, self.solvent)
 
+    def _embedding_of(self, sweep: Sweep) -> EnvironmentTerm:
+        threshold = THRESHOLD * sweep.threshold_slack
+        whole = self._embedding(sweep.densities, sweep.site_charges, threshold)
+        earlier = sweep.earlier
+        if earlier is None:
+            return whole
+        densities = list(sweep.densities)
+        for index, density in enumerate(earlier.densities):
+            densities[index] = densities[index] - density
+        charges = sweep.site_charges.copy()
+        charges[: len(earlier.site_charges)] -= earlier.site_charges
+        change = self._embedding(densities, charges, threshold, changes=len(earlier.densities))
+        return UpdatedEmbedding([monomer.potential for monomer in earlier.monomers], change, whole)
+
     def _embedding(
-        self,
-        densities: Sequence[Floats],
-        site_charges: Floats,
-        threshold: float,
-        known: Sequence[Floats] = (),
+        self, densities: Sequence[Floats], site_charges: Floats, threshold: float, **more: Any
     ) -> Embedding:
         room_bytes = self._sources_bytes
         return Embedding(
-            self.structure, densities, site_charges, self.products, room_bytes, threshold, known
+            self.structure, densities, site_charges, self.products, room_bytes, threshold, **more
         )
 
     def _hamiltonian(self, index: int, products: Products, team: Team) -> NmerHamiltonian:
@@ -172,7 +181,9 @@ class Settled:
         products = Products(self._structure.basis, nmer.shells)
         correlated = self._structure.neighbours.correlated(members)
         tolerance = self._structure.system.scf.density_tolerance
-        if not correlated:
+        if self._structure.fitting:
+            tolerance = min(tolerance * _FITTED_SLACK, max(tolerance, 1e-5))
+        elif not correlated:
             tolerance *= 10  # The RHF term is variational, so its error is the square of this.
         solved = self.solve(nmer, products, tolerance, team)
         correlation = self._correlation(nmer, products, solved, team) if correlated else 0.0

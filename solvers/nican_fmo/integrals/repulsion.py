@@ -7,6 +7,13 @@ from nican_fmo.integrals.kernels.tables import CLASS, COUNT, LANES, NEGLIGIBLE_I
 from nican_fmo.integrals.products import Products
 from nican_fmo.model.arrays import Floats, Integers, aligned
 
+_CHANGE = 0.2
+"""A matrix whose elements are all below this is a change in a density, and not a whole one."""
+_ERROR_PER_TOLERANCE = 3e-4
+_MOST_ERROR = 1e-8
+"""For a neglected integral times the change. A Fock element's error is about twenty of these."""
+_LOOSEST = 1e-4
+
 
 class IntegralColumns:
     """An n-mer's two-electron integrals, in the tiles of `kernels.repulsion`."""
@@ -100,22 +107,30 @@ class Repulsion:
     def nbytes(self) -> int:
         return self._integrals.nbytes + self._column.nbytes
 
-    def __call__(self, density: Floats, coulomb: float = 1.0, exchange: float = -0.5) -> Floats:
+    def __call__(
+        self, density: Floats, coulomb: float = 1.0, exchange: float = -0.5, tolerance: float = 0.0
+    ) -> Floats:
         """Return this rank's share of coulomb * J + exchange * K.
 
-        The smaller the density, the more integrals are passed over, so pass changes in it.
+        The smaller the density, the more integrals are passed over, so pass changes in it. For a
+        change, more are passed over the looser the `tolerance` of the SCF that it serves.
         """
         factors = coulomb, exchange
         columns = self._columns
         half = np.zeros(density.shape)
+        largest = np.abs(density).max()
         # An integral meets up to four elements of the density in one of the Fock matrix.
-        cutoff = NEGLIGIBLE_INTEGRAL / min(1.0, 4 * np.abs(density).max() + 1e-5)
+        cutoff = NEGLIGIBLE_INTEGRAL / min(1.0, 4 * largest + 1e-5)
+        # Each integral sums many Gaussians, whose errors must stay below the cutoff together.
+        threshold = max(NEGLIGIBLE_INTEGRAL, cutoff / 30)
+        if largest < _CHANGE:
+            allowed = min(_ERROR_PER_TOLERANCE * tolerance, _MOST_ERROR)
+            threshold = max(threshold, min(allowed / (largest + 1e-12), _LOOSEST))
+            cutoff = max(cutoff, threshold)
         columns.digest(
             self._kept, NEGLIGIBLE_INTEGRAL, cutoff, self._integrals, density, factors, half
         )
         for tile in self._fresh[:, None]:
-            # Each integral sums many Gaussians, whose errors must stay below the cutoff together.
-            threshold = max(NEGLIGIBLE_INTEGRAL, cutoff / 30)
             columns.fill(tile, True, threshold, self._column)
             columns.digest(tile, threshold, cutoff, self._column, density, factors, half)
         return half + half.T

@@ -34,20 +34,24 @@ class RestrictedHartreeFock:
     """With h the core Hamiltonian, which includes the environment's potential:
 
     G = J[D] - K[D] / 2        F = h + G        E = Tr(D (h + G / 2))
+
+    Each build starts from the last, as E + Tr(dD (F + G[dD] / 2)) and F + G[dD]. A small change dD
+    needs fewer integrals, and the errors of those enter E only at second order.
     """
 
     def __init__(self, core: Floats, provider: CoulombExchange) -> None:
-        self._core = core
         self._provider = provider
         self._density = np.zeros_like(core)
-        self._repulsion = np.zeros_like(core)
+        self._fock = core
+        self._energy = 0.0
 
     def build(self, densities: Floats) -> tuple[float, Floats]:
-        # G is updated from the last density, since a small change needs fewer integrals.
-        self._repulsion += self.response(densities - self._density)
+        change = densities - self._density
+        response = self.response(change)
+        self._energy += float(np.vdot(change, self._fock + response / 2))
+        self._fock = self._fock + response
         self._density = densities
-        energy = np.vdot(densities, self._core + self._repulsion / 2)
-        return float(energy), self._core + self._repulsion
+        return self._energy, self._fock
 
     def response(self, change: Floats) -> Floats:
         return self._provider(change, 1.0, -0.5)

@@ -99,7 +99,7 @@ class TaskCosts:
         sources = sum((GAUSSIAN + 2) * s.gaussians + s.derivatives for s in own)
         self.caches = CacheSizes(
             products_bytes=capped(sum(s.held for s in own), _CACHE_BYTES),
-            sources_bytes=capped(copies * sources, _CACHE_BYTES),
+            sources_bytes=capped(copies * sources, 3 * _CACHE_BYTES),
             integrals_bytes=capped(sum(1.3 * s.integrals + s.held for s in own), 4 * _CACHE_BYTES),
         )
 

@@ -1,6 +1,7 @@
 """One system from its sweeps to its result."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from nican_fmo.expansion import sweeps
 from nican_fmo.expansion.assembly import Findings, assemble
@@ -27,6 +28,7 @@ class Calculation:
         self.engine = Engine(structure, self._costs.caches, hybrid_table, phases.comm)
         self.sweeps = 0
         self.solved_monomers = 0
+        self._last_was_recalled = False
 
     def run(self) -> Result | None:
         """Compute all of it. The first rank returns the result."""
@@ -34,9 +36,14 @@ class Calculation:
 
     def sweep(self, sweep: sweeps.Sweep, fragments: Iterable[int]) -> dict[int, Monomer]:
         """Solve these fragments in the field that the sweep holds."""
+        if self._last_was_recalled:
+            # Stored monomers may have felt a slightly different field than was retraced here.
+            sweep = replace(sweep, earlier=None)
         solve = self.engine.sweep(sweep)
+        recalled_before = self.phases.recalled()
         label = f"sweep {sweep.number}"
         solved = self.phases.run(label, fragments, self._costs.sweep_task, solve, Monomer)
+        self._last_was_recalled = self.phases.recalled() > recalled_before
         self.sweeps = sweep.number
         self.solved_monomers += len(solved)
         return solved

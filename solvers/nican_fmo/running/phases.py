@@ -89,6 +89,10 @@ class Phases(ABC):
     def count_as_resumed(self, tasks: int) -> None:  # noqa: B027
         """Take note of tasks that were found stored without `run`."""
 
+    def recalled(self) -> int:
+        """Return a count that rises whenever monomers are found stored."""
+        return 0
+
     @abstractmethod
     def _map(
         self,
@@ -117,6 +121,9 @@ class JobPhases(Phases):
 
     def count_as_resumed(self, tasks: int) -> None:
         self.session.resumed_tasks += tasks
+
+    def recalled(self) -> int:
+        return self.session.resumed_tasks
 
     def counts(self) -> dict[str, int]:
         return {

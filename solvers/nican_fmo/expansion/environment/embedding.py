@@ -48,8 +48,13 @@ class Embedding:
         room_bytes: int,
         threshold: float,
         known: Sequence[Floats] = (),
+        changes: int = 0,
     ) -> None:
-        """`known` is each monomer's V in this same field, once the sweeps have ended."""
+        """`known` is each monomer's V in this same field, once the sweeps have ended.
+
+        The first so many `changes` among the densities are changes, and so come without nuclei.
+        """
+        self._changes = changes
         self._known = known
         self._structure = structure
         self._densities = densities
@@ -102,7 +107,7 @@ class Embedding:
         structure = self._structure
 
         def between(first: Charge, second: Charge) -> float:
-            return interaction(structure.basis, first, second, self._threshold, comm)
+            return interaction(structure.basis, first, second, THRESHOLD, comm)
 
         if (one, other) not in structure.system.bonded_pairs:
             afar = bool(structure.neighbours.separation[one, other] > structure.reach)
@@ -162,4 +167,27 @@ class Embedding:
 
     def _nuclei(self, fragment: int) -> tuple[Floats, Floats]:
         monomer = self._structure.monomers[fragment]
-        return self._structure.positions[monomer.atoms], monomer.charges
+        charges = np.zeros_like(monomer.charges) if fragment < self._changes else monomer.charges
+        return self._structure.positions[monomer.atoms], charges
+
+
+class UpdatedEmbedding:
+    """The monomers' V, as their last V and that of a change in the sources, which screens well."""
+
+    name = Embedding.name
+
+    def __init__(self, last: Sequence[Floats], change: Embedding, whole: Embedding) -> None:
+        """`whole` serves the fragments that have no last V."""
+        self._last = last
+        self._change = change
+        self._whole = whole
+
+    def potential(self, nmer: Nmer, products: Products, comm: Any) -> Floats:
+        [fragment] = nmer.members
+        if fragment >= len(self._last):
+            return self._whole.potential(nmer, products, comm)
+        share = self._change.potential(nmer, products, comm)
+        return share + self._last[fragment] if comm.rank == 0 else share
+
+    def energy(self) -> float:
+        return 0.0
