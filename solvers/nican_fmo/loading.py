@@ -26,7 +26,7 @@ from nican_fmo.fragmenting.wrapping import unwrapped
 from nican_fmo.integrals import basis_sets
 from nican_fmo.model.bases import FALLBACK_NOTE, choose_bases, main_basis
 from nican_fmo.model.combinations import check_combination, check_ligand
-from nican_fmo.model.geometry import ANGSTROM_PER_BOHR, Geometry, Stated
+from nican_fmo.model.geometry import ANGSTROM_PER_BOHR, Geometry, Models, Stated
 from nican_fmo.model.job import FmoJob
 from nican_fmo.model.ranges import show_ranges
 from nican_fmo.model.series import Series, usable_entries
@@ -152,10 +152,11 @@ def _frames(first: System) -> Series:
     if path is None or not first.geometry.models:
         raise InputError("`models` needs a PDB, mmCIF or XYZ file that holds them.")
     numbers = first.geometry.models if first.job.models == "all" else first.job.models or ()
+    models = _models_of(path, first.job)
 
     def frame(number: int) -> System:
         plain = first.job.model_copy(update={"model": number, "models": None})
-        system = _from_geometry_file(path, plain)
+        system = _assemble(models(number), plain)
         if (system.fragments, system.cuts) != (first.fragments, first.cuts):
             raise InputError("Its fragments or their charges differ from the first model's.")
         notes = tuple(note for note in system.notes if "Set `model`" not in note)
@@ -191,15 +192,19 @@ def _from_geometry_file(path: Path, job: FmoJob) -> System:
     if kind is None:
         raise InputError(f"Cannot tell the format of {path}. Use one of {', '.join(_FORMATS)}.")
     _check_keys_apply(job, kind)
-    if kind == "XYZ":
-        return _assemble(read_xyz(path, job.model, job.units), job)
     if kind == "GAMESS":
         return _from_gamess(path, job)
+    return _assemble(_models_of(path, job)(job.model), job)
+
+
+def _models_of(path: Path, job: FmoJob) -> Models:
+    kind = _FORMATS[format_suffix(path)]
+    if kind == "XYZ":
+        return read_xyz(path, job.units)
     if kind in ("SDF", "MOL2"):
-        return _assemble(one_of(read_ligands(path), path, job.model), job)
+        return partial(one_of, read_ligands(path), path)
     read = {"PDB": read_pdb, "mmCIF": read_mmcif, "PQR": read_pqr}[kind]
-    altloc = job.altloc or (FIRST_ALTLOC if job.begun_by else None)
-    return _assemble(read(path, job.model, altloc), job)
+    return read(path, job.altloc or (FIRST_ALTLOC if job.begun_by else None))
 
 
 def _check_keys_apply(job: FmoJob, kind: str) -> None:

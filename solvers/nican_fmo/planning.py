@@ -1,6 +1,6 @@
 """The dry run: a job's tasks and their memory, without computing."""
 
-from collections import Counter
+from collections import defaultdict
 from typing import Any
 
 from nican.base.units import show_bytes, show_seconds
@@ -71,8 +71,13 @@ def _plan_series(series: Series, detailed: bool) -> Plan:
 
 
 def _describe_all(structure: Structure, workload: Workload) -> list[dict[str, Any]]:
-    pairs = zip(workload.tasks, workload.members, strict=True)
-    return [_describe(structure, task, members) for task, members in pairs]
+    described = []
+    rows = zip(workload.tasks, workload.members, workload.stands_for, strict=True)
+    for task, members, stands_for in rows:
+        described.append(_describe(structure, task, members))
+        if stands_for != 1:
+            described[-1]["stands_for"] = stands_for
+    return described
 
 
 def _describe(structure: Structure, task: Task, members: Members) -> dict[str, Any]:
@@ -104,7 +109,10 @@ def show_work(summary: dict[str, Any]) -> list[View]:
 
 
 def _show_tasks(tasks: list[dict[str, Any]]) -> list[View]:
-    counts = ", ".join(f"{n:,} {kind}" for kind, n in Counter(t["kind"] for t in tasks).items())
+    by_kind: dict[str, float] = defaultdict(float)
+    for task in tasks:
+        by_kind[task["kind"]] += task.get("stands_for", 1)
+    counts = ", ".join(f"{round(count):,} {kind}" for kind, count in by_kind.items())
     solved = [task for task in tasks if IN_CORE in task["memory_bytes"]]
     solved.sort(key=lambda task: -task["memory_bytes"][IN_CORE])
     rows = [
@@ -112,7 +120,7 @@ def _show_tasks(tasks: list[dict[str, Any]]) -> list[View]:
         + [show_bytes(task["memory_bytes"][name]) for name in (IN_CORE, DIRECT)]
         for task in solved[:_SHOWN]
     ]
-    title = "Tasks" if len(solved) <= _SHOWN else "The largest tasks (--json lists all)"
+    title = "Tasks" if len(solved) <= _SHOWN else "The largest tasks (--json lists more)"
     return [
         f"Tasks: {counts}. Each monomer task runs once in every sweep.",
         Table(title, ["Task", "Functions", "One core", "In-core", "Direct"], rows),

@@ -1,6 +1,7 @@
 """PDB, mmCIF and PQR files as a geometry, with one model and one alternate location chosen."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from nican.errors import InputError
 from nican_fmo.formats.locations import Site, labels_of, one_location
 from nican_fmo.formats.pdb_text import parse_mmcif, parse_pdb, parse_pqr
 from nican_fmo.model.arrays import Floats
-from nican_fmo.model.geometry import Geometry, Residue, Stated, check_size
+from nican_fmo.model.geometry import Geometry, Models, Residue, Stated, check_size
 from nican_fmo.model.ranges import show_ranges
 
 FIRST_ALTLOC = "first"
@@ -21,24 +22,28 @@ _LEAST_BOX_ANGSTROM = 8.0
 _ONCE_IN_A_RESIDUE = ("CA", "C1'")
 
 
-def read_pdb(path: Path, model: int | None, altloc: str | None) -> Geometry:
-    return _geometry(path, parse_pdb(path), model, altloc)
+def read_pdb(path: Path, altloc: str | None) -> Models:
+    return partial(_geometry, path, parse_pdb(path), altloc)
 
 
-def read_mmcif(path: Path, model: int | None, altloc: str | None) -> Geometry:
-    return _geometry(path, parse_mmcif(path), model, altloc)
+def read_mmcif(path: Path, altloc: str | None) -> Models:
+    return partial(_geometry, path, parse_mmcif(path), altloc)
 
 
-def read_pqr(path: Path, model: int | None, altloc: str | None) -> Geometry:
+def read_pqr(path: Path, altloc: str | None) -> Models:
     """Its partial charges state the total charge, if they add up to a whole number."""
     structure, total = parse_pqr(path)
-    geometry = _geometry(path, structure, model, altloc)
-    if abs(total - round(total)) > 0.1 or not total:
-        return geometry
-    return replace(geometry, stated=replace(geometry.stated, charge=round(total)))
+    is_stated = round(total) != 0 and abs(total - round(total)) < 0.1
+
+    def choose(model: int | None) -> Geometry:
+        geometry = _geometry(path, structure, altloc, model)
+        charge = round(total) if is_stated else None
+        return replace(geometry, stated=replace(geometry.stated, charge=charge))
+
+    return choose
 
 
-def _geometry(path: Path, structure: Any, model: int | None, altloc: str | None) -> Geometry:
+def _geometry(path: Path, structure: Any, altloc: str | None, model: int | None) -> Geometry:
     models = {entry.num: entry for entry in structure if entry.count_atom_sites()}
     if not models:
         raise InputError(

@@ -15,6 +15,8 @@ from nican_fmo.model.geometry import WATERS
 
 _COORDINATE = re.compile(r" *[+-]?(\d+\.\d*|\.\d+) *")
 _FORMAL_CHARGE = "_atom_site.pdbx_formal_charge"
+_PATCHES = ("TER", "DIS")
+_HIDDEN_ATOM = re.compile(r"[^\t -~].{0,12}(ATOM|HETATM)", re.IGNORECASE)
 _HEADERS = ("CRYST1", "SSBOND")
 _NOT_PLAIN = re.compile("[^ -~]")
 _IONS = {"SOD": "NA", "POT": "K", "CLA": "CL", "CAL": "CA", "LIT": "LI", "CES": "CS"}
@@ -54,11 +56,14 @@ def parse_pqr(path: Path) -> tuple[Any, float]:
     charges: list[float] = []
     is_first_model = True
     for number, line in enumerate(read_text(path).split("\n"), 1):
+        _check_start(path, number, line)
         record = line.lstrip()[:6].upper()
         if not record.startswith(("ATOM", "HETATM")):
             lines.append(_NOT_PLAIN.sub(" ", line))
             is_first_model = is_first_model and not (charges and record.startswith("END"))
             continue
+        if odd := _NOT_PLAIN.search(line.replace("\t", " ")):
+            refuse(path, number, f"an atom's record must be plain ASCII, so remove the {odd[0]!r}.")
         fields = _PQR_ATOM.fullmatch(line.strip())
         if fields is None:
             fault = "a PQR atom has a number, name, residue, chain if any, residue number, x, y, z"
@@ -69,12 +74,31 @@ def parse_pqr(path: Path) -> tuple[Any, float]:
         if is_first_model:
             charges.append(float(charge))
         position = "".join(f"{float(value):8.3f}" for value in (x, y, z))
-        start = f"ATOM  {int(serial) % 100_000:5} {name:4} {residue[-3:]:>3}{chain:>2}"
+        start = (
+            f"ATOM  {int(serial) % 100_000:5} {name:4} {_in_three_letters(residue):>3}{chain:>2}"
+        )
         symbol = symbol or _guess_element(f"{name.upper():4}", residue.upper())
         atom = f"{start}{place[-4:]:>4}{code:1}   {position}{symbol:>24}"
         lines.append(_mended(path, number, atom))
-    text = "\n".join(_frames_as_models(path, lines))
+    text = "\n".join(_frames_as_models(path, _without_patches(lines)))
     return _parse(path, text, gemmi.CoorFormat.Pdb), sum(charges)
+
+
+def _in_three_letters(residue: str) -> str:
+    """Amber calls a first alanine NALA and a last one CALA, and CHARMM its water TIP3."""
+    is_terminal = len(residue) == 4 and residue[0] in "NC"
+    return residue[1:] if is_terminal else residue[:3]
+
+
+def _without_patches(lines: list[str]) -> list[str]:
+    """With CHARMM's names, PDB2PQR puts a residue's terminal or disulfide atoms in another."""
+    names = {x[20:27]: x[17:20] for x in lines if x[:4] == "ATOM" and x[17:20] not in _PATCHES}
+    return [
+        f"{x[:17]}{names.get(x[20:27], x[17:20])}{x[20:]}"
+        if x[:4] == "ATOM" and x[17:20] in _PATCHES
+        else x
+        for x in lines
+    ]
 
 
 def _frames_as_models(path: Path, lines: list[str]) -> list[str]:
@@ -113,8 +137,15 @@ def _parse(path: Path, text: str, kind: Any) -> Any:
         raise InputError(f"Cannot read {path}: {str(error).strip()}{fix}") from None
 
 
+def _check_start(path: Path, number: int, line: str) -> None:
+    """An atom behind a stray byte order mark or control code would be skipped in silence."""
+    if _HIDDEN_ATOM.match(line):
+        refuse(path, number, f"an atom's record must be plain ASCII, so remove the {line[0]!r}.")
+
+
 def _mended(path: Path, number: int, line: str) -> str:
     """Check an atom's columns, since gemmi reads shifted ones in silence, and name its element."""
+    _check_start(path, number, line)
     if line[:6].upper() == "ANISOU":
         return ""  # Editors leave these behind when they delete an atom.
     if line.lstrip()[:4].upper() not in ("ATOM", "HETA"):

@@ -20,7 +20,7 @@ _MOL2_START = re.compile(r"^(?=[ \t]*@<TRIPOS>MOLECULE)", re.MULTILINE | re.IGNO
 _SDF_END = re.compile(r"^\$\$\$\$.*\n?", re.MULTILINE)
 _UNRELIABLE_SUMS = ("NO_CHARGES", "GAST", "DEL_RE", "HUCKEL", "PULLMAN")
 """Programs start these MOL2 charges from neutral atoms, so their sum may not be the ion's."""
-_FULL_VALENCES = {"C.3": 4, "C.2": 3, "C.ar": 3, "C.cat": 3, "C.1": 2, "N.4": 4, "N.am": 3}
+_FULL_VALENCES = {"C.3": 4, "C.2": 3, "C.ar": 3, "C.cat": 3, "C.1": 2, "N.4": 4}
 """The partners that an atom of each MOL2 type must have."""
 
 

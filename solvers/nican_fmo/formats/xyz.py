@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,14 @@ import numpy as np
 from nican.base.files import read_text
 from nican.errors import InputError
 from nican_fmo.formats.words import element, quoted, real, refuse, whole
-from nican_fmo.model.geometry import ANGSTROM_PER_BOHR, Geometry, Stated, check_size, periodic
+from nican_fmo.model.geometry import (
+    ANGSTROM_PER_BOHR,
+    Geometry,
+    Models,
+    Stated,
+    check_size,
+    periodic,
+)
 from nican_fmo.model.limits import MAX_ATOMS
 
 Line = tuple[int, str]
@@ -19,8 +27,13 @@ _LEAST_PAIRED = {"spin": 1, "multiplicity": 1, "mult": 1, "spin_multiplicity": 1
 """The most that can mean a closed shell. To some programs `spin` is 2S, and to others 2S + 1."""
 
 
-def read_xyz(path: Path, model: int | None, units: str) -> Geometry:
-    frames, comments = _frames(path, read_text(path).split("\n"))
+def read_xyz(path: Path, units: str) -> Models:
+    return partial(_geometry, path, units, *_frames(path, read_text(path).split("\n")))
+
+
+def _geometry(
+    path: Path, units: str, frames: list[list[Line]], comments: dict[int, Line], model: int | None
+) -> Geometry:
     chosen = 1 if model is None else model
     if not 1 <= chosen <= len(frames):
         raise InputError(f"`model` is {model}, but {path} has frames 1 to {len(frames)}.")

@@ -1,7 +1,7 @@
 """Atoms in space, with the numbers and names that the user's file gave them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -147,6 +147,10 @@ class Geometry:
     @cached_property
     def _index_of_serial(self) -> dict[int, int]:
         return {serial: index for index, serial in enumerate(self.serials)}
+
+
+Models = Callable[[int | None], Geometry]
+"""A file that has been read once. It gives the model of any number, or for None the first."""
 
 
 def check_size(atoms: int, origin: Path | str) -> None:

@@ -16,6 +16,8 @@ from nican_fmo.resources.costs import DIRECT, IN_CORE, SWEEPS, TaskCosts, screen
 PARTLY_IN_CORE = "partly in-core"
 _PARTLY_BYTES = 2048 * MIB
 _SAMPLED = 200
+MOST_LISTED_TASKS = 10_000
+"""Of one phase. Past this, even a detailed plan has only the largest and a sample of the rest."""
 _PARTIAL_SWEEPS = 3
 """The sweeps over all fragments that a ligand's partial ones add up to."""
 _PARALLEL_FRACTION = 0.95
@@ -39,8 +41,9 @@ class Workload:
         for listed in structure.neighbours.phases().values():
             # To start a run, the largest n-mers and an even sample of the rest say enough.
             ordered = sorted(listed, key=lambda members: -sum(sizes[m] for m in members))
-            largest = listed if every_task else ordered[:_SAMPLED]
-            rest = [] if every_task else ordered[_SAMPLED:]
+            is_whole = every_task and len(listed) <= MOST_LISTED_TASKS
+            largest = listed if is_whole else ordered[:_SAMPLED]
+            rest = [] if is_whole else ordered[_SAMPLED:]
             sample = rest[:: len(rest) // _SAMPLED + 1]
             rows += [(costs.task(members), members, 1.0) for members in largest]
             rows += [(costs.task(members), members, len(rest) / len(sample)) for members in sample]

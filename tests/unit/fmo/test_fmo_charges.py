@@ -50,7 +50,7 @@ TETRAHEDRON = np.array([[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]]) / 3**
 
 
 def molecule(name):
-    geometry = read_xyz(MOLECULES, FRAMES[name], "angstrom")
+    geometry = read_xyz(MOLECULES, "angstrom")(FRAMES[name])
     return geometry.numbers, geometry.positions_angstrom
 
 
@@ -345,7 +345,7 @@ def test_a_sheet_too_large_to_compute_is_refused():
 
 
 def test_a_distorted_neutral_molecule_is_not_taken_for_an_ion():
-    crude = read_xyz(MOLECULES.with_name("crude-porphine.xyz"), 1, "angstrom")
+    crude = read_xyz(MOLECULES.with_name("crude-porphine.xyz"), "angstrom")(1)
     with pytest.raises(InputError, match="fragment_charges"):
         from_arrays(crude.numbers, crude.positions_angstrom)
     assert from_arrays(crude.numbers, crude.positions_angstrom, charge=0).charge == 0

@@ -175,6 +175,7 @@ def test_ions_and_water_models_without_elements(load):
         ([*RECORDS[:31], "END", *RECORDS[31:]], "line 33: atoms follow an END"),
         ([RECORDS[0][:76] + "QQ"], "no known element"),
         ([RECORDS[0] + "\0", *RECORDS[1:]], "plain ASCII"),
+        ([RECORDS[0], "\ufeff" + RECORDS[1], *RECORDS[2:]], "line 2: .*plain ASCII"),
         (["REMARK"], "has no atoms"),
     ],
 )

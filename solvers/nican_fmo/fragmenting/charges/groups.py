@@ -177,7 +177,11 @@ def _read_group(
         return replace(group, alternatives=others, doubt=Doubt.VALENCE, is_unusual=True)
     if is_vouched or all(skeleton.templates[atom] for atom in atoms):
         return group
-    rivals = rival_charges(skeleton, atoms, options, bonds, charge) if len(readings) > 1 else ()
+    rivals = (
+        rival_charges(skeleton, atoms, options, bonds, readings[charge])
+        if len(readings) > 1
+        else ()
+    )
     if rivals:
         return replace(group, alternatives=rivals, doubt=Doubt.LENGTHS, is_unusual=True)
     return group

@@ -31,7 +31,7 @@ def rival_charges(
     atoms: list[int],
     options: dict[int, tuple[State, ...]],
     bonds: list[tuple[int, int]],
-    charge: int,
+    likeliest: LewisStructure,
 ) -> tuple[int, ...]:
     """The charges two away that have less strain. `bonds` joins places in `atoms`."""
     excesses = []
@@ -48,12 +48,18 @@ def rival_charges(
     readings = cheapest(allowances, tuple(excesses))
     numbers = [skeleton.numbers[atom] for atom in atoms]
 
-    def strain(charge: int) -> float:
-        reading = readings[charge]
+    def strain(reading: LewisStructure) -> float:
         return reading.cost - _AROMATIC_RING * _aromatic_rings(reading, rings, numbers)
 
+    # The search knows no rings, so the likeliest states may have less strain than what it finds.
+    kept = tuple(
+        tuple(option for option in own if option[0] == state)
+        for own, state in zip(allowances, likeliest.states, strict=True)
+    )
+    [(charge, same_states)] = cheapest(kept, tuple(excesses)).items()
+    least = min(strain(readings[charge]), strain(same_states))
     others = (other for other in (charge - 2, charge + 2) if other in readings)
-    return tuple(other for other in others if strain(other) < strain(charge))
+    return tuple(other for other in others if strain(readings[other]) < least)
 
 
 def _allowance(skeleton: Skeleton, atom: int, state: State, is_in_ring_of_eight: bool) -> float:
