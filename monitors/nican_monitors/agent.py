@@ -79,6 +79,8 @@ class Sampler:
 def serve(options: MonitorOptions) -> None:
     sampler = Sampler(options)
     home: Home | None = Home.find(any_standing=True)
+    if options.private and home and not home.log.exists():  # Its launcher has just written that.
+        raise InputError(f"{options.name} does not see the state folder {home.folder}.")
     while home:
         with ExitStack() as stack:
             home.make()

@@ -128,8 +128,9 @@ def _judge_mpi(report: trial.Report) -> Finding:
     on_node = Counter(rank.node for rank in report.ranks)
     if apart := [rank.node for rank in report.ranks if rank.sharing_memory < on_node[rank.node]]:
         fix = (
-            f"But those on {apart[0]} share no memory, which is slower and takes more of it. Under "
-            "Slurm before 24.05, set SLURM_MPI_TYPE=pmix or use the bundled MPICH."
+            f"But those on {apart[0]} share no memory, which is slower and takes more of it. The "
+            "launcher did not tell MPI that they share a node. Under Slurm, try another "
+            "SLURM_MPI_TYPE, or the bundled MPICH."
         )
         return Finding("MPI", "note", found, fix)
     return Finding("MPI", "ok", found)

@@ -6,9 +6,10 @@ import shlex
 import shutil
 import subprocess
 import sysconfig
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import groupby
 from pathlib import Path
 
 from nican.errors import InputError
@@ -49,9 +50,17 @@ def uses_bundled_mpi() -> bool:
     return not chosen and _bundled_mpiexec().exists()
 
 
+def slurm_protocol() -> str:
+    """How `srun` must introduce the ranks to each other. Open MPI 5 speaks only PMIx."""
+    with suppress(InputError):
+        if _open_mpi_version(tuple(mpiexec())):
+            return "pmix"
+    return "pmi2"
+
+
 def options_for_other_hosts(shell: str | None, environment: Mapping[str, str]) -> list[str]:
     """Make `mpiexec` reach hosts through `shell` (None for ssh), and take `environment` along."""
-    if not _is_open_mpi(tuple(mpiexec())):
+    if not _open_mpi_version(tuple(mpiexec())):
         # MPICH and its relatives forward the whole environment by themselves.
         has_launcher = any(word.lstrip("-").startswith("launcher") for word in mpiexec())
         return ["-launcher", "rsh", "-launcher-exec", shell] if shell and not has_launcher else []
@@ -62,16 +71,34 @@ def options_for_other_hosts(shell: str | None, environment: Mapping[str, str]) -
     return options
 
 
+def options_for_places(rank_hosts: Sequence[str], folder: Path) -> list[str]:
+    """Start a rank on each of these hosts, in this order. A file may be written in `folder`."""
+    count = ["-n", str(len(rank_hosts))]
+    if 0 < _open_mpi_version(tuple(mpiexec())) < 5:  # Given -host, it would begin on this host.
+        return ["--mca", "rmaps", "seq", "--hostfile", write_hosts(rank_hosts, folder), *count]
+    runs = [f"{host}:{len(list(same))}" for host, same in groupby(rank_hosts)]
+    return ["-host", ",".join(runs), *count]
+
+
+def write_hosts(rank_hosts: Sequence[str], folder: Path) -> str:
+    """Returns the path of a file with a line for each rank."""
+    path = folder / ".hosts"
+    path.write_text("".join(f"{host}\n" for host in rank_hosts))
+    return str(path)
+
+
 @cache
-def _is_open_mpi(launcher: tuple[str, ...]) -> bool:
+def _open_mpi_version(launcher: tuple[str, ...]) -> int:
+    """The major version, or 0 for another MPI."""
     if uses_bundled_mpi():
-        return False
+        return 0
     with suppress(OSError, subprocess.TimeoutExpired):
         done = subprocess.run(
             [*launcher, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=30
         )
-        return re.search(rb"Open ?(MPI|RTE)|PRRTE", done.stdout + done.stderr) is not None
-    return False
+        if found := re.search(rb"\(Open ?(?:MPI|RTE)\) (\d+)", done.stdout + done.stderr):
+            return int(found[1])
+    return 0
 
 
 def _bundled_mpiexec() -> Path:

@@ -113,6 +113,7 @@ class Ranks(Launch):
     ) -> None:
         folder.forget_outcome()
         write_text(folder.orders, orders.model_dump_json())
+        self._trace_start = causes.log_size(folder.trace)
         super().__init__(program, orders.status, folder, site, home)
         self._ended_at: float | None = None
 
@@ -133,7 +134,12 @@ class Ranks(Launch):
 
     def _blame_the_site(self) -> None:
         """A first start that the launcher refused is an error, and not a crash to try again."""
-        if self.status.attempt == 0 and (cause := causes.known_cause(self.output())):
+        came_up = causes.log_size(self._folder.trace) > self._trace_start
+        if (
+            self.status.attempt == 0
+            and not came_up
+            and (cause := causes.known_cause(self.output()))
+        ):
             text = f"The ranks did not start: {cause}"
             self._folder.leave_outcome(
                 RunOutcome(kind="error", text=text, exit_code=InputError.exit_code)

@@ -16,7 +16,7 @@ from nican.launch.children import MARK
 from nican.launch.site import NICAN, Site, with_variables
 from nican.manager.standing import Standing
 from nican.protocol.replies import NodeStatus, Ok, Status
-from nican.protocol.requests import JobSpec, Stop
+from nican.protocol.requests import JobSpec, ListenWidely, Stop
 from nican.transport import connection_file
 from nican.transport.channel import Channel
 from nican.transport.listener import EVERY_INTERFACE
@@ -80,7 +80,9 @@ class Services:
         while True:
             self.start_manager()
             try:
-                return self.channel.status(timeout_s=0.25)
+                status = self.channel.status(timeout_s=0.25)
+                self._listen_for_other_nodes()
+                return status
             except ManagerAway:
                 self._give_up_without_manager()
                 if time.monotonic() > deadline:
@@ -92,6 +94,7 @@ class Services:
         deadline = time.monotonic() + _START_S
         while missing := self._mend_monitors(status := self.wait_for_manager()):
             if time.monotonic() > deadline or any(self._gave_up(node, 3) for node in missing):
+                self.site.check_still_ours()
                 raise self.no_monitor(missing)
             time.sleep(0.01)
         wanted = set(self._wanted_nodes(status))
@@ -119,24 +122,24 @@ class Services:
         log = causes.read_log(self.home.log, self._log_start)
         if known := causes.known_cause(log):
             return NicanError(f"{which}: {known}")
-        connection = connection_file.read(self.home.connection)
-        if connection and connection.is_loopback_only and self.site.spans_nodes:
+        if self._under_standing and self.listen_widely and self._is_loopback_only():
             return NicanError(
-                f"{which}: the running manager listens on this machine only. Wait for its jobs to "
-                f"end, or start one with {self.home.command('manager start --listen 0.0.0.0')}."
+                f"{which}: the standing manager listens on this machine only. Stop it, or start it "
+                f"again with {self.home.command('manager start --detach --listen 0.0.0.0')}."
             )
         ended = [code for node in nodes if (code := self._exit_code(node))]
         how = f", as the command that starts it ended with code {ended[0]}" if ended else ""
-        return NicanError(
-            f"{which}{how}. {causes.cause(log)} Each node must see {self.home.root} and reach the "
-            f"manager. The whole log is {self.home.log}."
-        )
+        return NicanError(f"{which}{how}. {causes.cause(log)} The whole log is {self.home.log}.")
 
     def mend(self) -> None:
         """Replace a manager or a monitor that has died."""
         self.start_manager()
         with suppress(ManagerAway):
-            self._mend_monitors(self.channel.status(timeout_s=0.5))
+            status = self.channel.status(timeout_s=0.5)
+            if any(self._gave_up(node, _RETRY_S) for node in self._starting):
+                self.site.check_still_ours()
+            self._listen_for_other_nodes()
+            self._mend_monitors(status)
 
     def close(self) -> None:
         """Stop what we started, unless other jobs use it. Then it leaves by itself, after them."""
@@ -150,6 +153,15 @@ class Services:
             if self._manager and not (is_needed or self._under_standing):
                 _end([self._manager])
         self.channel.close()
+
+    def _listen_for_other_nodes(self) -> None:
+        """A private manager that another command started may listen on loopback only."""
+        if self.listen_widely and not self._under_standing and self._is_loopback_only():
+            self.channel.request(ListenWidely(), Ok, timeout_s=0.5)
+
+    def _is_loopback_only(self) -> bool:
+        connection = connection_file.read(self.home.connection)
+        return connection is not None and connection.is_loopback_only
 
     def _has_jobs(self) -> bool:
         with suppress(NicanError):

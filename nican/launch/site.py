@@ -6,10 +6,10 @@ import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby
 from pathlib import Path
 
 from nican.base.home import node_name
+from nican.errors import NicanError
 from nican.launch import mpi, slurm
 from nican.launch.hosts import Share, is_this_machine, read_hostfile, read_pbs_job
 from nican.launch.started import rank_variables
@@ -62,6 +62,9 @@ class Site:
     def seconds_left(self) -> float | None:
         return None
 
+    def check_still_ours(self) -> None:
+        """Raise if the nodes have been taken away."""
+
     def environment(self) -> dict[str, str]:
         """For what we start: our own, less what made this process a rank of something else."""
         dropped = rank_variables(os.environ)
@@ -91,16 +94,15 @@ class Site:
     def rank_command(self, slots: Sequence[Slot], command: list[str], folder: Path) -> list[str]:
         """The command that starts `command` in each slot. It may keep small files in `folder`."""
         hosts = [slot.host for slot in slots]
-        count = ["-n", str(len(slots))]
         if len(slots) == 1 and self.is_here(hosts[0]):
             return command
         if all(map(self.is_here, hosts)):
             # In a batch job, mpiexec would otherwise spread them over the job's nodes.
             in_batch_job = {"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "PE_HOSTFILE"} & {*os.environ}
             where = ["-host", f"localhost:{len(slots)}"] if in_batch_job else []
-            return [*mpi.mpiexec(), *where, *count, *command]
+            return [*mpi.mpiexec(), *where, "-n", str(len(slots)), *command]
         options = mpi.options_for_other_hosts(_remote_shell() or None, self.environment())
-        return [*mpi.mpiexec(), *options, "-host", _host_list(hosts), *count, *command]
+        return [*mpi.mpiexec(), *options, *mpi.options_for_places(hosts, folder), *command]
 
 
 class Slurm(Site):
@@ -121,6 +123,13 @@ class Slurm(Site):
 
     def seconds_left(self) -> float | None:
         return slurm.seconds_left()
+
+    def check_still_ours(self) -> None:
+        if slurm.has_ended():
+            raise NicanError(
+                f"Slurm job {slurm.job_id()} has ended. Run the same command in a new allocation "
+                "to resume."
+            )
 
     def environment(self) -> dict[str, str]:
         inherited = super().environment()
@@ -150,10 +159,9 @@ class Slurm(Site):
             where = [f"--nodelist={nodes[0]}", "--nodes=1", "--distribution=block"]
         else:
             # Only this distribution gives each node its own count. It takes no --nodes.
-            hostfile = folder / ".hosts"
-            hostfile.write_text("".join(f"{node}\n" for node in rank_nodes))
+            hostfile = mpi.write_hosts(rank_nodes, folder)
             where = [f"--nodelist={hostfile}", "--distribution=arbitrary"]
-        protocol = f"--mpi={os.environ.get('SLURM_MPI_TYPE') or 'pmi2'}"
+        protocol = f"--mpi={os.environ.get('SLURM_MPI_TYPE') or mpi.slurm_protocol()}"
         count = f"--ntasks={len(slots)}"
         return [*_SRUN, *options, *where, count, protocol, "--kill-on-bad-exit=1", *command]
 
@@ -182,16 +190,17 @@ class Slurm(Site):
         self, rank_nodes: list[str], command: list[str], folder: Path
     ) -> list[str]:
         """MPICH's own launcher, with an `srun` for each node in the place of ssh."""
-        lines = ["#!/bin/sh", "node=$1", "shift", "case $node in"]
+        lines = ["#!/bin/sh", "node=$1", 'eval "proxy=$2"  # It alone comes in quotes.', "shift 2"]
+        lines.append("case $node in")
         for node in dict.fromkeys(rank_nodes):
             step = shlex.join([*_SRUN, *self._options(node), *_one_task_on([node])])
-            lines.append(f'{shlex.quote(node)}) exec {step} --input=none sh -c "exec $*" ;;')
+            lines.append(f'{shlex.quote(node)}) exec {step} --input=none "$proxy" "$@" ;;')
         shell = folder / ".srun-shell"
         shell.write_text("\n".join([*lines, "esac", ""]))
         shell.chmod(0o700)
         # Each step brings the environment, with its own node's name and cards.
         options = ["-rmk", "user", "-launcher", "rsh", "-launcher-exec", str(shell), "-genvnone"]
-        where = ["-host", _host_list(rank_nodes), "-n", str(len(rank_nodes))]
+        where = mpi.options_for_places(rank_nodes, folder)
         launcher = with_variables({"HYDRA_LAUNCHER_AUTOFORK": "0"}, mpi.mpiexec())
         return [*launcher, *options, *where, *command]
 
@@ -217,11 +226,6 @@ def _alike(grants: dict[str, slurm.Grant]) -> dict[str, slurm.Grant]:
     first = {node: grant for node, grant in grants.items() if not grant.component}
     gpus = min(grant.gpus_to_request for grant in first.values())
     return {node: replace(grant, gpus_to_request=gpus) for node, grant in first.items()}
-
-
-def _host_list(rank_hosts: Sequence[str]) -> str:
-    """For example "a:2,b:1"."""
-    return ",".join(f"{host}:{len(list(same))}" for host, same in groupby(rank_hosts))
 
 
 def _remote_shell() -> str:

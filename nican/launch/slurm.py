@@ -15,6 +15,7 @@ _SHAPES_A_STEP = re.compile(
     r"|SRUN_(CPUS_|ERROR|INPUT|OUTPUT)"
 )
 """`srun` reads these as options. They describe the user's tasks, not ours."""
+_LIVE_STATES = ("RUNNING", "CONFIGURING", "SUSPENDED")
 _GRANT = re.compile(r"^ +Nodes=(\S+) CPU_IDs=([\d,-]+) Mem=(\d+) GRES=(.*)$", re.MULTILINE)
 _GPUS = re.compile(r"\bgpu(?::[^:,(]+)?(?::|\(CNT:)(\d+)(?=\(|\)|,|$)")
 """Finds the 2 of "gpu:2(IDX:0-1)", "gpu:a100:2(IDX:0-1)" and "gpu(CNT:2)"."""
@@ -50,7 +51,7 @@ def grants() -> dict[str, Grant]:
     listing = _ask("scontrol", "--details", "show", "job", job_id())
     for record in re.split(r"^(?=JobId=)", listing, flags=re.MULTILINE):
         state = _field(record, r"^ +JobState=(\w+)")
-        if state not in (None, "RUNNING", "CONFIGURING", "SUSPENDED"):
+        if state and state not in _LIVE_STATES:
             raise _not_live(f"that job is {state.lower()}")
         for nodes, grant in parse_grants(record):
             for node in _ask("scontrol", "show", "hostnames", nodes).split():
@@ -92,6 +93,15 @@ def seconds_left() -> float | None:
     """Until the first component of the job ends. None if there is no limit."""
     times = _ask("squeue", "--noheader", "--format=%L", f"--jobs={job_id()}").split()
     return min((left for left in map(_seconds, times) if left is not None), default=None)
+
+
+def has_ended() -> bool:
+    """False also if Slurm does not answer, as the job may well go on."""
+    try:
+        states = _ask("squeue", "--noheader", "--format=%T", "--states=all", f"--jobs={job_id()}")
+    except InputError as error:
+        return "Invalid job id" in str(error)
+    return any(state.isalpha() and state not in _LIVE_STATES for state in states.split())
 
 
 @cache

@@ -19,7 +19,7 @@ from nican.manager.standing import Standing
 from nican.protocol import codec
 from nican.protocol.policy_file import load_policy
 from nican.protocol.replies import Ok, Refusal, Reply
-from nican.protocol.requests import Reload, Request, Stop
+from nican.protocol.requests import ListenWidely, Reload, Request, Stop
 from nican.transport import connection_file
 from nican.transport.listener import LOOPBACK, Listener
 
@@ -32,8 +32,10 @@ _LONGEST_STEP_S = 2.0
 """Time beyond this between two turns was spent suspended, and must not make others look silent."""
 _SAVE_HISTORY_S = 60.0
 _MESSAGES_PER_TURN = 16
-_UNUSED_S, _IDLE_S = 30.0, 2.0
-"""A private manager leaves after this long without a first job, or without a further one."""
+_UNUSED_S = 30.0
+"""A private manager leaves after this long without a first job."""
+_IDLE_S = 2.0
+"""And after this long without a further job."""
 
 
 @dataclass(frozen=True)
@@ -55,11 +57,12 @@ def serve(home: Home, options: ManagerOptions) -> None:
             raise already_running(home) from None
         except OSError as error:
             raise home.unwritable(error) from None
-        history, journal = HistoryFile(home.history), Journal(home.journal)
+        history = HistoryFile(home.history)
+        journal = Journal(home.journal)
         listener = Listener(options.listen)
         stack.callback(listener.close)
         core = Core(policy, history.history, 0.0, journal.recovered)
-        daemon = _Daemon(core, listener, journal, history, options)
+        daemon = _Daemon(home, core, listener, journal, history, options)
         connection_file.publish(home.connection, listener.connection)
         stack.callback(home.connection.unlink, missing_ok=True)
         log.info("listening on %s", ", ".join(listener.connection.addresses))
@@ -75,13 +78,18 @@ def serve(home: Home, options: ManagerOptions) -> None:
 class _Daemon:
     def __init__(
         self,
+        home: Home,
         core: Core,
         listener: Listener,
         journal: Journal,
         history: HistoryFile,
         options: ManagerOptions,
     ) -> None:
-        self.core, self.listener, self.journal, self.history = core, listener, journal, history
+        self.home = home
+        self.core = core
+        self.listener = listener
+        self.journal = journal
+        self.history = history
         self.options = options
         self.now = 0.0
         self.stopping = False
@@ -95,11 +103,14 @@ class _Daemon:
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
 
     def run(self) -> None:
-        clock, tick_at, save_at = time.monotonic(), 0.0, _SAVE_HISTORY_S
+        clock = time.monotonic()
+        tick_at = 0.0
+        save_at = _SAVE_HISTORY_S
         while not self.stopping:
             wait_s = 0.001 if self.core.is_thinking else max(0.001, tick_at - self.now)
             frames = self.listener.receive(wait_s, _MESSAGES_PER_TURN)
-            clock, before = time.monotonic(), clock
+            before = clock
+            clock = time.monotonic()
             self.now += min(clock - before, _LONGEST_STEP_S)
             sends = self._handle(frames)
             if not frames or self.now >= tick_at:
@@ -118,7 +129,8 @@ class _Daemon:
         self._save_history()
 
     def _handle(self, frames: list[tuple[bytes, bytes]]) -> list[Send]:
-        sends, received = [], []
+        sends = []
+        received = []
         for sender, frame in frames:
             try:
                 serial, request = codec.decode_request(frame)
@@ -136,6 +148,11 @@ class _Daemon:
             unneeded = self.options.private and not self.core.jobs
             self.stopping |= unneeded or not request.only_private_and_idle
             return Ok(text="stopping" if self.stopping else "")
+        if isinstance(request, ListenWidely):
+            if self.options.private:  # A standing one listens where its owner said.
+                self.listener.listen_widely()
+                connection_file.publish(self.home.connection, self.listener.connection)
+            return Ok()
         if isinstance(request, Reload):
             try:
                 self.core.adopt(load_policy(self.options.policy))

@@ -270,6 +270,12 @@ class Reload(Value):
     type: Literal["reload"] = "reload"
 
 
+class ListenWidely(Value):
+    """A private manager is to listen on every interface too, for a job on several nodes."""
+
+    type: Literal["listen_widely"] = "listen_widely"
+
+
 class Stop(Value):
     type: Literal["stop"] = "stop"
     only_private_and_idle: bool = False
@@ -296,6 +302,7 @@ Request = Annotated[
     | Drain
     | AskStatus
     | Reload
+    | ListenWidely
     | Stop,
     Field(discriminator="type"),
 ]

@@ -3,6 +3,7 @@
 import os
 import time
 from collections import deque
+from socket import gethostname
 from typing import Self, TypeVar
 
 import zmq
@@ -118,10 +119,15 @@ class Channel:
         connection = self._connection
         if connection is None or not self.home.has_manager():
             return self._why_none()
+        if connection.host == gethostname():
+            fix = "It may be stopped, or very busy."
+        elif connection.is_loopback_only:
+            fix = f"For other nodes it needs {self.home.command('manager start --listen 0.0.0.0')}."
+        else:
+            fix = f"A firewall may keep {gethostname()} from that port."
         return (
             f"The manager (process {connection.pid} on {connection.host}) does not answer at "
-            f"{' or '.join(connection.addresses)}. From another node, it needs "
-            f"{self.home.command('manager start --listen 0.0.0.0')} and an open firewall."
+            f"{' or '.join(connection.addresses)}. {fix}"
         )
 
     def _why_none(self) -> str:

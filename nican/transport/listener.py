@@ -49,6 +49,12 @@ class Listener:
         self._poller.register(self._gate, zmq.POLLIN)
         self._poller.register(self._socket, zmq.POLLIN)
 
+    def listen_widely(self) -> None:
+        """On every interface, beside the address that it has."""
+        if not self._is_on_every_interface:
+            addresses = self._bind(EVERY_INTERFACE)
+            self.connection = self.connection.model_copy(update={"addresses": addresses})
+
     def _bind(self, listen: str) -> tuple[str, ...]:
         host, _, port = listen.removeprefix("tcp://").partition(":")
         try:
@@ -64,7 +70,8 @@ class Listener:
             ) from None
         port = self._socket.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2]
         # Numbers, not the host's name: other nodes may resolve that wrongly, or not at all.
-        reachable = _own_addresses() if address == EVERY_INTERFACE else [address]
+        self._is_on_every_interface = address == EVERY_INTERFACE
+        reachable = _own_addresses() if self._is_on_every_interface else [address]
         return tuple(f"tcp://{address}:{port}" for address in reachable)
 
     @property

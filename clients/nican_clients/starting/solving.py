@@ -18,7 +18,8 @@ from typing import Any
 from mpi4py import MPI
 
 from nican import __version__
-from nican.base.home import Home
+from nican.base.files import look_again
+from nican.base.home import Home, node_name
 from nican.base.limits import address_space_bytes
 from nican.base.processes import identity
 from nican.base.submitted import replaying
@@ -53,6 +54,10 @@ def run_launched(out: Path) -> None:
     """On ranks that our launcher started. It reads the outcome and tells the user."""
     signals.catch_stop_requests()
     folder = RunFolder(out)
+    look_again(out)
+    if not folder.orders.exists():  # Then no outcome can reach the launcher, but its log can.
+        print(f"{node_name()} does not see the run's folder {out}", file=sys.stderr)
+        abort(comm, InputError.exit_code)
 
     def run() -> list[str]:
         orders = Orders.model_validate_json(folder.orders.read_bytes())

@@ -74,6 +74,24 @@ def test_the_cause_of_a_failed_start_is_named(bench):
     assert "MPI4PY_LIBMPI must name" in left.json("no-library")["error"]
 
 
+def test_a_folder_that_the_hosts_do_not_share_is_named(bench):
+    bench.toml("toy.toml", toy={"tasks": 4})
+    shell = bench.folder / "hiding"
+    hide = 'mount -t tmpfs none "$HIDDEN"; exec "$SHARING" "$@"'
+    shell.write_text(f"#!/bin/sh\nexec unshare --mount sh -c '{hide}' sh \"$@\"\n")
+    shell.chmod(0o755)
+    script = f"""
+        export SHARING=$NICAN_REMOTE_SHELL NICAN_REMOTE_SHELL={shell}
+        HIDDEN=$PWD/out exits 2 {RUN} --hostfile $HOSTFILE --out out > run-folder
+        export NICAN_HOME=$PWD/local
+        HIDDEN=$NICAN_HOME exits 1 nican doctor --hostfile $HOSTFILE --json > state
+    """
+    (bench.folder / "out").mkdir()
+    left = run_script(bench, TWO_HOSTS, script)
+    assert f"{THERE} does not see the run's folder" in left.json("run-folder")["error"]
+    assert f"{THERE} does not see the state folder" in left.checks("state")["manager"]
+
+
 def test_pbs_hosts_offer_what_was_granted(bench):
     bench.toml("toy.toml", toy={"tasks": 4})
     script = f"""

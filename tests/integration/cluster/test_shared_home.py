@@ -95,20 +95,26 @@ def test_a_standing_manager_serves_other_machines_and_drafts_no_login_node(bench
 
 
 @needs_root
-def test_a_command_does_not_inherit_the_hosts_of_another(bench):
+def test_commands_that_share_a_private_manager_keep_their_own_hosts(bench):
     bench.toml("long.toml", toy=LONG)
     bench.toml("toy.toml", toy={"tasks": 4})
     script = f"""
         echo {THERE} > hosts
-        nican run long.toml --hostfile hosts --ranks 1 --out out & first=$!
+        nican run long.toml --ranks 1 --out local --json > first & first=$!
+        until [ -s local/started ]; do sleep 0.1; done
+        nican run long.toml --hostfile hosts --ranks 1 --out out --json > second & second=$!
         until [ -s out/started ]; do sleep 0.1; done
-        {RUN} > result
-        touch out/hurry
+        touch local/hurry
         wait $first
+        {RUN} > third
+        touch out/hurry
+        wait $second
     """
-    assert {rank[0] for rank in run_script(bench, TWO_HOSTS, script).json("result")["ranks"]} == {
-        HERE
-    }
+    left = run_script(bench, TWO_HOSTS, script)
+    hosts = [
+        {rank[0] for rank in left.json(name)["ranks"]} for name in ("first", "second", "third")
+    ]
+    assert hosts == [{HERE}, {THERE}, {HERE}]
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")

@@ -1,11 +1,13 @@
 """Two real versions of Slurm, each with the nodes n1 and n2."""
 
+from pathlib import Path
+
 import pytest
 
 from harness import MANY, squares
 from nican.base.units import MIB
 from places import ROOT
-from sites import needs_root, needs_slurm, run_script
+from sites import USE_OPEN_MPI, needs_open_mpi, needs_root, needs_slurm, run_script
 
 pytestmark = [needs_root, needs_slurm]
 
@@ -26,7 +28,7 @@ def test_ranks_land_where_they_were_placed_and_share_memory_there(bench, slurm):
     left = slurm(f"""
         salloc -Q -N 2 -n 3 --mem=1000 {RUN} out > uneven
         salloc -Q -N 2 -n 2 nican doctor --json > doctor
-        salloc -Q -w n1 -n 1 : -w n2 -n 2 {RUN} parts > heterogeneous
+        salloc -Q -w n1 -n 1 : -w n2 -n 2 {RUN} 'in parts' > heterogeneous
     """)
     uneven = left.json("uneven")
     assert uneven["value"] == squares(20)
@@ -53,6 +55,21 @@ def test_ranks_that_the_user_starts_and_launchers_that_do_not_match(bench, slurm
     assert "--mpi=pmi2" in left.text("mismatch")
     assert "did not start" in left.text("refused") and "SLURM_MPI_TYPE" in left.text("refused")
     assert "that job is completed" in left.text("over")
+
+
+@needs_open_mpi
+@pytest.mark.skipif(not any(Path("/usr/lib").glob("*/libpmix.so")), reason="needs PMIx for Slurm")
+@pytest.mark.parametrize("slurm", [""], indirect=True)
+def test_open_mpi_is_started_through_pmix(bench, slurm):
+    bench.toml("toy.toml", toy={"tasks": 4})
+    # The two nodes need their own scratch folders, and have only loopback between them.
+    script = f"""
+        mkdir n1 n2
+        {USE_OPEN_MPI} OMPI_MCA_btl_tcp_if_include=lo
+        salloc -Q -N 2 -n 3 {RUN} out > result
+    """
+    left = slurm(script, SLURM_EXTRA=f"TmpFS={bench.folder}/%n")
+    assert [rank[0] for rank in left.json("result")["ranks"]] == ["n1", "n1", "n2"]
 
 
 def test_a_command_typed_in_an_interactive_shell_starts_its_own_ranks(bench, slurm):

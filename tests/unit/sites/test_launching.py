@@ -10,6 +10,7 @@ from nican.launch import causes, landing, slurm
 from nican.launch.landing import Place
 from nican.launch.site import Site
 from nican.launch.started import started_ranks
+from nican.protocol.work import Slot
 
 RECORD = """JobId=12 JobName=a b
    NumNodes=3 NumCPUs=20 NumTasks=5 CPUs/Task=1 ReqB:S:C:T=0:0:*:1
@@ -64,6 +65,21 @@ def test_the_cause_is_found_under_the_launchers_noise():
     assert causes.known_cause(f"PermissionError: Permission denied: 'a'\n{noise}") is None
     refused = causes.cause(f"srun: fatal: --distribution=arbitrary is incompatible\n{noise}")
     assert "is incompatible" in refused and "MPI was never started" in refused
+
+
+@pytest.mark.parametrize(
+    ("banner", "places"),
+    [("mpiexec (OpenRTE) 4.1.6", "--mca rmaps seq"), ("mpirun (Open MPI) 5.0.11", "-host b:2,a:1")],
+)
+def test_each_open_mpi_is_told_the_order_of_the_ranks(tmp_path, monkeypatch, banner, places):
+    launcher = tmp_path / "mpiexec"
+    launcher.write_text(f"#!/bin/sh\necho '{banner}'\n")
+    launcher.chmod(0o755)
+    monkeypatch.setenv("NICAN_MPIEXEC", str(launcher))
+    monkeypatch.setenv("TOKEN", "secret")
+    slots = [Slot(node=host, host=host) for host in "bba"]
+    command = " ".join(Site(["a", "b"]).rank_command(slots, ["rank"], tmp_path))
+    assert places in command and "-x TOKEN" in command and "secret" not in command
 
 
 def test_ranks_must_land_on_their_machines(monkeypatch):
