@@ -46,6 +46,7 @@ def time_futures(submit: Callable, tasks: int) -> None:
     """Each system gets one call for each task, as `concurrent.futures` has it."""
     submit(abs, 0).result()
     first_s = time.time() - float(os.environ["BENCHMARK_START"])
+    first_cpu_s = tree_cpu_s()
     for future in [submit(abs, number) for number in range(200)]:
         future.result()
     trips = []
@@ -58,7 +59,8 @@ def time_futures(submit: Callable, tasks: int) -> None:
         future.result()
     cpu_us = (tree_cpu_s() - cpu_s) / tasks * 1e6
     trip_ms = statistics.median(trips) * 1e3
-    print(json.dumps({"cpu_us": cpu_us, "trip_ms": trip_ms, "first_s": first_s}), flush=True)
+    first = {"first_s": first_s, "first_cpu_s": first_cpu_s}
+    print(json.dumps({"cpu_us": cpu_us, "trip_ms": trip_ms, **first}), flush=True)
 
 
 def run_system(name: str) -> None:
@@ -108,7 +110,7 @@ def beside_peers(scratch: str) -> None:
         costs[title] = figures["cpu_us"]
         print(
             f"{title:28}{figures['cpu_us']:9.0f} us{figures['trip_ms']:9.1f} ms"
-            f"{figures['first_s']:12.2f} s",
+            f"{figures['first_s']:12.2f} s, and {figures['first_cpu_s']:.2f} s of CPU",
             flush=True,
         )
     for peer in costs.keys() & {"Dask", "Parsl"}:
