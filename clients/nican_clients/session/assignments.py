@@ -7,7 +7,7 @@
 
 Any message may be lost or come twice. So idle ranks ask again and again, and an assignment counts
 only if it is newer than the last that its rank finished. A rank of `Session.map` speaks for itself
-here, and rank 0 of an `Executor` speaks for all its workers.
+here, and the dispatcher of an `Executor` speaks for all its workers.
 """
 
 import time
