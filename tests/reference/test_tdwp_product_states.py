@@ -20,6 +20,17 @@ ABC = {
     "XY": [[0.01205, 0.0229], [0.02729, 0.04302], [0.02431, 0.02433], [0.01144, 0.005426]],
     "XN": [[0.01735, 0.02817], [0.04278, 0.06232], [0.04572, 0.0556], [0.02947, 0.0363]],
 }
+# D + H2(v = 0, j = 1) on leps-h3 at 0.5 eV, every 45°, from ABC's S for J = 0, 1 and 2 alone.
+ABC_DIFFERENTIAL = {
+    "j1": [0.001024, 0.000067, 0.000291, 0.002832, 0.010703],
+    "j4": [0.000352, 0.000165, 0.000206, 0.002107, 0.006746],
+}
+
+
+def test_a_product_that_cannot_form_has_no_states():
+    job = h3(atoms=atoms("Mu", "H", "H"), energies_ev=[0.2], products="states", accuracy="draft")
+    product = nican_tdwp.run(job, pilot=False).data["products"]["XY"]
+    assert product["probability"][0] < 1e-6 and not list(states_in(product))
 
 
 def test_each_states_probability_is_abcs_within_its_stated_error():
@@ -40,7 +51,7 @@ def test_each_states_probability_is_abcs_within_its_stated_error():
 def test_angles_add_up_to_each_states_cross_section_and_are_free_to_change(tmp_path, monkeypatch):
     cosines, weights = np.polynomial.legendre.leggauss(6)
     job = h3(compute="cross_section", products="states", accuracy="draft", J_max=2)
-    job |= {"initial": {"L": 1}, "energies_ev": [0.5]}
+    job |= {"atoms": atoms(*"DHH"), "initial": {"L": 1}, "energies_ev": [0.5], "pilot": False}
     angles = np.degrees(np.arccos(cosines))
     result = nican_tdwp.run(job, angles_deg=angles, out=tmp_path).data
     product = result["products"]["XY"]
@@ -52,15 +63,16 @@ def test_angles_add_up_to_each_states_cross_section_and_are_free_to_change(tmp_p
         assert integral == pytest.approx(keys["cross_section_bohr2"], rel=1e-4)
 
     monkeypatch.delattr(driver, "propagate")
-    again = nican_tdwp.run(job, angles_deg=[0, angles[2], 180], out=tmp_path).data
-    ((forward, same, backward),) = again["products"]["XY"]["differential_bohr2_per_sr"]
-    assert same == pytest.approx(product["differential_bohr2_per_sr"][0][2])
-    assert backward > 3 * forward  # It rebounds.
+    again = nican_tdwp.run(job, angles_deg=[0, 45, 90, 135, 180], out=tmp_path).data
+    for state, wanted in ABC_DIFFERENTIAL.items():
+        (found,) = again["products"]["XY"]["v0"][state]["differential_bohr2_per_sr"]
+        assert found == pytest.approx(wanted, rel=0.07)
+    backward = again["products"]["XY"]["differential_bohr2_per_sr"][0][-1]
 
     assert {"product-states.png", "differential.png"} < set(again["files"])
     assert any("differential" in getattr(view, "title", "") for view in show_result(again)[:4])
     with (tmp_path / "differential.csv").open() as file:
-        assert float(list(csv.DictReader(file))[2]["differential_bohr2_per_sr"]) == backward
+        assert float(list(csv.DictReader(file))[4]["differential_bohr2_per_sr"]) == backward
     with (tmp_path / "product-states.csv").open() as file:
         first = next(csv.DictReader(file))
     with h5py.File(tmp_path / "result.h5") as file:

@@ -36,6 +36,8 @@ _FURTHEST_BOHR = 8.0
 _LONGEST_STRETCH_BOHR = 3.5
 _TAIL = 2.5
 """The new bond is followed until the highest open vibration has fallen by exp(-this)."""
+_MARGIN = 0.03 * EV
+"""The highest total energy is only an estimate when the numerics are chosen."""
 _WALL = 30 * EV
 _ANGLES = np.linspace(1e-3, np.pi - 1e-3, 25)
 
@@ -74,14 +76,16 @@ def product_region(
     decay = np.sqrt(2 * frame.bond_mass * np.maximum(potential[lowest:] - energy, 0))
     stretch = spacing * np.count_nonzero(spacing * np.cumsum(decay) < _TAIL)
 
+    longest_bond = round(bond + min(stretch, _LONGEST_STRETCH_BOHR), 2)
+    along_bond = partial(_bond_potential, reactant, frame)
+    if not len(diatom_levels(along_bond, frame.bond_mass, longest_bond, energy + _MARGIN).quanta):
+        return None
+
     separations = np.arange(bond + 2.5, bond + _FURTHEST_BOHR, 0.1)
     near = reactant.potential.with_walls(frame.in_reactants(separations[:, None], bond, _ANGLES))
     interaction = np.abs(near - potential[lowest]).max(axis=1)
     felt = separations[interaction > _INTERACTION[accuracy]].max(initial=separations[0])
-    return ProductRegion(
-        longest_bond=round(bond + min(stretch, _LONGEST_STRETCH_BOHR), 2),
-        separation=round(float(felt) + 0.1, 1),
-    )
+    return ProductRegion(longest_bond, separation=round(float(felt) + 0.1, 1))
 
 
 @dataclass(frozen=True, eq=False)

@@ -137,7 +137,7 @@ def _propagate(
     record = records.record_of(problem, analysis, outcome, history)
     if not (run.collision.job.sums_over_J and run.channel.J):
         record = replace(record, density=records.density_of(problem, history))
-    if problem.product_points:
+    if run.collision.job.products == "states":
         record = _with_product_states(record, run, problem, analysis, outcome.on_products)
     return record
 
