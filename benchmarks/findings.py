@@ -20,7 +20,7 @@ from nican.base.home import Home
 from nican.base.units import MIB
 from nican.protocol.policy_file import PolicyFile
 from nican.runs import trace
-from nican.simulation.scenario import Cluster, Group, Scenario, Stage, Work, load_scenario
+from nican.simulation.scenario import Cluster, GroupEntry, Scenario, Stage, TimedTask, load_scenario
 from nican.simulation.simulator import simulate
 from nican.transport.channel import Channel
 
@@ -51,7 +51,7 @@ def dimers(out: Path) -> Stage:
     return replace(stage, before_s=0)
 
 
-def show_simulated(title: str, stage: Stage, clusters: dict[str, list[Group]]) -> None:
+def show_simulated(title: str, stage: Stage, clusters: dict[str, list[GroupEntry]]) -> None:
     print(f"\n{title} (simulated; dimer seconds, and the idlest group's busy share)")
     print(f"{'cores':14}" + "".join(f"{name:>14}" for name in POLICIES))
     for name, groups in clusters.items():
@@ -67,9 +67,9 @@ def show_simulated(title: str, stage: Stage, clusters: dict[str, list[Group]]) -
         print(f"{name:14}" + "".join(f"{cell:>14}" for cell in cells), flush=True)
 
 
-def by_cores(*clusters: tuple[int, ...]) -> dict[str, list[Group]]:
+def by_cores(*clusters: tuple[int, ...]) -> dict[str, list[GroupEntry]]:
     return {
-        " ".join(map(str, cores)): [Group(name=f"g{i}", cores=c) for i, c in enumerate(cores)]
+        " ".join(map(str, cores)): [GroupEntry(name=f"g{i}", cores=c) for i, c in enumerate(cores)]
         for cores in clusters
     }
 
@@ -79,7 +79,7 @@ def cores_and_overhead(folder: Path) -> None:
     alone = run_nican(job, "--ranks", "1", "--out", str(one))
     real_s = run_nican(job, "--ranks", "2", "--out", str(two)).result["timing"]["wall_s"]
     on_two = replace(
-        load_scenario(one), cluster=Cluster(regroup=True, group=(Group(name="g", cores=2),))
+        load_scenario(one), cluster=Cluster(regroup=True, group=(GroupEntry(name="g", cores=2),))
     )
     predicted_s = simulate(on_two, PolicyFile()).makespan_s
     print(
@@ -90,7 +90,7 @@ def cores_and_overhead(folder: Path) -> None:
     weak_first = by_cores((1, 4, 8), (8, 4, 1), (1, 2, 4, 8), (1, 2, 4, 6, 8))
     show_simulated("1. The first group is the weakest, or not", stage, weak_first)
     largest, *rest = sorted(stage.work, key=lambda work: -work.work_s)
-    serial = Work(largest.task.model_copy(update={"parallel_fraction": 0}), largest.work_s)
+    serial = TimedTask(largest.task.model_copy(update={"parallel_fraction": 0}), largest.work_s)
     rest *= 4  # Else the largest alone is the whole time, wherever it runs.
     close = by_cores((1, 1, 2), (1, 2, 2), (3, 4, 4))
     title = "2. Close core counts, the largest dimer made serial and the others fourfold"
@@ -116,7 +116,7 @@ def memory(folder: Path) -> None:
     for count in (2, 3, 5):
         change = ((0.1 * total_s / count, 4 * largest),)
         short = {"cores": 2, "memory_mib": 0.7 * largest, "memory_changes": change}
-        clusters[f"{count} x 2"] = [Group(name=f"g{i}", **short) for i in range(count)]
+        clusters[f"{count} x 2"] = [GroupEntry(name=f"g{i}", **short) for i in range(count)]
     show_simulated("3. The largest dimer does not fit at first", stage, clusters)
     if not own_cgroup("memory"):
         return print("The real run with a competing process needs root and cgroups v1.")

@@ -126,7 +126,7 @@ TRUE_ROWS: dict[str, Callable[[int], Scenario]] = {
 POLICIES = "nican.core.policies"
 PARTS = {
     "planner": {f"{POLICIES}.adaptive.Adaptive._is_plannable": lambda _: False},
-    "idle search": {f"{POLICIES}.planner._LONGEST_S": 0.1, f"{POLICIES}.planner._WORTH": 0.02},
+    "idle search": {f"{POLICIES}.planner._LONGEST_S": 0.1},
     "giving up": {f"{POLICIES}.lateness.MOST_RESTARTS": -1},
     "duplicates": {f"{POLICIES}.adaptive.duplicate_late": lambda *_: None},
     "lean last": {f"{POLICIES}.planner.Search._lean_last": lambda _, best: best},

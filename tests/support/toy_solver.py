@@ -93,13 +93,17 @@ def _iterating(job, session):
 
     def work(task, group):
         seconds = job["work_s"][int(task.name)] / group.comm.size
+        held_mib = job.get("task_mib", 0) // group.comm.size
         if group.implementation == "direct":
             seconds *= 10
+            held_mib = 0
+        held = b"x" * (held_mib * MIB)
         _log(session, "started", task.name, group.comm.size, group.implementation)
         for _ in range(round(seconds / 0.05)):
             time.sleep(0.05)
             if job.get("checks", True):
                 group.check()
+        del held
         return int(task.name) ** 2
 
     shapes = (

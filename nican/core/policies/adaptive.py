@@ -13,7 +13,9 @@ from nican.core.policies.planner import Plan, Search
 from nican.core.policies.situation import Situation
 from nican.core.policies.teams import WORTH_SHARING_S
 
-MOST_PLANNED = 200
+MOST_PLANNED = 400
+_MOST_CHOICES = 5000
+"""Tasks times sets of ranks. With more, one schedule would hold the manager up for too long."""
 _WAITING_SHARE = 0.005
 """Ranks may wait for searches during this part of the phase's expected time."""
 _NEEDED_SHARE = 0.05
@@ -25,6 +27,7 @@ _OPENING_S = 150e-6
 """About what the first schedules of a search cost, for each task."""
 _STALE, _USELESS = 0.05, 0.5
 """The plan is searched again once the surprises add up to the first part of the time left."""
+_FEW_TASKS = 10
 _LOOK_S = 0.15
 """Between looks at the running tasks, unless a search is under way."""
 
@@ -45,6 +48,7 @@ class Adaptive:
         # What the latest search assumed.
         self._usable = board.usable
         self._tasks: set[int] = set()
+        self._waiting = 0
         self._delays: dict[int, float] = {}
         self._pools: dict[str, int] = {}
         """Each node's memory, if memory limited the search."""
@@ -79,7 +83,7 @@ class Adaptive:
 
     def _has_news(self) -> bool:
         board = self.board
-        if self._is_outdated() or self._surprise(board.surprise_s) > _STALE:
+        if self._is_outdated() or self._is_due_again() or self._surprise(board.surprise_s) > _STALE:
             return True
         runs = board.running.values()
         return any(run.giving_up or board.now > run.started_at + run.expected_s for run in runs)
@@ -91,14 +95,15 @@ class Adaptive:
             self._forget()
             return
         delay_s = max((e.delay_s - self._delays.get(e.leader.id, 0) for e in running), default=0)
-        if self._is_outdated() or self._surprise(board.surprise_s + delay_s / 2) > _STALE:
+        is_stale = self._surprise(board.surprise_s + delay_s / 2) > _STALE
+        if is_stale or self._is_outdated() or self._is_due_again():
             affordable_s = _OPENING_SHARE * self._span_s() - self._spent_s
             is_worth_it = self._left_s() + delay_s > 10 * self._opening_s()
             if is_worth_it and (affordable_s > self._opening_s() or delay_s > self._left_s() / 4):
                 self._open(running)
             elif self._search:
                 self._search.finished = True
-        elif self._search and not self._search.finished:
+        elif self._search and self._search.has_started and not self._search.finished:
             situation = Situation(board, running)
             self._events = self._count_events()
             if situation.items:
@@ -130,11 +135,16 @@ class Adaptive:
         board = self.board
         self._greedy.drop_claims()
         situation = Situation(board, running)
-        is_mending = not self._is_outdated()
-        self._search = Search(situation, self._plan, is_mending) if situation.items else None
-        self._spent_s += self._search.spent_s if self._search else 0
+        is_mending = not (self._is_outdated() or self._is_due_again())
+        self._search = None
+        if 0 < len(situation.items) * len(situation.bands) <= _MOST_CHOICES:
+            self._search = Search(situation, self._plan, is_mending)
+            self._spent_s += self._search.spent_s
+        else:
+            self._plan = Plan([])
         self._usable = board.usable
         self._tasks = {item.task.number for item in situation.items}
+        self._waiting = len(board.waiting)
         self._delays = {each.leader.id: each.delay_s for each in running}
         self._events = self._count_events()
         nodes = board.job.nodes if situation.tight else ()
@@ -152,7 +162,7 @@ class Adaptive:
 
     def _act(self) -> None:
         board = self.board
-        followed = follow(board, self._plan, waits_for_memory=bool(self._pools))
+        followed = follow(board, self._plan, memory_is_tight=bool(self._pools))
         if followed is None:
             self._forget()
         else:
@@ -166,7 +176,10 @@ class Adaptive:
         self._tasks = set()
 
     def _is_plannable(self) -> bool:
-        return len(self.board.usable) > 1 and len(self.board.waiting) <= MOST_PLANNED
+        waiting = self.board.waiting
+        # Attempts that a plan gives up lengthen the queue, which must not end that plan.
+        is_short = len(waiting) <= MOST_PLANNED or self._tasks >= waiting.keys()
+        return is_short and len(self.board.usable) > 1
 
     def _is_outdated(self) -> bool:
         """Whether tasks, ranks or memory differ from those that the latest search knew."""
@@ -175,7 +188,16 @@ class Adaptive:
             return True
         if not self._tasks.issuperset(board.waiting):
             return True
+        if self._search is None and len(board.waiting) < self._waiting / 2:
+            return True  # There were too many choices for a search.
         return any(abs(board.task_bytes(n) - was) > 0.05 * was for n, was in self._pools.items())
+
+    def _is_due_again(self) -> bool:
+        """A search among many tasks may have ended with a poor plan. Half as many are easier."""
+        search = self._search
+        if search is None or not search.finished or not search.is_far_from_ideal:
+            return False
+        return _FEW_TASKS < len(self.board.waiting) < self._waiting / 2
 
     def _count_events(self) -> tuple[int, int]:
         return len(self.board.waiting), max(self.board.running, default=0)

@@ -14,7 +14,7 @@ from nican.core.policies.planner import Plan
 _LITTLE_SLOWER = 1.15
 
 
-def follow(board: Board, plan: Plan, waits_for_memory: bool) -> Plan | None:
+def follow(board: Board, plan: Plan, memory_is_tight: bool) -> Plan | None:
     """The rest of the plan, or None if it cannot be kept."""
     if not plan.steps:
         return plan
@@ -22,14 +22,17 @@ def follow(board: Board, plan: Plan, waits_for_memory: bool) -> Plan | None:
     leaving = [run for run in board.running.values() if run.giving_up or run in expendable]
     holder = {rank: run for run in leaving for rank in run.ranks}
     spoken_for: set[int] = set()
+    awaited_nodes: set[str] = set()
     later = []
     for step in plan.steps:
-        number, ranks, implementation = step
+        number, ranks, implementation, _ = step
         own = [run for run in leaving if run.tasks[0].number == number and not run.superseded]
         if number not in board.waiting and not own:
             continue  # It ended before its turn.
         busy = [rank for rank in ranks if board.unit_of[rank] not in board.idle]
-        if spoken_for.isdisjoint(ranks) and all(rank in holder for rank in busy):
+        nodes = {board.node_of[rank] for rank in ranks}
+        passes = step.waits_for_memory and not awaited_nodes.isdisjoint(nodes)
+        if not passes and spoken_for.isdisjoint(ranks) and all(rank in holder for rank in busy):
             if own and busy and _spares_late_attempt(board, own, ranks, implementation):
                 continue
             if busy:
@@ -37,13 +40,13 @@ def follow(board: Board, plan: Plan, waits_for_memory: bool) -> Plan | None:
                 _give_up(board, own if own and not _can_duplicate(own) else [])
             elif _start(board, number, own, ranks, implementation):
                 continue
-            elif not leaving and not waits_for_memory:
+            elif not leaving and not memory_is_tight:
                 return None
             else:
-                nodes = {board.node_of[rank] for rank in ranks}
                 near = [r for r in leaving if any(board.node_of[i] in nodes for i in r.ranks)]
                 _give_up(board, own or near)
         spoken_for.update(ranks)
+        awaited_nodes |= nodes
         later.append(step)
     if board.idle and board.queue:
         board.waits_for = f"the ranks and memory that '{board.queue[0].name}' is planned on"

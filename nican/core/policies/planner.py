@@ -9,6 +9,7 @@ import math
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from nican.core.board import Ranks
 from nican.core.policies.schedule import Decoder, Pick, Recipe, Schedule
@@ -19,6 +20,7 @@ _DEADLINES = (1.02, 1.06, 1.12, 1.2, 1.3, 1.45)
 _ALLOWANCE = 1.02
 """A schedule may be this much longer to keep tasks by their data, or to wait for memory."""
 _CLOSE_ENOUGH = 0.01
+_FAR = 1.1
 _TOLERATED = 0.004
 """A change may lengthen the working schedule by about this part, to leave a dead end."""
 _WORTH = 0.15
@@ -30,12 +32,21 @@ _MOST_TRIES = 2000
 """In a row without gain."""
 
 
+class Turn(NamedTuple):
+    number: int
+    ranks: Ranks
+    implementation: int
+    """The slowest that it may run in."""
+    waits_for_memory: bool
+    """It is planned later than its ranks fall free, so it may not pass earlier turns there."""
+
+
 @dataclass(frozen=True)
 class Plan:
     """A schedule without its times, which stays valid while time passes."""
 
-    steps: list[tuple[int, Ranks, int]]
-    """In order of their starts: a task's number, its ranks, and its slowest implementation."""
+    steps: list[Turn]
+    """In order of their starts."""
     expendable: frozenset[int] = frozenset()
     """The ids of attempts to give up when a step needs their ranks, memory or task."""
 
@@ -71,6 +82,10 @@ class Search:
     def makespan_s(self) -> float:
         return self._best.makespan if self._best else self._ideal_s
 
+    @property
+    def is_far_from_ideal(self) -> bool:
+        return self.makespan_s > _FAR * self._ideal_s
+
     def move_to(self, situation: Situation, plan: Plan) -> None:
         """Go on with the same search, now that tasks have started or ended as planned."""
         working = self._working
@@ -80,7 +95,7 @@ class Search:
         self._best = None
         self._working = None
         recipe = self._recipe_of(plan)
-        if recipe is None or working is None or not self.has_started:
+        if recipe is None or working is None:
             self._starts = self._first_schedules(plan)
             return
         self._consider(self._decoder.decode(recipe))
@@ -169,9 +184,8 @@ class Search:
             steps = self._working.steps
             width = next((len(step.ranks) for step in steps if step.item is pick.item), 1)
             wider = width + rng.choice((1, 1, rng.randint(1, width)))
-            picks[first] = pick._replace(
-                least_width=rng.choice((1, max(1, width - 1), wider, wider))
-            )
+            least_width = rng.choice((1, max(1, width - 1), wider, wider))
+            picks[first] = pick._replace(least_width=least_width, fills_memory=False)
         elif luck < 0.6 and len(self._decoder.pools) > 1:
             pool = rng.randrange(len(self._decoder.pools))
             picks[first] = Pick(pick.item, pool=pool if rng.random() < 0.8 else None)
@@ -205,7 +219,7 @@ class Search:
         """The plan in force, if it is one for the present tasks and ranks."""
         situation = self.situation
         items = {item.task.number: item for item in situation.items}
-        picks = [Pick(items.pop(n), ranks) for n, ranks, _ in plan.steps if n in items]
+        picks = [Pick(items.pop(t.number), t.ranks) for t in plan.steps if t.number in items]
         if any(rank not in situation.speed for pick in picks for rank in pick.ranks):
             return None
         restarts = frozenset(pick.item for pick in picks if pick.item.running)
@@ -226,7 +240,7 @@ class Search:
         if in_force:
             yield decode(in_force)
         groups = [group for group in board.groups if situation.speed.keys() >= set(group)]
-        if groups and not (board.regroup and plan.steps):
+        if groups and (situation.tight or not board.regroup or not plan.steps):
             nodes = {group: len({board.node_of[rank] for rank in group}) for group in groups}
             for strength in (len, nodes.__getitem__):
                 order = sorted(groups, key=strength, reverse=True)
@@ -235,7 +249,10 @@ class Search:
                     self._ceiling_s = min(self._ceiling_s, paper.makespan)
                 yield paper
         if board.regroup:
-            yield from map(decode, self._own_recipes())
+            for recipe in self._own_recipes():
+                yield decode(recipe)
+                if self.makespan_s <= (1 + _CLOSE_ENOUGH / 2) * self._ideal_s:
+                    break
         else:
             for restarts in dict.fromkeys(self._restart_sets(self._ideal_s)):
                 yield decode(self._dealt(situation.units, restarts, by_end=True))
@@ -253,18 +270,14 @@ class Search:
 
     def _own_recipes(self) -> Iterator[Recipe]:
         situation = self.situation
-        board = situation.board
         largest_first = [Pick(item) for item in situation.items]
         orders = [sorted(largest_first, key=lambda pick: -pick.item.seconds(len(situation.speed)))]
         if situation.tight:
-            per_rank = sum(situation.room.values()) / len(situation.speed)
-            widths = [board.memory_width(item.task, per_rank) for item in situation.items]
-            orders.append(
-                [Pick(i, least_width=n) for i, n in zip(situation.items, widths, strict=True)]
-            )
-        for factor in _DEADLINES:
+            orders.append([Pick(item, fills_memory=True) for item in situation.items])
+        for number, factor in enumerate(_DEADLINES):
             deadline = self._ideal_s * factor
-            yield Recipe(largest_first, deadline, self._restart_sets(deadline)[0])
+            picks = orders[-1] if situation.tight and number % 2 else largest_first
+            yield Recipe(picks, deadline, self._restart_sets(deadline)[0])
         # Where memory slows the tasks, the ideal is far off, and the best so far is a better guide.
         for factor in (1.0, 0.94, 0.85):
             deadline = self.makespan_s * factor
@@ -306,7 +319,9 @@ class Search:
         for step in steps:
             if step.item.running:
                 expendable.append(step.item.running.leader.id)
-        turns = [(step.item.task.number, step.ranks, step.implementation) for step in steps]
+        turns = [
+            Turn(s.item.task.number, s.ranks, s.implementation, s.waits_for_memory) for s in steps
+        ]
         self._planned = (self._best, Plan(turns, frozenset(expendable)))
         return self._planned[1]
 

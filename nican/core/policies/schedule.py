@@ -5,7 +5,6 @@ gets as few as end it by the recipe's deadline, since by Amdahl's law more would
 """
 
 import math
-from bisect import bisect_left, insort
 from collections.abc import Iterator
 from itertools import chain
 from operator import mul
@@ -13,6 +12,7 @@ from typing import NamedTuple
 
 from nican.core.board import Ranks, Running
 from nican.core.policies.situation import Item, Situation
+from nican.core.policies.timetable import Timetable
 
 _LEAST_HEDGE = 0.02
 _HEDGE_PER_SCATTER = 0.6
@@ -30,6 +30,8 @@ class Pick(NamedTuple):
     least_width: int = 1
     pool: int | None = None
     """Which of `Decoder.pools` its ranks come from, if not the one that wastes least."""
+    fills_memory: bool = False
+    """It also takes the ranks that its memory would leave idle."""
 
 
 class Pool(NamedTuple):
@@ -39,6 +41,7 @@ class Pool(NamedTuple):
     last: int
     speed: float
     """That of its slowest rank."""
+    bytes_per_rank: float
 
 
 class Recipe(NamedTuple):
@@ -54,6 +57,7 @@ class Step(NamedTuple):
     implementation: int
     start: float
     end: float
+    waits_for_memory: bool
 
 
 class Schedule(NamedTuple):
@@ -66,48 +70,36 @@ class Schedule(NamedTuple):
     recipe: Recipe
 
 
-class _Timetable:
-    """When each rank falls free, and how long each node's memory is held."""
-
-    def __init__(self, situation: Situation, band_of: dict[int, int]) -> None:
-        self._situation = situation
-        self._band_of = band_of
-        self.free_at = dict.fromkeys(situation.speed, 0.0)
-        self.lines = [[(0.0, rank) for rank in sorted(band)] for band in situation.bands]
-        """For each band, its ranks in the order in which they fall free."""
-        self.holding: dict[str, list[tuple[float, int]]] = {node: [] for node in situation.room}
-        """For each node, when each of its tasks ends and the bytes that it holds until then."""
-
-    def book(self, ranks: Ranks, bytes_per_rank: int, end: float) -> None:
-        free_at = self.free_at
-        for rank in ranks:
-            if rank in free_at:
-                line = self.lines[self._band_of[rank]]
-                del line[bisect_left(line, (free_at[rank], rank))]
-                insort(line, (end, rank))
-                free_at[rank] = end
-        if bytes_per_rank and self._situation.tight:
-            for node, count in self._situation.per_node(ranks):
-                insort(self.holding[node], (end, count * bytes_per_rank))
-
-
 class Decoder:
     def __init__(self, situation: Situation) -> None:
         self.situation = situation
         bands = situation.bands
         slowest = [min(situation.speed[rank] for rank in band) for band in bands]
-        self.pools = [Pool(band, band + 1, speed) for band, speed in enumerate(slowest)]
+        self.pools = [self._pool(band, band + 1) for band in range(len(bands))]
         ends = [n for n in range(2, len(bands)) if slowest[n] < 0.97 * slowest[n - 1]]
         if len(bands) > 1:
-            self.pools += [Pool(0, n, slowest[n - 1]) for n in [*ends[-4:], len(bands)]]
+            self.pools += [self._pool(0, n) for n in [*ends[-4:], len(bands)]]
         self._band_of = {rank: number for number, band in enumerate(bands) for rank in band}
         scatter = situation.board.history.scatter(0)
         self.hedge = max(_LEAST_HEDGE, _HEDGE_PER_SCATTER * scatter)
         """A task counts as late if it would be so by running this much longer. That keeps long
         tasks from ending last, where nothing could make up for a wrong estimate."""
         self._restart_share = _RESTART_SHARE + _SHARE_PER_SCATTER * scatter
+        self._memory_widths: dict[tuple[Item, float], int] = {}
         self.spent_s = 0.0
         """About how long the decodings have taken, counted and not timed: the core has no clock."""
+
+    def _pool(self, first: int, last: int) -> Pool:
+        situation = self.situation
+        ranks = list(chain(*situation.bands[first:last]))
+        room = sum(situation.room[node] for node, _ in situation.per_node(ranks))
+        return Pool(first, last, min(situation.speed[rank] for rank in ranks), room / len(ranks))
+
+    def _memory_width(self, item: Item, bytes_per_rank: float) -> int:
+        key = (item, bytes_per_rank)
+        if key not in self._memory_widths:
+            self._memory_widths[key] = self.situation.board.memory_width(item.task, bytes_per_rank)
+        return self._memory_widths[key]
 
     def decode(self, recipe: Recipe) -> Schedule:
         situation = self.situation
@@ -126,7 +118,7 @@ class Decoder:
                 continue
             steps.append(step)
             need = situation.needs(item, len(step.ranks))[step.implementation]
-            table.book(step.ranks, need, step.end)
+            table.book(step.ranks, need, step.start, step.end)
             latest = max(latest, step.end + self.hedge * (step.end - step.start))
             self.spent_s += 2e-6 + 0.5e-6 * len(step.ranks)
         ends = table.free_at.values()
@@ -138,21 +130,21 @@ class Decoder:
             cost += share * makespan + _RESTART_S
         return Schedule(left_out, cost, makespan, steps, recipe)
 
-    def timetable(self, restarts: frozenset[Item]) -> _Timetable:
+    def timetable(self, restarts: frozenset[Item]) -> Timetable:
         """With only the running attempts booked."""
         situation = self.situation
-        table = _Timetable(situation, self._band_of)
+        table = Timetable(situation, self._band_of)
         busy: list[tuple[Running, float]] = list(situation.busy)
         for item in situation.restartable:
             assert item.running
             free_s = item.ready_s if item in restarts else item.running.left_s
             busy.append((item.running.leader, free_s))
         for run, free_s in busy:
-            table.book(run.ranks, run.bytes_per_rank, free_s)
+            table.book(run.ranks, run.bytes_per_rank, 0.0, free_s)
         self.spent_s += 10e-6 + 0.6e-6 * len(table.free_at) + 1e-6 * len(busy)
         return table
 
-    def _step(self, pick: Pick, deadline: float, table: _Timetable) -> Step | None:
+    def _step(self, pick: Pick, deadline: float, table: Timetable) -> Step | None:
         """Of the ways that meet the deadline, the one that uses the least; else the soonest."""
         item = pick.item
         situation = self.situation
@@ -186,11 +178,15 @@ class Decoder:
                 score = self._score(ready + duration, duration, deadline, power, earlier)
                 if score >= best_score:
                     break
-                start = self._with_memory(item, ranks, fit, table) if situation.tight else 0
+                start = ready
+                if situation.tight:
+                    need = situation.needs(item, len(ranks))[fit]
+                    start = table.with_memory(ranks, need, ready, duration)
+                    self.spent_s += 4e-6
                 if start > ready:
                     score = self._score(start + duration, duration, deadline, power, earlier)
                 if score < best_score:
-                    best = (ranks, fit, max(start, ready), max(start, ready) + duration)
+                    best = (ranks, fit, start, start + duration, start > ready)
                     best_score = score
                 if start <= ready:
                     break
@@ -205,7 +201,7 @@ class Decoder:
             return True, hedged
         return False, (end * power - earlier) * (1 + 0.02 * end / deadline)
 
-    def _teams(self, pick: Pick, deadline: float, table: _Timetable) -> Iterator[Ranks | None]:
+    def _teams(self, pick: Pick, deadline: float, table: Timetable) -> Iterator[Ranks | None]:
         """The ranks worth trying. None marks where those within one band end."""
         item = pick.item
         situation = self.situation
@@ -225,20 +221,23 @@ class Decoder:
                     yield self._team(pick, pool, deadline, table)
                 yield from self._pooling_memory(table) if situation.tight else ()
 
-    def _team(self, pick: Pick, pool: Pool, deadline: float, table: _Timetable) -> Ranks:
+    def _team(self, pick: Pick, pool: Pool, deadline: float, table: Timetable) -> Ranks:
         """The fewest of the pool's ranks that meet the deadline, or those that end soonest."""
         item = pick.item
         lines = table.lines[pool.first : pool.last]
         line = lines[0] if len(lines) == 1 else sorted(chain(*lines))
         work_s = item.work_s * (1 + self.hedge) / pool.speed
         self.spent_s += 1e-6
-        if item.serial == 1 or (pick.least_width == 1 and line[0][0] + work_s <= deadline):
+        least_width = pick.least_width
+        if pick.fills_memory:
+            least_width = self._memory_width(item, pool.bytes_per_rank)
+        if item.serial == 1 or (least_width == 1 and line[0][0] + work_s <= deadline):
             return (line[0][1],)
         serial_s = work_s * item.serial
         parallel_s = work_s - serial_s
         width = 1
         soonest = math.inf
-        for count in range(min(pick.least_width, len(line)), len(line) + 1):
+        for count in range(min(least_width, len(line)), len(line) + 1):
             start = max(line[count - 1][0], item.ready_s)
             end = start + serial_s + parallel_s / count
             if end < 0.999 * soonest:
@@ -249,36 +248,14 @@ class Decoder:
         self.spent_s += 2e-6 + 0.5e-6 * count
         return tuple([rank for _, rank in line[:width]])
 
-    def _pooling_memory(self, table: _Timetable) -> list[Ranks]:
+    def _pooling_memory(self, table: Timetable) -> list[Ranks]:
         """One rank on each of the two roomiest nodes, and one on every node."""
         situation = self.situation
         firsts = [line[0][1] for line in table.lines]
         firsts.sort(key=lambda rank: -situation.room[situation.board.node_of[rank]])
         return [tuple(firsts[:count]) for count in sorted({2, len(firsts)})]
 
-    def _with_memory(self, item: Item, ranks: Ranks, fit: int, table: _Timetable) -> float:
-        """The time from which these ranks' nodes have the memory for an implementation."""
-        situation = self.situation
-        need = situation.needs(item, len(ranks))[fit]
-        start = 0.0
-        for node, count in situation.per_node(ranks) if need else ():
-            allowed_bytes = situation.room[node] - count * need
-            start = max(start, _free_from(table.holding[node], allowed_bytes))
-            self.spent_s += 2.5e-6
-        return start
-
     def fits_alone(self, item: Item, ranks: Ranks) -> bool:
         need = min(self.situation.needs(item, len(ranks)))
         room = self.situation.room
         return not need or all(n * need <= room[node] for node, n in self.situation.per_node(ranks))
-
-
-def _free_from(holding: list[tuple[float, int]], allowed_bytes: int) -> float:
-    """The time from which other tasks hold no more than `allowed_bytes` of a node."""
-    if allowed_bytes < 0:
-        return math.inf
-    for end, held in reversed(holding):
-        allowed_bytes -= held
-        if allowed_bytes < 0:
-            return end
-    return 0.0

@@ -60,7 +60,7 @@ def test_learnt_times_and_speeds_stay_with_their_program():
     for name in "ab":
         kit.node(name, cores=1)
     kit.submit("j", program="first")
-    kit.add([task(str(n)) for n in range(300)])
+    kit.add([task(str(n)) for n in range(500)])
     replies = [kit.next(0), kit.next(1)]
     for _ in range(20):
         replies = [kit.next(rank, replies[rank], seconds=5 + 15 * rank) for rank in (0, 1)]

@@ -20,6 +20,7 @@ from nican.simulation.scenario import load_scenario
 PAPER = ("ltfg-un", "ltbg-hn", "dsql", "dsqf")
 
 
+@pytest.mark.slow
 def test_the_reference_schedules(shared):
     folder = shared / "cases" / "schedule"
     for case in json.loads((folder / "expected.json").read_text()).values():
@@ -113,7 +114,7 @@ def test_small_tasks_do_not_starve_another_jobs_large_one():
     kit = Kit()
     kit.node("a", cores=4, mib=1000)
     kit.submit("j", "k")
-    kit.add([task(str(n), mib=400) for n in range(300)])
+    kit.add([task(str(n), mib=400) for n in range(500)])
     small = [kit.next(rank) for rank in (0, 1)]
     kit.now = 1
     kit.add([task("large", size=500, mib=900)], job="k")
@@ -211,37 +212,40 @@ def test_what_was_planned_for_a_frozen_rank_runs_on_the_last_one_left():
     assert ran == {0, 1, 2, 3}
 
 
+@pytest.mark.slow
 def test_a_long_queue_on_nodes_short_of_memory_ends_sooner_than_under_dsqf():
     rng = random.Random(1)
-    tasks = [{"work_s": rng.uniform(1, 3), "memory_mib": rng.randint(10, 900)} for _ in range(400)]
+    tasks = [{"work_s": rng.uniform(1, 3), "memory_mib": rng.randint(10, 900)} for _ in range(600)]
     case = scenario([{"cores": 8, "memory_mib": 2000}] * 4, tasks, regroup=True)
     ours = run(case, "adaptive")
-    assert len(ours.assignments) == 400 and ours.makespan_s < run(case, "dsqf").makespan_s
+    assert len(ours.assignments) == 600 and ours.makespan_s < run(case, "dsqf").makespan_s
 
 
 def test_in_a_long_queue_a_task_that_scales_badly_leaves_cores_to_the_rest():
-    tasks = [{"work_s": 400, "parallel_fraction": 0.6}, *[{"work_s": 5}] * 400]
+    tasks = [{"work_s": 400, "parallel_fraction": 0.6}, *[{"work_s": 4}] * 500]
     case = scenario([{"cores": 8}] * 2, tasks, regroup=True)
     assert run(case, "adaptive").makespan_s < 1.1 * lower_bound_s(case)
 
 
+@pytest.mark.slow
 def test_cores_that_a_tasks_memory_would_idle_help_it():
-    tasks = [{"work_s": 100, "parallel_fraction": 0.99, "memory_mib": 2000}] * 300
+    tasks = [{"work_s": 100, "parallel_fraction": 0.99, "memory_mib": 2000}] * 500
     case = scenario([{"cores": 16, "memory_mib": 4000}], tasks, regroup=True)
     ours = run(case, "adaptive")
     assert ours.assignments[0].cores == 8
     assert ours.makespan_s < run(case, "dsqf").makespan_s
 
 
+@pytest.mark.slow
 def test_a_small_node_works_while_large_tasks_go_to_another():
     large = [{"work_s": 500, "parallel_fraction": 0.5, "memory_mib": 4000}] * 5
-    small = [{"work_s": 20, "memory_mib": 100}] * 300
+    small = [{"work_s": 20, "memory_mib": 100}] * 500
     nodes = [{"cores": 4, "memory_mib": 400}, {"cores": 2, "memory_mib": 4000}]
     ours = run(scenario(nodes, large + small, regroup=True), "adaptive")
     assert {p.ranks for p in ours.assignments if p.start_s == 0} >= {(0,), (1,), (2,), (3,)}
 
 
-@pytest.mark.parametrize("count", [45, 250], ids=["planned", "greedy"])
+@pytest.mark.parametrize("count", [45, 450], ids=["planned", "greedy"])
 def test_fewer_tasks_than_cores_divide_them_evenly(count):
     tasks = [{"work_s": 1 + n / count, "parallel_fraction": 0.95} for n in range(count)]
     case = scenario([{"cores": count}] * 6, tasks, regroup=True)
