@@ -61,8 +61,8 @@ def main() -> None:
             for span in sorted(phase.spans, key=lambda span: span.start_s):
                 way = span.task.implementations[span.implementation].name
                 print(
-                    f"    task {span.task.name}, {way} on ranks {span.ranks}: {span.start_s:.1f} to "
-                    f"{span.end_s:.1f} s{', given up' if span.gave_up else ''}"
+                    f"    task {span.task.name}, {way} on ranks {span.ranks}: {span.start_s:.1f} "
+                    f"to {span.end_s:.1f} s{', given up' if span.gave_up else ''}"
                 )
 
 
