@@ -21,7 +21,7 @@ def example(name: str | None, as_json: bool) -> None:
 
     # A wheel carries the examples inside the package; a checkout has them beside it.
     folder = next(f for f in (_PACKAGE / "examples", _PACKAGE.parent / "examples") if f.is_dir())
-    files = sorted(path for path in folder.iterdir() if path.is_file())
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
     examples = {path.stem: path for path in files if path.suffix in (".toml", ".py")}
     if name is None:
         about = {stem: _first_line(path) for stem, path in examples.items()}

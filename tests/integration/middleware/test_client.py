@@ -25,7 +25,7 @@ def python(bench, program, ranks):
     [("own-tasks.py", "pi is about 3.14\n"), ("own-futures.py", "9592 primes below 100,000\n")],
 )
 def test_the_examples(bench, name, output, ranks):
-    done = python(bench, EXAMPLES / name, ranks)
+    done = python(bench, EXAMPLES / "programs" / name, ranks)
     assert (done.returncode, done.stdout) == (0, output), done.stderr
     assert not bench.processes()
 
