@@ -144,9 +144,9 @@ class Soak:
     def end_job(self, number, exit_codes):
         """Returns False if the job was done before the signal came."""
         self.command.send_signal(number)
-        if self.command.wait(120) == 0:
+        errors = self.command.communicate(timeout=120)[1]
+        if self.command.returncode == 0:
             return False
-        errors = self.command.communicate()[1]
         assert self.command.returncode in exit_codes, errors
         until(lambda: not self.find(RANK))
         self.start_again()
@@ -177,7 +177,7 @@ class Soak:
 
     def is_done_within(self, seconds):
         with suppress(subprocess.TimeoutExpired):
-            self.command.wait(seconds)
+            self.command.communicate(timeout=seconds)  # A long result would fill the pipe.
         return self.command.poll() is not None
 
     def check(self, job):
@@ -201,7 +201,7 @@ class Soak:
 
         self.start(job)
         for before, fault in enumerate([self.stop_job, self.kill_job, self.kill_rank]):
-            until(lambda before=before: starts() > before or self.is_done_within(0), 120)
+            until(lambda before=before: starts() > before or self.is_done_within(0.01), 120)
             if not self.is_done_within(self.rng.uniform(0.3, 1.5)):
                 self.inflict(fault)
         self.check(job)
