@@ -9,10 +9,12 @@ Many machines may share one state folder, so each manager has a folder of its ow
 A standing manager that listens for other machines serves them all from its folder.
 """
 
+import errno
 import json
 import os
 import shlex
 import socket
+import tempfile
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -107,10 +109,20 @@ class Home:
         except OSError as error:
             raise self.unwritable(error) from None
 
+    def check_room(self) -> None:
+        """On a full disk, a manager could not even write why it has failed."""
+        try:
+            with tempfile.TemporaryFile(dir=self.folder) as probe:
+                probe.write(bytes(2**14))
+        except OSError as error:
+            raise self.unwritable(error) from None
+
     def unwritable(self, error: OSError) -> InputError:
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        fix = "Make room, or set" if is_full else "Set"
         return InputError(
-            f"Cannot write to the state folder {self.folder}: {error.strerror}. Set NICAN_HOME "
-            "to a folder that you can write."
+            f"Cannot write to the state folder {self.folder}: {error.strerror}. "
+            f"{fix} NICAN_HOME to a folder that you can write."
         )
 
     @property
@@ -196,7 +208,7 @@ def _first_machine(root: Path) -> str:
                 file.write(owner)
     with suppress(OSError):
         for _ in range(20):  # It is empty while another process writes it.
-            if owner := claim.read_text().strip():
+            if owner := claim.read_text(errors="replace").strip():
                 return owner
             time.sleep(0.01)
         claim.unlink()  # The disk was full.
@@ -204,7 +216,8 @@ def _first_machine(root: Path) -> str:
 
 
 def _read_standing(path: Path) -> dict[str, Any]:
-    with suppress(OSError, ValueError):
-        if isinstance(record := json.loads(path.read_bytes()), dict):
-            return record
+    """The machine and the options in a standing manager's file. Empty if it has none."""
+    with suppress(OSError, ValueError, TypeError, KeyError):
+        record = json.loads(path.read_bytes())
+        return {"machine": str(record["machine"]), "options": list(map(str, record["options"]))}
     return {}

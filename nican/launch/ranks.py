@@ -1,12 +1,14 @@
 """One start of a job's MPI ranks."""
 
 import os
+import re
 import signal
 import subprocess
 import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import ClassVar
 
 import psutil
 
@@ -20,12 +22,15 @@ from nican.launch.site import Site, with_variables
 from nican.protocol.replies import JobStatus
 from nican.runs.run_folder import Orders, RunFolder, RunOutcome
 
+_LOST_TASK = re.compile(r"srun: error: \S+: tasks? [\d,-]+: ")
 _NFS_DELAY_S = 70.0
 """NFS may go on denying a new file for a minute."""
 
 
 class Launch:
     """Runs `program` in each of a job's slots, with the folder as its last argument."""
+
+    _OF_SRUN: ClassVar = {"SLURM_KILL_BAD_EXIT": "1"}
 
     def __init__(
         self,
@@ -50,11 +55,12 @@ class Launch:
         self.command = site.rank_command(status.slots, rank, path)
         self._has_launcher = self.command != rank
         self._reaches_other_nodes = "srun" in self.command or site.spans_nodes
+        of_srun = self._OF_SRUN if self.command[0] == "srun" else {}
         with folder.log.open("ab") as log:
             try:
                 self._process = subprocess.Popen(
                     self.command,
-                    env=OPEN_MPI_DEFAULTS | site.environment(),
+                    env=OPEN_MPI_DEFAULTS | site.environment() | of_srun,
                     stdin=subprocess.DEVNULL,
                     stdout=log if to_log else None,
                     stderr=log if to_log else None,
@@ -108,6 +114,10 @@ class Launch:
 class Ranks(Launch):
     """Ranks that read their orders from the run's folder, and leave their outcome there."""
 
+    _OF_SRUN: ClassVar = {"SLURM_KILL_BAD_EXIT": "0"}
+    """When one rank is lost, we kill the others. Slurm would send them SIGTERM, which they take for
+    a request to store their state, and let nothing kill them until the site's KillWait is over."""
+
     def __init__(
         self, program: Sequence[str], orders: Orders, folder: RunFolder, site: Site, home: Home
     ) -> None:
@@ -116,10 +126,13 @@ class Ranks(Launch):
         self._trace_start = causes.log_size(folder.trace)
         super().__init__(program, orders.status, folder, site, home)
         self._ended_at: float | None = None
+        self._log_read = self._log_start
 
     @property
     def ended(self) -> bool:
         """Whether they have ended, and any outcome that they left can be read on this node."""
+        if self.exit_code is None and self._has_lost_a_rank():
+            self.kill()
         if self.exit_code is None:
             return False
         self._ended_at = self._ended_at or time.monotonic()
@@ -131,6 +144,15 @@ class Ranks(Launch):
             return True
         is_remote = self._has_launcher and self._reaches_other_nodes
         return not is_remote or time.monotonic() - self._ended_at > _NFS_DELAY_S
+
+    def _has_lost_a_rank(self) -> bool:
+        """Whether `srun` has said so since the last call."""
+        size = causes.log_size(self._folder.log) if self.command[0] == "srun" else 0
+        if size <= self._log_read:
+            return False
+        text = causes.read_log(self._folder.log, max(self._log_start, self._log_read - 200))
+        self._log_read = size
+        return _LOST_TASK.search(text) is not None
 
     def _blame_the_site(self) -> None:
         """A first start that the launcher refused is an error, and not a crash to try again."""

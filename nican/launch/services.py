@@ -173,6 +173,7 @@ class Services:
         if self.home.has_manager():
             return
         if self._manager and self._manager.poll():
+            self.home.check_room()
             log = causes.read_log(self.home.log, self._log_start)
             raise NicanError(f"The manager did not start. {causes.cause(log)}") from None
         standing = Standing.of(self.home)
@@ -247,6 +248,7 @@ def start_detached(home: Home, options: Sequence[str]) -> int:
     if home.has_manager():
         raise already_running(home)
     home.make()
+    home.check_room()
     manager = spawn([*NICAN, "manager", "start", *options], home)
     with Channel(home) as channel:
         while manager.poll() is None:

@@ -3,13 +3,14 @@
 import os
 import re
 import shlex
+import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from nican.base.home import node_name
-from nican.errors import NicanError
+from nican.errors import InputError, NicanError
 from nican.launch import mpi, slurm
 from nican.launch.hosts import Share, is_this_machine, read_hostfile, read_pbs_job
 from nican.launch.started import rank_variables
@@ -163,7 +164,7 @@ class Slurm(Site):
             where = [f"--nodelist={hostfile}", "--distribution=arbitrary"]
         protocol = f"--mpi={os.environ.get('SLURM_MPI_TYPE') or mpi.slurm_protocol()}"
         count = f"--ntasks={len(slots)}"
-        return [*_SRUN, *options, *where, count, protocol, "--kill-on-bad-exit=1", *command]
+        return [*_SRUN, *options, *where, count, protocol, *command]
 
     def _options(self, node: str) -> tuple[str, ...]:
         """What `srun` must be told in order to reach this node with all its cards."""
@@ -229,4 +230,10 @@ def _alike(grants: dict[str, slurm.Grant]) -> dict[str, slurm.Grant]:
 
 
 def _remote_shell() -> str:
-    return os.environ.get("NICAN_REMOTE_SHELL", "")
+    shell = os.environ.get("NICAN_REMOTE_SHELL", "")
+    if shell and not shutil.which(shell):
+        raise InputError(
+            f"NICAN_REMOTE_SHELL is '{shell}', which is not a program. It takes no options: put "
+            "those in ~/.ssh/config, or in a script."
+        )
+    return shell

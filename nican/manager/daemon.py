@@ -50,6 +50,7 @@ def serve(home: Home, options: ManagerOptions) -> None:
     policy = load_policy(options.policy)
     raise_open_files()
     home.make()
+    home.check_room()
     with ExitStack() as stack:
         try:
             stack.enter_context(home.manager_lock.held(timeout_s=0.5))
@@ -177,7 +178,8 @@ class _Daemon:
                 self.journal.append(records)
         except OSError as error:
             raise NicanError(
-                f"Cannot write the journal: {error}. Free space and restart."
+                f"Cannot write {self.home.journal}: {error.strerror}. Mend that, and start the "
+                "manager again."
             ) from None
         return any(not record.in_force for record in records)
 

@@ -117,6 +117,20 @@ def test_commands_that_share_a_private_manager_keep_their_own_hosts(bench):
     assert hosts == [{HERE}, {THERE}, {HERE}]
 
 
+@needs_root
+def test_a_full_state_folder_is_named(bench):
+    bench.toml("toy.toml", toy={"tasks": 1})
+    script = f"""
+        mkdir home
+        unshare --mount bash -ec '
+            mount -t tmpfs -o size=4k,mode=700 none home
+            head -c 4096 /dev/zero > home/filler
+            {RUN} > result || true'
+    """
+    error = run_script(bench, TWO_HOSTS, script).json("result")["error"]
+    assert f"state folder {bench.folder}/home: No space left" in error
+
+
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
 def test_a_command_does_not_inherit_the_affinity_mask_of_another(bench):
     pinned = bench.toy(prefix=("taskset", "-c", min(os.sched_getaffinity(0))), **LONG)

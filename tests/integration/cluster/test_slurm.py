@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import MANY, squares
+from harness import LONG, MANY, squares
 from nican.base.units import MIB
 from places import ROOT
 from sites import USE_OPEN_MPI, needs_open_mpi, needs_root, needs_slurm, run_script
@@ -55,6 +55,21 @@ def test_ranks_that_the_user_starts_and_launchers_that_do_not_match(bench, slurm
     assert "--mpi=pmi2" in left.text("mismatch")
     assert "did not start" in left.text("refused") and "SLURM_MPI_TYPE" in left.text("refused")
     assert "that job is completed" in left.text("over")
+
+
+@pytest.mark.parametrize("slurm", ["trixie"], indirect=True)
+def test_a_job_that_loses_a_rank_restarts_without_waiting_for_slurms_grace(bench, slurm):
+    bench.toml("toy.toml", toy=LONG)
+    script = f"""
+        salloc -Q -N 2 -n 2 {RUN} out > result & job=$!
+        until [ -s out/finished ]; do sleep 0.1; done
+        kill -9 $(head -n 1 out/started | cut -d ' ' -f 2)
+        touch out/hurry
+        wait $job
+    """
+    result = slurm(script, SLURM_EXTRA="KillWait=200").json("result")
+    assert (result["value"], result["placement"]["restarts"]) == (squares(MANY), 1)
+    assert "fell silent" not in str(result["placement"]["adaptations"])
 
 
 @needs_open_mpi
