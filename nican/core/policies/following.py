@@ -37,20 +37,31 @@ def follow(board: Board, plan: Plan, memory_is_tight: bool) -> Plan | None:
                 continue
             if busy:
                 _give_up(board, {holder[rank]: None for rank in busy})
-                _give_up(board, own if own and not _can_duplicate(own) else [])
+                _give_up(board, _in_the_way(board, own))
             elif _start(board, number, own, ranks, implementation):
                 continue
             elif not leaving and not memory_is_tight:
                 return None
             else:
                 near = [r for r in leaving if any(board.node_of[i] in nodes for i in r.ranks)]
-                _give_up(board, own or near)
+                is_blocked = own and not _can_duplicate(own)
+                _give_up(board, _in_the_way(board, own) if is_blocked else own or near)
         spoken_for.update(ranks)
         awaited_nodes |= nodes
         later.append(step)
     if board.idle and board.queue:
         board.waits_for = f"the ranks and memory that '{board.queue[0].name}' is planned on"
     return Plan(later, plan.expendable) if board.running else None
+
+
+def _in_the_way(board: Board, own: list[Running]) -> list[Running]:
+    """Of a task's attempts, those that must end before it can have a new one."""
+    if not own or any(run.giving_up for run in own):
+        return []
+    if own[0].tasks[0].resumes:
+        return own
+    spare = outlook(board, own[0]).leader.twin
+    return [spare] if spare else []
 
 
 def _can_duplicate(own: list[Running]) -> bool:

@@ -17,6 +17,7 @@ _USUAL_SCATTER = 0.2
 _LEAST_SCATTER = 0.03
 _STRAGGLER = (2.0, 4.0)
 """In units of the scatter: the delays at which a task begins to be one, and surely is."""
+_WANDERING = 1.3
 _HEEDING_S = 1.0
 _SLACK_S = 0.05
 """Messages take time, so a task that seems this late may have ended on time."""
@@ -97,14 +98,22 @@ def _seconds_per_size(board: Board, run: Running) -> float:
 
 def _believed_size(board: Board, run: Running) -> float:
     ratio = overrun(board, run)
-    if ratio <= 1 or run.giving_up:
-        return _size(run)
+    per_size_s = _seconds_per_size(board, run)
+    size = _size(run)
+    if run.giving_up:
+        return size
+    # Learnt rates wander a little, which is no reason to expect more of a task that is under way.
+    if run.expected_s < size * per_size_s < _WANDERING * run.expected_s:
+        size = run.expected_s / per_size_s
+    if board.now - run.started_at <= size * per_size_s + _SLACK_S:
+        return size
     scatter = max(_LEAST_SCATTER, board.history.scatter(_USUAL_SCATTER))
     further = 0.4 * scatter
-    if run.tasks[0].kind in board.history.timed_kinds:  # Else all of its kind may be as late.
+    # If none of its kind has ended, they may all be as late.
+    if ratio > 1 and run.tasks[0].kind in board.history.timed_kinds:
         low, high = _STRAGGLER
         straggling = (math.log(ratio) / scatter - low) / (high - low)
         so_far = ratio * run.tasks[0].growth
         rest = math.hypot(3 / so_far, 1.3) - 1
         further = max(further, rest * min(1.0, straggling))
-    return (board.now - run.started_at) * (1 + further) / _seconds_per_size(board, run)
+    return (board.now - run.started_at) * (1 + further) / per_size_s
