@@ -1,7 +1,7 @@
 """Simulate the policies on seeded random clusters.
 
-`paper` compares `adaptive` with the best of the paper's four, `search` with a bound and with a long
-independent search, and `parts` with itself when one of its parts is switched off.
+`paper` compares `adaptive` with the best of the paper's four, `search` with a bound and with long
+searches, and `parts` with itself when one of its parts is switched off.
 """
 
 import argparse
@@ -124,6 +124,15 @@ TRUE_ROWS: dict[str, Callable[[int], Scenario]] = {
     "the same, slow nodes": partial(varied, counts=(3, 8, 20, 45), slow_nodes=True),
 }
 POLICIES = "nican.core.policies"
+LONG_PLANNING = {
+    f"{POLICIES}.adaptive._LONGEST_WAIT_S": 2,
+    f"{POLICIES}.adaptive._WAITING_SHARE": 1,
+    f"{POLICIES}.planner._LONGEST_S": 2,
+    f"{POLICIES}.planner._WORTH": 1e6,
+    f"{POLICIES}.planner._TRIES_PER_TASK": 2000,
+    f"{POLICIES}.planner._MOST_TRIES": 20_000,
+}
+"""The planner with twenty times the time before the first task starts, free of charge."""
 PARTS = {
     "planner": {f"{POLICIES}.adaptive.Adaptive._is_plannable": lambda _: False},
     "idle search": {f"{POLICIES}.planner._LONGEST_S": 0.1},
@@ -131,6 +140,13 @@ PARTS = {
     "duplicates": {f"{POLICIES}.adaptive.duplicate_late": lambda *_: None},
     "lean last": {f"{POLICIES}.planner.Search._lean_last": lambda _, best: best},
 }
+
+
+def patched(values: dict) -> ExitStack:
+    stack = ExitStack()
+    for name, value in values.items():
+        stack.enter_context(patch(name, value))
+    return stack
 
 
 def makespan_s(scenario: Scenario, policy: str = "adaptive") -> float:
@@ -213,7 +229,7 @@ def against_paper(rows: dict, seeds: range) -> None:
 
 
 def against_search(rows: dict, seeds: range, tries: int) -> None:
-    print(f"adaptive's time over the bound, or past 1.03 over a search of {tries} tries")
+    print("adaptive's time over the bound, or past 1.03 over the better of two long searches")
     for title, make in rows.items():
         ratios = {}
         for seed in seeds:
@@ -221,7 +237,9 @@ def against_search(rows: dict, seeds: range, tries: int) -> None:
             ours_s = makespan_s(scenario)
             ratios[seed] = ours_s / lower_bound_s(scenario)
             if ratios[seed] > 1.03:
-                ratios[seed] = ours_s / long_search_s(scenario, tries)
+                with patched(LONG_PLANNING):
+                    planned_s = makespan_s(scenario)
+                ratios[seed] = ours_s / min(planned_s, long_search_s(scenario, tries))
         print(f"{title:28}{summary(ratios, 1.03)}", flush=True)
 
 
@@ -233,9 +251,7 @@ def without_parts(rows: dict, seeds: range) -> None:
         whole = [makespan_s(scenario) for scenario in scenarios]
         cells = []
         for patches in PARTS.values():
-            with ExitStack() as stack:
-                for name, value in patches.items():
-                    stack.enter_context(patch(name, value))
+            with patched(patches):
                 ratios = [makespan_s(s) / all_s for s, all_s in zip(scenarios, whole, strict=True)]
             cells.append(f"{statistics.geometric_mean(ratios):.3f} ({max(ratios):.2f})")
         print(f"{title:28}" + "".join(f"{cell:>14}" for cell in cells), flush=True)

@@ -21,8 +21,9 @@ _WAITING_SHARE = 0.005
 _NEEDED_SHARE = 0.05
 """The same where long tasks decide the phase and there is no plan: one gains far more."""
 _LONGEST_WAIT_S = 0.1
-_OPENING_SHARE = 0.03
-"""No new search begins once all of them have taken this part of the phase's time."""
+_SHARE_PER_RANK = 0.002
+_MOST_SHARE = 0.03
+"""Only urgent searches begin once all have taken this part of the phase's time, on one core."""
 _OPENING_S = 150e-6
 """About what the first schedules of a search cost, for each task."""
 _STALE, _USELESS = 0.05, 0.5
@@ -66,9 +67,9 @@ class Adaptive:
         searching = self._search is not None and not self._search.finished
         if not self._is_plannable() or (board.now < self._look_at and not searching):
             return False
-        running = None
         if not searching and not self._has_news():
             return False
+        running = None
         if board.now >= self._look_at or self._events != self._count_events():
             self._look_at = board.now + max(_LOOK_S, 1e-3 * len(board.running))
             running = outlooks(board)
@@ -97,9 +98,9 @@ class Adaptive:
         delay_s = max((e.delay_s - self._delays.get(e.leader.id, 0) for e in running), default=0)
         is_stale = self._surprise(board.surprise_s + delay_s / 2) > _STALE
         if is_stale or self._is_outdated() or self._is_due_again():
-            affordable_s = _OPENING_SHARE * self._span_s() - self._spent_s
+            is_urgent = delay_s > self._left_s() / 4 or self._memory_came_back()
             is_worth_it = self._left_s() + delay_s > 10 * self._opening_s()
-            if is_worth_it and (affordable_s > self._opening_s() or delay_s > self._left_s() / 4):
+            if is_worth_it and (is_urgent or self._unspent_s() > self._opening_s()):
                 self._open(running)
             elif self._search:
                 self._search.finished = True
@@ -135,7 +136,8 @@ class Adaptive:
         board = self.board
         self._greedy.drop_claims()
         situation = Situation(board, running)
-        is_mending = not (self._is_outdated() or self._is_due_again())
+        is_new = self._is_outdated() or self._is_due_again()
+        is_mending = not is_new or self._unspent_s() < 0
         self._search = None
         if 0 < len(situation.items) * len(situation.bands) <= _MOST_CHOICES:
             self._search = Search(situation, self._plan, is_mending)
@@ -176,10 +178,16 @@ class Adaptive:
         self._tasks = set()
 
     def _is_plannable(self) -> bool:
-        waiting = self.board.waiting
+        board = self.board
         # Attempts that a plan gives up lengthen the queue, which must not end that plan.
-        is_short = len(waiting) <= MOST_PLANNED or self._tasks >= waiting.keys()
-        return is_short and len(self.board.usable) > 1
+        if len(board.waiting) > MOST_PLANNED and not self._tasks >= board.waiting.keys():
+            return False
+        if len(board.usable) == 1:  # All that can be gained is a faster implementation.
+            return bool(self._plan.steps) or self._runs_lean()
+        return bool(board.usable)
+
+    def _runs_lean(self) -> bool:
+        return any(run.implementation > 0 for run in self.board.running.values())
 
     def _is_outdated(self) -> bool:
         """Whether tasks, ranks or memory differ from those that the latest search knew."""
@@ -191,6 +199,14 @@ class Adaptive:
         if self._search is None and len(board.waiting) < self._waiting / 2:
             return True  # There were too many choices for a search.
         return any(abs(board.task_bytes(n) - was) > 0.05 * was for n, was in self._pools.items())
+
+    def _memory_came_back(self) -> bool:
+        pools = self._pools.items()
+        return self._runs_lean() and any(self.board.task_bytes(n) > 1.25 * was for n, was in pools)
+
+    def _unspent_s(self) -> float:
+        share = min(_MOST_SHARE, _SHARE_PER_RANK * len(self.board.usable))
+        return share * self._span_s() - self._spent_s
 
     def _is_due_again(self) -> bool:
         """A search among many tasks may have ended with a poor plan. Half as many are easier."""

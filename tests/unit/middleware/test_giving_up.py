@@ -37,10 +37,11 @@ def test_a_straggler_that_never_checks_runs_on():
 @pytest.mark.parametrize(
     ("returns_s", "way", "most_s"), [(5, "default", 108), (280, "direct", 301)]
 )
-def test_a_lean_task_starts_again_if_memory_comes_back_soon_enough(returns_s, way, most_s):
+@pytest.mark.parametrize("cores", [1, 2])
+def test_a_lean_task_starts_again_if_memory_comes_back_soon_enough(cores, returns_s, way, most_s):
     lean = {"work_s": 100, "memory_mib": 500, "alternatives": [{"name": "direct", "slowdown": 3}]}
-    node = {"cores": 2, "memory_mib": 100, "memory_changes": [[returns_s, 1000]]}
-    outcome = run(scenario([node], [lean] * 2, regroup=True), "adaptive")
+    node = {"cores": cores, "memory_mib": 100, "memory_changes": [[returns_s, 1000]]}
+    outcome = run(scenario([node], [lean] * cores, regroup=True), "adaptive")
     assert {placed.implementation for placed in outcome.assignments} == {way}
     assert outcome.makespan_s < most_s
 
