@@ -43,11 +43,11 @@ class Atoms(Protocol):
     def get_pbc(self) -> Any: ...
 
 
-Molecule = str | os.PathLike[str] | Mole | Atoms | Sequence[str | int] | NDArray[Any]
+MoleculeLike = str | os.PathLike[str] | Mole | Atoms | Sequence[str | int] | NDArray[Any]
 
 
 def run(
-    molecule: Molecule,
+    molecule: MoleculeLike,
     positions: ArrayLike | None = None,
     *,
     out: str | os.PathLike[str] | None = None,
@@ -83,7 +83,7 @@ def run(
 
 
 def run_series(
-    molecule: Molecule,
+    molecule: MoleculeLike,
     positions: ArrayLike | None = None,
     *,
     out: str | os.PathLike[str] | None = None,
@@ -104,7 +104,7 @@ def run_series(
     return call_solver("fmo", fingerprint, compute, out=out, comm=comm, threads=threads)
 
 
-def plan(molecule: Molecule, positions: ArrayLike | None = None, **job: Any) -> dict[str, Any]:
+def plan(molecule: MoleculeLike, positions: ArrayLike | None = None, **job: Any) -> dict[str, Any]:
     """The fragments, charges and tasks that `run` would compute, as `nican plan` gives them."""
     return planning.plan(_system(molecule, positions, job), detailed=True).summary
 

@@ -19,7 +19,8 @@ from nican_fmo.model.geometry import ANGSTROM_PER_BOHR, Geometry, Stated, check_
 from nican_fmo.model.job import RITRIM
 from nican_fmo.model.ranges import some
 
-_ALONG_THE_BOND, _OTHER = [1, 0], [0, 1]
+_ALONG_THE_BOND = [1, 0]
+_OTHER = [0, 1]
 """The flags of a hybrid: whether the detached atom's side gives it up, or the attached atom's."""
 
 
@@ -109,7 +110,8 @@ def _geometry(group: InputGroup, control: Keywords) -> Geometry:
         scale = ANGSTROM_PER_BOHR if units == "BOHR" else 1.0
     rows = group.rows()
     check_size(len(rows), group.path)
-    numbers, positions = [], []
+    numbers = []
+    positions = []
     for line, words in rows:
         position = [real(word) for word in words[2:]]
         if len(words) != 5 or None in position or (number := element(words[1])) is None:

@@ -38,10 +38,11 @@ def from_keywords(group: InputGroup, keywords: Keywords, numbers: set[int]) -> s
         and family in _POLARISATION
         and polar in (None, _POLARISATION[family])
         and (d, p, f) in ((0, 0, 0), (1, 0, 0), (1, 1, 0))
-        and heavy_plus >= light_plus
+        and (heavy_plus or not light_plus)
     ):
         # With two or three shells, GAMESS splits the exponents otherwise than the named sets do.
-        name = f"{_POPLE[family, '6']}{'+' * (heavy_plus + light_plus)}g{'*' * (d + p)}"
+        plus = "++" if light_plus else "+" if heavy_plus else ""
+        name = f"{_POPLE[family, '6']}{plus}g{'*' * (d + p)}"
     if name is None:
         given = " ".join(f"{key}={keyword.word()[:20]}" for key, keyword in keywords.items())
         group.refuse(f"{given} is not supported: no named basis set is known to equal it. {_FIX}")

@@ -54,7 +54,8 @@ def one_location(
 
     used = sorted(set(chosen.values()))
     lacking = sum(chosen[place] not in here for place, here in occupancies.items())
-    note = f"{path.name} has alternate locations {', '.join(known)} in {len(chosen)} residues: "
+    residues = "1 residue" if len(chosen) == 1 else f"{len(chosen)} residues"
+    note = f"{path.name} has alternate locations {', '.join(known)} in {residues}: "
     note += f"using {' or '.join(used)}{'' if wanted else ', the most occupied'}."
     if lacking:
         note += f" Of the {lacking} without it, waters are left out and others take their first."

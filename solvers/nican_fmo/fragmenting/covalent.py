@@ -3,7 +3,7 @@
 import numpy as np
 
 from nican.errors import InputError
-from nican_fmo.fragmenting.bonds import Bonds, find_bonds, overlap_error
+from nican_fmo.fragmenting.bonds import METAL_SLACK_ANGSTROM, Bonds, find_bonds, overlap_error
 from nican_fmo.fragmenting.charges.residues import atoms_by_residue, standard_name
 from nican_fmo.model.arrays import Integers
 from nican_fmo.model.elements import (
@@ -41,6 +41,7 @@ def covalent_bonds(geometry: Geometry, owners: Integers | None) -> Bonds:
     bonds = find_bonds(geometry, owners)
     _drop_halogen_contacts(geometry, bonds)
     _join_stated_disulfides(geometry, bonds)
+    _join_bare_metals(geometry, bonds)
     _check_clashes(geometry, bonds)
     _check_stated_bonds(geometry, bonds)
     _check_residues_are_whole(geometry, bonds)
@@ -92,6 +93,22 @@ def _join_stated_disulfides(geometry: Geometry, bonds: Bonds) -> None:
         if is_open and geometry.distance(*pair) < _LONGEST_DISULFIDE_ANGSTROM:
             for atom, other in (pair, pair[::-1]):
                 bonds.neighbours[atom] = sorted([*bonds.neighbours[atom], other])
+
+
+def _join_bare_metals(geometry: Geometry, bonds: Bonds) -> None:
+    """Two cations with no ligand would fly apart, so even a long contact is a bond, as in Li2."""
+    from scipy.spatial import KDTree
+
+    held = {metal for metals in bonds.metals.values() for metal in metals}
+    bare = [a for a in np.flatnonzero(IS_METAL[geometry.numbers]).tolist() if a not in held]
+    if len(bare) < 2:
+        return
+    known = set(bonds.metal_pairs)
+    reach = 2 * COVALENT_RADII_ANGSTROM[geometry.numbers[bare]].max() + METAL_SLACK_ANGSTROM
+    for one, other in sorted(KDTree(geometry.positions_angstrom[bare]).query_pairs(reach)):
+        pair = bare[one], bare[other]
+        if pair not in known and _stretch(geometry, *pair) < METAL_SLACK_ANGSTROM:
+            bonds.metal_pairs.append(pair)
 
 
 def _check_clashes(geometry: Geometry, bonds: Bonds) -> None:

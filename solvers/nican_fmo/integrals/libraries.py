@@ -156,7 +156,7 @@ def _from_exchange(name: str, number: int) -> Found | None:
     if any(len(shell["coefficients"]) > len(shell["angular_momentum"]) for shell in shells):
         lean = bse.get_basis(known[plain_name(name)], [number], optimize_general=True)
         shells = lean["elements"][str(number)]["electron_shells"]
-    potential = []
+    potential: list[Any] = []
     if "ecp_potentials" in found:
         text = bse.get_basis(known[plain_name(name)], [number], fmt="nwchem", header=False)
         potential = gto.basis.parse_ecp(text[text.index("\nECP") :], ELEMENTS[number])
@@ -168,12 +168,14 @@ def _from_exchange(name: str, number: int) -> Found | None:
 
 
 def _from_pyscf(name: str, number: int) -> Found:
-    symbol, found, potential = ELEMENTS[number], [], []
+    symbol = ELEMENTS[number]
+    found = []
+    potential: list[Any] = []
     # PySCF would also take a file's path or a table's text, and evaluate what it finds there.
     if re.fullmatch(r"[\w+*(), -]+", name, re.ASCII) and not Path(name).is_file():
         with warnings.catch_warnings(action="ignore"):
             found = _or_nothing(gto.basis.load, name, symbol)
-            potential = found and _or_nothing(gto.basis.load_ecp, name, symbol)
+            potential = _or_nothing(gto.basis.load_ecp, name, symbol) if found else []
         if found and not potential and _VALENCE_ONLY.search(plain_name(name)):
             raise InputError(
                 f"The basis {name} is for {symbol}'s valence alone, and comes without a potential "

@@ -8,7 +8,15 @@ import numpy as np
 
 _ELEMENTS = [gemmi.Element(number) for number in range(119)]
 
-H, B, C, N, O, F, NEON, P, S = 1, 5, 6, 7, 8, 9, 10, 15, 16
+H = 1
+B = 5
+C = 6
+N = 7
+O = 8
+F = 9
+NEON = 10
+P = 15
+S = 16
 SYMBOLS = [element.name for element in _ELEMENTS]
 COVALENT_RADII_ANGSTROM = np.array([element.covalent_r for element in _ELEMENTS])
 

@@ -122,7 +122,8 @@ class FmoJob(Settings):
     def _spell_out_ranges(cls, fragments: Any) -> Any:
         if not isinstance(fragments, list):
             return fragments
-        spelled, atoms = [], 0
+        spelled = []
+        atoms = 0
         for entry in fragments:
             spelled.append(parse_ranges(entry) if isinstance(entry, str) else entry)
             atoms += len(spelled[-1]) if isinstance(spelled[-1], list) else 0

@@ -171,6 +171,10 @@ def test_zinc_shares_a_fragment_with_its_donors_unless_all_are_water(load):
     aquo = [pdb_line(91 + n, "OHH"[n], "HOH", 91, xyz) for n, xyz in enumerate(water)]
     apart = load([*lines, pdb_line(90, "Zn", "ZN", 90, [20, 20, 20]), *aquo])
     assert described(apart)[-2:] == [("ZN-90", 2), ("HOH-91", 0)]
+    hydroxo = [*lines, pdb_line(90, "Zn", "ZN", 90, [20, 20, 20]), *aquo[:2]]
+    with pytest.raises(InputError, match=r"Missing hydrogens.*HOH-91"):
+        load(hydroxo)
+    assert described(load(hydroxo, charge=0))[-1] == ("ZN-90", 1)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from nican_fmo.fragmenting.charges.groups import ChargeGroup, Doubt
 from nican_fmo.fragmenting.charges.questions import ask, ask_for_metals
 from nican_fmo.fragmenting.charges.residues import TEMPLATES
 from nican_fmo.fragmenting.charges.skeleton import Skeleton
-from nican_fmo.fragmenting.charges.spins import check_spins
+from nican_fmo.fragmenting.charges.spins import check_spins, check_stated_spin
 from nican_fmo.fragmenting.names import by_fragment
 from nican_fmo.model.elements import IS_METAL, SYMBOLS, C, H, S
 from nican_fmo.model.job import FmoJob
@@ -45,6 +45,7 @@ def charge_fragments(
     stated = dict(enumerate(job.charges or ()))
     stated |= by_fragment("fragment_charges", job.fragment_charges, fragments, geometry)
     multiplicities = by_fragment("multiplicities", job.multiplicities, fragments, geometry)
+    check_stated_spin(multiplicities, geometry)
     total = geometry.stated.charge if job.charge is None else job.charge
     if len(fragments) == 1 and total is not None and not stated and multiplicities:
         stated = {0: total}

@@ -11,11 +11,12 @@ from enum import Enum, auto
 import numpy as np
 
 from nican.errors import InputError
+from nican_fmo.fragmenting.charges.ions import is_anion_in_water
 from nican_fmo.fragmenting.charges.lewis import LewisStructure, cheapest
 from nican_fmo.fragmenting.charges.rivals import rival_charges
 from nican_fmo.fragmenting.charges.skeleton import Skeleton
 from nican_fmo.fragmenting.charges.valence import NEUTRAL, State, may_be_double, states_of
-from nican_fmo.model.elements import ION_CHARGES, IS_METAL, C, N, S
+from nican_fmo.model.elements import ION_CHARGES, IS_METAL, C, N, O, S
 from nican_fmo.model.graphs import components, graph_of
 from nican_fmo.model.limits import MAX_FRAGMENT_ATOMS
 
@@ -168,7 +169,10 @@ def _read_group(
     core = [] if is_vouched else _tetrapyrrole_core(skeleton, atoms)
     if core and set(reading(charge).doubtful_atoms) <= set(core):
         return _tetrapyrrole(reading(charge), core)
-    group = replace(reading(charge), is_unusual=is_vouched and bool(charge))
+    group = reading(charge)
+    group = replace(
+        group, is_unusual=bool(is_vouched and charge) or _leans_on_metal(skeleton, group)
+    )
     if not is_vouched and any(_has_lost_partner(skeleton, atom) for atom in atoms):
         return replace(group, doubt=Doubt.LOST_PARTNER, is_unusual=True)
     if group.doubtful_atoms:
@@ -228,6 +232,17 @@ def _tetrapyrrole(group: ChargeGroup, core: list[int]) -> ChargeGroup:
         return replace(group, alternatives=(group.charge + 2 * (anions - 2),), doubt=Doubt.LENGTHS)
     states = dict(zip(core, [State(0, -1), State(1, 0)] * 2, strict=True))
     return ChargeGroup(group.states | states)
+
+
+def _leans_on_metal(skeleton: Skeleton, group: ChargeGroup) -> bool:
+    """Whether it has a hydroxide, an alkoxide or an amide that is an anion only on its metal."""
+    return any(
+        state.charge == -1
+        and skeleton.numbers[atom] in (N, O)
+        and atom in skeleton.bonds.metals
+        and not is_anion_in_water(skeleton, atom, state.pi_bonds)
+        for atom, state in group.states.items()
+    )
 
 
 def _has_lost_partner(skeleton: Skeleton, atom: int) -> bool:

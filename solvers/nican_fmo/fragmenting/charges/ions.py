@@ -18,10 +18,20 @@ _IODINE = 53
 
 def is_ordinary_anion(skeleton: Skeleton, atom: int, pi_bonds: int) -> bool:
     """Of an atom that has a charge of -1 with so many pi bonds."""
+    if skeleton.is_ligand_of_metal(atom):
+        # In a protein, a water or an alcohol on zinc is as likely to have just lost its hydrogen.
+        may_have_lost_one = skeleton.numbers[atom] in (N, O) and skeleton.geometry.has_residues
+        if not may_have_lost_one or _is_imidazole(skeleton, atom):
+            return True
+    return is_anion_in_water(skeleton, atom, pi_bonds)
+
+
+def is_anion_in_water(skeleton: Skeleton, atom: int, pi_bonds: int) -> bool:
+    """The same, with no help from a metal."""
     number = skeleton.numbers[atom]
     partners = skeleton.partners[atom]
     valence = VALENCE_ELECTRONS[number]
-    if valence == _HALOGEN or skeleton.is_ligand_of_metal(atom):
+    if valence == _HALOGEN:
         return True
     if not partners:
         return False
@@ -80,6 +90,10 @@ def _is_unsaturated(skeleton: Skeleton, carbon: int) -> bool:
     return any(
         len(skeleton.partners[p]) < 8 - VALENCE_ELECTRONS[skeleton.numbers[p]] for p in others
     )
+
+
+def _is_imidazole(skeleton: Skeleton, atom: int) -> bool:
+    return skeleton.templates[atom] == "HIS" and bool(skeleton.five_ring(atom))
 
 
 def _is_acidic_side_chain(skeleton: Skeleton, atom: int) -> bool:

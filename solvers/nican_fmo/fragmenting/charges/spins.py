@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from nican.errors import InputError
 from nican_fmo.fragmenting.charges.groups import ChargeGroup
 from nican_fmo.fragmenting.charges.skeleton import Skeleton
-from nican_fmo.model.elements import IS_METAL, SYMBOLS, VALENCE_ELECTRONS, C, H, P
+from nican_fmo.model.elements import D_BLOCK, SYMBOLS, VALENCE_ELECTRONS, C, H, O, P
+from nican_fmo.model.geometry import Geometry
 from nican_fmo.model.system import Fragment
 
 _SHELLS = (
@@ -16,7 +17,17 @@ _SHELLS = (
     (range(90, 103), 86, 14),
 )
 """Metals, the electrons below their d or f shell, and what that shell holds."""
-_COBALT, _COPPER = 27, 29
+_LONGEST_DIOXYGEN_ANGSTROM = 1.28
+_COBALT = 27
+_COPPER = 29
+
+
+def check_stated_spin(multiplicities: dict[int, int], geometry: Geometry) -> None:
+    if geometry.stated.unpaired and not multiplicities:
+        raise InputError(
+            f"{geometry.path or 'The input'} states unpaired electrons, so it is an open shell. "
+            "Say which fragments hold them, as in `--set multiplicities.1=2`."
+        )
 
 
 def check_spins(
@@ -26,13 +37,7 @@ def check_spins(
     skeleton: Skeleton,
 ) -> None:
     geometry = skeleton.geometry
-    unpaired = geometry.stated.unpaired
-    if unpaired and not multiplicities:
-        raise InputError(
-            f"{geometry.path or 'The input'} states unpaired electrons, so it is an open shell. "
-            "Say which fragments hold them, as in `--set multiplicities.1=2`."
-        )
-    if unpaired == 0:
+    if geometry.stated.unpaired == 0:
         return
     for index, fragment in enumerate(fragments):
         if index in multiplicities:
@@ -59,11 +64,11 @@ def _is_like_dioxygen(fragment: Fragment, skeleton: Skeleton) -> bool:
         return True
     # With other molecules in its fragment, it still has no partner but its twin.
     return len(fragment.atoms) > 2 and any(
-        skeleton.numbers[atom] == 8
+        skeleton.numbers[atom] == O
         and len(skeleton.partners[atom]) == 1
-        and skeleton.terminal(atom, 8)
+        and skeleton.terminal(atom, O)
         and not {atom, *skeleton.partners[atom]} & skeleton.bonds.metals.keys()
-        and skeleton.length(atom, skeleton.partners[atom][0]) < 1.28
+        and skeleton.length(atom, skeleton.partners[atom][0]) < _LONGEST_DIOXYGEN_ANGSTROM
         for atom in fragment.atoms
     )
 
@@ -72,18 +77,17 @@ def _high_spin_candidate(
     fragment: Fragment, groups: list[ChargeGroup], skeleton: Skeleton
 ) -> int | None:
     """A metal with a partly filled shell, unless its ligands are known to pair the electrons."""
-    metals = [group for group in groups if IS_METAL[skeleton.numbers[group.first_atom]]]
-    shells = {
-        group: shell
-        for group in range(len(metals))
-        for shell in _SHELLS
-        if skeleton.numbers[metals[group].first_atom] in shell[0]
-    }
+    metals = [
+        (group, core, room)
+        for group in groups
+        for elements, core, room in _SHELLS
+        if skeleton.numbers[group.first_atom] in elements
+    ]
     # What the fragment's charge holds beyond its groups' belongs to these metals.
     spare = fragment.charge - sum(group.charge for group in groups)
-    for place, (_, core, room) in shells.items():
-        atom = metals[place].first_atom
-        electrons = skeleton.numbers[atom] - core - metals[place].charge - spare / len(shells)
+    for group, core, room in metals:
+        atom = group.first_atom
+        electrons = skeleton.numbers[atom] - core - group.charge - spare / len(metals)
         if 0 < electrons < room and not _is_low_spin(atom, electrons, skeleton):
             return atom
     return None
@@ -93,7 +97,7 @@ def _is_low_spin(metal: int, electrons: float, skeleton: Skeleton) -> bool:
     number = skeleton.numbers[metal]
     touching = [atom for atom, metals in skeleton.bonds.metals.items() if metal in metals]
     donors = [atom for atom in touching if skeleton.is_donor(atom)]
-    if electrons not in (6, 8) or not donors or number in _SHELLS[2][0] or number >= 90:
+    if electrons not in (6, 8) or not donors or number not in D_BLOCK:
         return False
     # The fields of the later rows, of carbon, phosphines and hydrides, and on Co(III) are strong.
     if number > _COPPER or any(skeleton.numbers[atom] in (C, P, H) for atom in donors):
