@@ -71,7 +71,9 @@ def _header(folder: Path, is_chosen: bool) -> dict[str, Any] | None:
 
 def _has_same_statements(folder: Path, system: System) -> bool:
     try:
-        table = json.loads((folder / ".orders.json").read_bytes())["table"]
+        orders = json.loads((folder / ".orders.json").read_bytes())
+        # Release 0.1.0 kept the table at the top.
+        table = orders["job"]["source"]["table"] if "job" in orders else orders["table"]
         used = {key.lower() for key in table}
     except (OSError, ValueError, KeyError, TypeError):
         return True
