@@ -22,7 +22,7 @@ from nican.cli.render import plain, print_json
 from nican.errors import InputError
 from nican.protocol.replies import JobStatus
 from nican.runs import queue
-from nican.runs.queue import Entry, Queue, State
+from nican.runs.queue import DetachedJob, Queue, State
 from nican.runs.run_folder import RunOutcome
 from nican.runs.submission import Run
 
@@ -37,7 +37,7 @@ class Detached(Display):
         super().__init__()
         self._as_json = as_json
         self._queue = Queue(Home.find().root)
-        self._entries: dict[str, Entry] = {}
+        self._entries: dict[str, DetachedJob] = {}
         self._save_at = 0.0
         self._to_parent: int | None = _fork()
         """None once the terminal has been left."""
@@ -49,7 +49,7 @@ class Detached(Display):
     def of(self, runs: Sequence[Run]) -> Self:
         self._log = self._queue.folder / f"{runs[0].spec.id}.log"
         for run in runs:
-            self._entries[run.spec.id] = Entry(
+            self._entries[run.spec.id] = DetachedJob(
                 id=run.spec.id,
                 name=run.spec.name,
                 folder=run.folder.path.absolute(),
@@ -97,7 +97,7 @@ class Detached(Display):
             entry.state = "stopped" if outcome.kind == "interrupted" else "failed"
         self._save(entry)
 
-    def _save(self, entry: Entry) -> None:
+    def _save(self, entry: DetachedJob) -> None:
         if self._to_parent is None:
             with suppress(OSError):  # A full home must not end the jobs.
                 self._queue.save(entry)

@@ -12,7 +12,7 @@ from nican.cli import options
 from nican.errors import InputError, NicanError
 
 if TYPE_CHECKING:
-    from nican.runs.queue import Entry, Queue
+    from nican.runs.queue import DetachedJob, Queue
 
 _SHOWN_FINISHED = 20
 _LOOK_S = 0.2
@@ -50,7 +50,7 @@ def jobs(show_all: bool, as_json: bool) -> None:
     print_views([table, *([f"`--all` adds {len(hidden):,} older ones."] if hidden else [])])
 
 
-def _row(entry: Entry) -> list[str]:
+def _row(entry: DetachedJob) -> list[str]:
     from pathlib import Path
 
     from nican.base.units import show_seconds
@@ -131,7 +131,7 @@ def wait(names: tuple[str, ...], timeout: float | None, as_json: bool) -> None:
     sys.exit(max((result.get("exit_code", 0) for result in results), default=0))
 
 
-def _conclude(entry: Entry, as_json: bool) -> dict[str, Any]:
+def _conclude(entry: DetachedJob, as_json: bool) -> dict[str, Any]:
     """Show a finished job, unless `as_json`. Returns its result, or its error."""
     from nican.cli.render import plain, print_views
     from nican.runs.results import show_result

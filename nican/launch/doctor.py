@@ -74,7 +74,7 @@ def _describe_nodes(nodes: list[NodeStatus]) -> str:
     )
 
 
-def _start_ranks(home: Home, site: Site, nodes: list[NodeStatus]) -> trial.Report:
+def _start_ranks(home: Home, site: Site, nodes: list[NodeStatus]) -> trial.TrialReport:
     """Two ranks on the last node and one on each other, as a run's counts may be uneven too."""
     slots = tuple(Slot(node=node.name, host=node.host) for node in [nodes[-1], *reversed(nodes)])
     status = JobStatus(
@@ -103,12 +103,12 @@ def _start_ranks(home: Home, site: Site, nodes: list[NodeStatus]) -> trial.Repor
             launch.kill()
 
 
-def _read_report(launch: Launch) -> trial.Report:
+def _read_report(launch: Launch) -> trial.TrialReport:
     output = launch.output()
     for line in output.splitlines():
         if trial.MARK in line:
             with suppress(ValueError):
-                return trial.Report.model_validate_json(line.partition(trial.MARK)[2])
+                return trial.TrialReport.model_validate_json(line.partition(trial.MARK)[2])
     if known := causes.known_cause(output):
         raise NicanError(f"The ranks did not start: {known}")
     if launch.exit_code is None:
@@ -120,7 +120,7 @@ def _read_report(launch: Launch) -> trial.Report:
     raise NicanError(f"The ranks ended with code {launch.exit_code}. {causes.cause(output)}")
 
 
-def _judge_mpi(report: trial.Report) -> Finding:
+def _judge_mpi(report: trial.TrialReport) -> Finding:
     found = (
         f"{len(report.ranks)} ranks made one world with {report.library}, and each ran where it "
         f"was placed ({_some(rank.node for rank in report.ranks)})."
@@ -136,7 +136,7 @@ def _judge_mpi(report: trial.Report) -> Finding:
     return Finding("MPI", "ok", found)
 
 
-def _judge_folders(report: trial.Report, home: Home) -> Finding:
+def _judge_folders(report: trial.TrialReport, home: Home) -> Finding:
     if blind := [rank.node for rank in report.ranks if not rank.sees_state]:
         found = f"{home.folder} is not the same folder on {_some(blind)}."
         return Finding("folders", "fault", found, "Set NICAN_HOME to one that the nodes share.")
@@ -146,7 +146,7 @@ def _judge_folders(report: trial.Report, home: Home) -> Finding:
     return Finding("folders", "ok", "Every rank sees the state folder and this one.")
 
 
-def _judge_locks(report: trial.Report) -> Finding:
+def _judge_locks(report: trial.TrialReport) -> Finding:
     """The doctor held the lock, so each rank should have found it busy."""
     instead = (
         "NICAN uses lock files instead. After a crash, a start on another node waits 8 s for them."

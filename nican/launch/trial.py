@@ -25,7 +25,7 @@ class RankReport(BaseModel):
     flock: Answer | None
 
 
-class Report(BaseModel):
+class TrialReport(BaseModel):
     library: str
     misplaced: str
     """What a run would say about where the ranks landed. Empty if all is well."""
@@ -51,7 +51,9 @@ def main(working_folder: Path, folder: Path) -> None:
     )
     if ranks := world.gather(own.model_dump()):
         library = " ".join(MPI.Get_library_version().split(",")[0].splitlines()[0].split())
-        report = Report(library=library.replace(" Version:", ""), misplaced=misplaced, ranks=ranks)
+        report = TrialReport(
+            library=library.replace(" Version:", ""), misplaced=misplaced, ranks=ranks
+        )
         sys.stdout.write(f"\n{MARK}{report.model_dump_json()}\n")
 
 

@@ -27,7 +27,7 @@ _LOST_AFTER_S = 300.0
 State = Literal["waiting", "running", "done", "failed", "stopped", "lost"]
 
 
-class Entry(BaseModel):
+class DetachedJob(BaseModel):
     format: Literal[1] = 1
     id: str
     """The manager knows the job by the same id."""
@@ -57,15 +57,15 @@ class Queue:
     def folder(self) -> Path:
         return self.state_folder / "jobs"
 
-    def save(self, entry: Entry) -> None:
+    def save(self, entry: DetachedJob) -> None:
         write_text(self._path(entry.id), entry.model_dump_json())
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[DetachedJob]:
         """The oldest first."""
         found = (self.read(path.stem) for path in self.folder.glob("*.json"))
         return sorted(filter(None, found), key=lambda entry: entry.submitted_at)
 
-    def read(self, job_id: str) -> Entry | None:
+    def read(self, job_id: str) -> DetachedJob | None:
         entry = self._load(job_id)
         if entry is None or entry.ended_at is not None or _is_looked_after(entry):
             return entry
@@ -77,7 +77,7 @@ class Queue:
             entry.detail = f"Its process on {entry.host} was killed. Run the job again to resume."
         return entry
 
-    def find(self, word: str) -> Entry:
+    def find(self, word: str) -> DetachedJob:
         """By id, or the latest job of that name. A job file's name will do too."""
         entries = self.entries()
         for wanted in (word, Path(word).stem):
@@ -102,10 +102,10 @@ class Queue:
             return True
         return any(other.log == entry.log and other.ended_at is None for other in self.entries())
 
-    def was_awaited(self, entry: Entry) -> bool:
+    def was_awaited(self, entry: DetachedJob) -> bool:
         return self._path(entry.id, "awaited").exists()
 
-    def mark_awaited(self, entry: Entry) -> None:
+    def mark_awaited(self, entry: DetachedJob) -> None:
         self._path(entry.id, "awaited").touch()
 
     def forget_old(self) -> None:
@@ -123,10 +123,10 @@ class Queue:
     def _path(self, job_id: str, ending: str = "json") -> Path:
         return self.folder / f"{job_id}.{ending}"
 
-    def _load(self, job_id: str) -> Entry | None:
+    def _load(self, job_id: str) -> DetachedJob | None:
         """None also for a file that is damaged, or from a newer NICAN."""
         with suppress(FileNotFoundError, ValidationError):
-            return Entry.model_validate_json(self._path(job_id).read_bytes())
+            return DetachedJob.model_validate_json(self._path(job_id).read_bytes())
         return None
 
 
@@ -134,7 +134,7 @@ def started_since_boot_s(process: psutil.Process) -> float:
     return process.create_time() - psutil.boot_time()
 
 
-def _is_looked_after(entry: Entry) -> bool:
+def _is_looked_after(entry: DetachedJob) -> bool:
     if entry.host != socket.gethostname():
         return time.time() - _last_sign_of_life(entry) < _LOST_AFTER_S
     try:
@@ -145,7 +145,7 @@ def _is_looked_after(entry: Entry) -> bool:
         return False
 
 
-def _last_sign_of_life(entry: Entry) -> float:
+def _last_sign_of_life(entry: DetachedJob) -> float:
     try:
         return entry.log.stat().st_mtime
     except OSError:
