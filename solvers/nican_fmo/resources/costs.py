@@ -45,9 +45,13 @@ SWEEPS = 8
 _FAR_PAIR_S = 4e-5
 _SERIAL_BELOW_S = 0.05
 _THREE_CENTRE_S = 2e-8
-_SOLVENT_ATOM_S = 5e-3
-_SURFACE_S = 3e-6
-_RECOMPUTED = 0.7
+_SOLVENT_ATOM_S = 8e-3
+_SURFACE_S = 1.5e-5
+_CHANGE_OF_FIELD = 0.5
+"""The part of the whole field's time that its change takes in a sweep, on average."""
+_FITTED_RECOMPUTED = 0.45
+"""What RI-MP2's looser SCF leaves of a direct SCF's extra time."""
+_RECOMPUTED = 0.6
 """The part of the integrals that a direct cycle computes, on average."""
 
 
@@ -190,11 +194,14 @@ class TaskCosts:
         exact = np.unique(np.concatenate([structure.neighbours.near(k, resppc) for k in members]))
         sources = self._gaussians[exact].sum() + len(structure.site_atoms) / 3
         field_s = _FIELD_S * own.gaussians * sources / len(members)
+        if cycles == _SWEEP_CYCLES:
+            field_s *= _CHANGE_OF_FIELD
         integrals_s = _INTEGRAL_S * own.gaussians**2 / 2
         serial_s = cycles * (_CYCLE_S + 25 * _FLOP_S * own.size**3) + 1e-6 * own.gaussians
         divided_s = field_s + integrals_s + cycles * _DIGEST_S * own.integrals
         recomputing_s = cycles * _RECOMPUTED * integrals_s
         if mp2 and mp2.auxiliary:
+            recomputing_s *= _FITTED_RECOMPUTED
             amplitudes = mp2.occupied * mp2.virtual
             flops = mp2.auxiliary * amplitudes * (amplitudes / 4 + mp2.auxiliary + 4 * own.size)
             divided_s += _FLOP_S / 2 * flops + _THREE_CENTRE_S * own.gaussians * mp2.auxiliary
