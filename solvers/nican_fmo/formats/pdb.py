@@ -32,8 +32,9 @@ def read_mmcif(path: Path, altloc: str | None) -> Models:
 
 def read_pqr(path: Path, altloc: str | None) -> Models:
     """Its partial charges state the total charge, if they add up to a whole number."""
-    structure, total = parse_pqr(path)
-    is_stated = round(total) != 0 and abs(total - round(total)) < 0.1
+    structure, charges = parse_pqr(path)
+    total = sum(charges)
+    is_stated = any(charges) and abs(total - round(total)) < 0.1
 
     def choose(model: int | None) -> Geometry:
         geometry = _geometry(path, structure, altloc, model)

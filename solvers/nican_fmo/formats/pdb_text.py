@@ -50,8 +50,8 @@ def parse_mmcif(path: Path) -> Any:
     return _parse(path, text, gemmi.CoorFormat.Mmcif)
 
 
-def parse_pqr(path: Path) -> tuple[Any, float]:
-    """With the sum of the first model's partial charges. Blanks divide a PQR file's fields."""
+def parse_pqr(path: Path) -> tuple[Any, list[float]]:
+    """With the first model's partial charges. Blanks divide a PQR file's fields."""
     lines = []
     charges: list[float] = []
     is_first_model = True
@@ -81,7 +81,7 @@ def parse_pqr(path: Path) -> tuple[Any, float]:
         atom = f"{start}{place[-4:]:>4}{code:1}   {position}{symbol:>24}"
         lines.append(_mended(path, number, atom))
     text = "\n".join(_frames_as_models(path, _without_patches(lines)))
-    return _parse(path, text, gemmi.CoorFormat.Pdb), sum(charges)
+    return _parse(path, text, gemmi.CoorFormat.Pdb), charges
 
 
 def _in_three_letters(residue: str) -> str:
