@@ -246,9 +246,7 @@ class Phase:
     def think(self, now: float, budget_s: float) -> bool:
         """Let the policy revise its choices. Returns whether it would use more time at once."""
         self.board.now = now
-        has_suspects = self._suspects or any(
-            run.tasks[0].name in self.job.crashes.strikes for run in self._live_if_struck()
-        )
+        has_suspects = bool(self._suspects) or self._runs_a_suspect()
         if self._thinker is None or self.stage == "hold" or has_suspects:
             return False
         return self._thinker.think(budget_s)
@@ -257,9 +255,7 @@ class Phase:
         board = self.board
         self._suspects = [task for task in self._suspects if task.number in board.waiting]
         if not self._suspects:
-            if not any(
-                run.tasks[0].name in self.job.crashes.strikes for run in self._live_if_struck()
-            ):
+            if not self._runs_a_suspect():
                 self.policy.place()
             return
         # Tasks that were running at a crash run alone, so that the next crash names the culprit.
@@ -274,6 +270,10 @@ class Phase:
             self._run_policy()
         else:
             board.start([task], roomiest, implementation, f"{task.name} runs alone after a crash")
+
+    def _runs_a_suspect(self) -> bool:
+        strikes = self.job.crashes.strikes
+        return any(run.tasks[0].name in strikes for run in self._live_if_struck())
 
     def _live_if_struck(self) -> list[Running]:
         runs = self.board.running.values() if self.job.crashes.strikes else ()

@@ -23,8 +23,8 @@ def ranks_ended(tenant: Tenant, crashed: bool, now: float) -> None:
         job.crashes.count += 1
         tenant.stop_running("recovering", job.reason, now)
     else:
-        names = [task.name for run in _attempts(tenant) for task in run.tasks]
-        job.crashes.suspects = names[:_MOST_SUSPECTS]
+        names = {task.name: None for run in _attempts(tenant) for task in run.tasks}
+        job.crashes.suspects = list(names)[:_MOST_SUSPECTS]
         if not job.processes.pids:  # They never came up, so any kill is likely another's.
             job.crashes.harmless_kills = {}
         job.crashes.count += 1

@@ -9,7 +9,8 @@ from nican.core.policies.duplicates import duplicate_late
 from nican.core.policies.following import follow
 from nican.core.policies.greedy import Greedy
 from nican.core.policies.lateness import Outlook, outlooks
-from nican.core.policies.planner import Plan, Search
+from nican.core.policies.planner import Search
+from nican.core.policies.schedule import Plan
 from nican.core.policies.situation import Situation
 from nican.core.policies.teams import WORTH_SHARING_S
 
@@ -78,7 +79,7 @@ class Adaptive:
         if search and not search.finished:
             self._run(search, budget_s)
             self._act()
-        if running and not board.waiting and not self._plan.steps:
+        if running and not board.waiting and not self._plan.turns:
             duplicate_late(board, [each for each in running if each.leader.id in board.running])
         return search is not None and not search.finished
 
@@ -114,7 +115,7 @@ class Adaptive:
 
     def _search_while_ranks_wait(self) -> None:
         board = self.board
-        share = _NEEDED_SHARE if not self._plan.steps and self._has_long_task() else _WAITING_SHARE
+        share = _NEEDED_SHARE if not self._plan.turns and self._has_long_task() else _WAITING_SHARE
         most_s = min(_LONGEST_WAIT_S, share * self._span_s() - self._waited_s)
         if most_s < self._opening_s():
             # A stale plan still beats the greedy rule, until it would leave ranks long idle.
@@ -169,7 +170,7 @@ class Adaptive:
             self._forget()
         else:
             self._plan = followed
-        if not self._plan.steps and board.waiting and board.idle:
+        if not self._plan.turns and board.waiting and board.idle:
             self._greedy.place()
 
     def _forget(self) -> None:
@@ -183,7 +184,7 @@ class Adaptive:
         if len(board.waiting) > MOST_PLANNED and not self._tasks >= board.waiting.keys():
             return False
         if len(board.usable) == 1:  # All that can be gained is a faster implementation.
-            return bool(self._plan.steps) or self._runs_lean()
+            return bool(self._plan.turns) or self._runs_lean()
         return bool(board.usable)
 
     def _runs_lean(self) -> bool:

@@ -1,6 +1,6 @@
-"""Carry a plan out: start each step when its turn comes, and give up what stands in its way.
+"""Carry a plan out: start each task when its turn comes, and give up what stands in its way.
 
-An attempt that the plan does not keep runs on until a step needs it gone, since it may yet end.
+An attempt that the plan does not keep runs on until a turn needs it gone, since it may yet end.
 """
 
 from collections.abc import Iterable
@@ -9,14 +9,14 @@ from nican.base.units import count_of
 from nican.core.board import Board, Ranks, Running
 from nican.core.policies.greedy import explain
 from nican.core.policies.lateness import outlook, overrun
-from nican.core.policies.planner import Plan
+from nican.core.policies.schedule import Plan
 
 _LITTLE_SLOWER = 1.15
 
 
 def follow(board: Board, plan: Plan, memory_is_tight: bool) -> Plan | None:
     """The rest of the plan, or None if it cannot be kept."""
-    if not plan.steps:
+    if not plan.turns:
         return plan
     expendable = [board.running[run_id] for run_id in plan.expendable if run_id in board.running]
     leaving = [run for run in board.running.values() if run.giving_up or run in expendable]
@@ -24,14 +24,14 @@ def follow(board: Board, plan: Plan, memory_is_tight: bool) -> Plan | None:
     spoken_for: set[int] = set()
     awaited_nodes: set[str] = set()
     later = []
-    for step in plan.steps:
-        number, ranks, implementation, _ = step
+    for turn in plan.turns:
+        number, ranks, implementation, _ = turn
         own = [run for run in leaving if run.tasks[0].number == number and not run.superseded]
         if number not in board.waiting and not own:
             continue  # It ended before its turn.
         busy = [rank for rank in ranks if board.unit_of[rank] not in board.idle]
         nodes = {board.node_of[rank] for rank in ranks}
-        passes = step.waits_for_memory and not awaited_nodes.isdisjoint(nodes)
+        passes = turn.waits_for_memory and not awaited_nodes.isdisjoint(nodes)
         if not passes and spoken_for.isdisjoint(ranks) and all(rank in holder for rank in busy):
             if own and busy and _spares_late_attempt(board, own, ranks, implementation):
                 continue
@@ -48,7 +48,7 @@ def follow(board: Board, plan: Plan, memory_is_tight: bool) -> Plan | None:
                 _give_up(board, _in_the_way(board, own) if is_blocked else own or near)
         spoken_for.update(ranks)
         awaited_nodes |= nodes
-        later.append(step)
+        later.append(turn)
     if board.idle and board.queue:
         board.waits_for = f"the ranks and memory that '{board.queue[0].name}' is planned on"
     return Plan(later, plan.expendable) if board.running else None

@@ -8,19 +8,17 @@ changes, and keeps those that do little harm. It can pause after each, and go on
 import math
 import random
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
 
-from nican.core.board import Ranks
-from nican.core.policies.schedule import Decoder, Pick, Recipe, Schedule
-from nican.core.policies.situation import Item, Situation
+from nican.core.policies import starts
+from nican.core.policies.changes import changed
+from nican.core.policies.schedule import Decoder, Pick, Plan, Recipe, Schedule, Turn
+from nican.core.policies.situation import Situation
 
-_DEADLINES = (1.02, 1.06, 1.12, 1.2, 1.3, 1.45)
-"""As multiples of the ideal time."""
 _ALLOWANCE = 1.02
 """A schedule may be this much longer to keep tasks by their data, or to wait for memory."""
 _CLOSE_ENOUGH = 0.01
 _FAR = 1.1
+_ROUNDING_S = 1e-9
 _TOLERATED = 0.004
 """A change may lengthen the working schedule by about this part, to leave a dead end."""
 _WORTH = 0.15
@@ -30,25 +28,6 @@ _TRIES_PER_TASK = 100
 _MENDING_EFFORT = 0.15
 _MOST_TRIES = 2000
 """In a row without gain."""
-
-
-class Turn(NamedTuple):
-    number: int
-    ranks: Ranks
-    implementation: int
-    """The slowest that it may run in."""
-    waits_for_memory: bool
-    """It is planned later than its ranks fall free, so it may not pass earlier turns there."""
-
-
-@dataclass(frozen=True)
-class Plan:
-    """A schedule without its times, which stays valid while time passes."""
-
-    steps: list[Turn]
-    """In order of their starts."""
-    expendable: frozenset[int] = frozenset()
-    """The ids of attempts to give up when a step needs their ranks, memory or task."""
 
 
 class Search:
@@ -91,10 +70,10 @@ class Search:
         working = self._working
         passed_s = situation.at - self.situation.at
         self._take(situation)
-        self._ceiling_s = math.inf
+        self._ceiling_s += _ROUNDING_S - passed_s
         self._best = None
         self._working = None
-        recipe = self._recipe_of(plan)
+        recipe = starts.recipe_of(plan, situation)
         if recipe is None or working is None:
             self._starts = self._first_schedules(plan)
             return
@@ -146,167 +125,41 @@ class Search:
         if self.situation.board.regroup and schedule.recipe.deadline == math.inf:
             return  # Its picks name their ranks, which leaves a change no room.
         working = self._working
-        if working is None or (schedule.left_out, schedule.cost - tolerated_s) <= (
-            working.left_out,
-            working.cost,
-        ):
+        badness = (schedule.left_out, schedule.cost - tolerated_s)
+        if working is None or badness <= (working.left_out, working.cost):
             self._working = schedule
 
     def _try_a_change(self) -> None:
         assert self._best and self._working
-        rng = self._rng
-        recipe = self._working.recipe
         self._fruitless += 1
-        if self.situation.restartable and rng.random() < 0.2:
-            item = rng.choice(self.situation.restartable)
-            restarts = recipe.restarts ^ {item} if rng.random() < 0.9 else frozenset()
-            recipe = recipe._replace(restarts=restarts)
-        if not self.situation.board.regroup:
-            recipe = recipe._replace(picks=self._exchanged(recipe))
-        else:
-            recipe = recipe._replace(picks=self._reordered(recipe))
-            if rng.random() < 0.4:
-                aim_s = min(self._working.makespan, 1.03 * self._best.makespan)
-                aim_s *= 1 + self._decoder.hedge
-                recipe = recipe._replace(deadline=aim_s * (1 - 0.08 * rng.random() ** 2))
-        tolerated_s = _TOLERATED * self._best.cost * rng.expovariate(1)
+        recipe = changed(self._working, self._best.makespan, self._decoder, self._rng)
+        tolerated_s = _TOLERATED * self._best.cost * self._rng.expovariate(1)
         self._consider(self._decoder.decode(recipe), tolerated_s)
-
-    def _reordered(self, recipe: Recipe) -> list[Pick]:
-        """One task, more often a large one, gets another width, another pool or another turn."""
-        assert self._working
-        rng = self._rng
-        picks = list(recipe.picks)
-        first, second = (int(len(picks) * rng.random() ** 2.5) for _ in range(2))
-        pick = picks[first]
-        luck = rng.random()
-        if luck < 0.4 and pick.item.serial < 1:
-            steps = self._working.steps
-            width = next((len(step.ranks) for step in steps if step.item is pick.item), 1)
-            wider = width + rng.choice((1, 1, rng.randint(1, width)))
-            least_width = rng.choice((1, max(1, width - 1), wider, wider))
-            picks[first] = pick._replace(least_width=least_width, fills_memory=False)
-        elif luck < 0.6 and len(self._decoder.pools) > 1:
-            pool = rng.randrange(len(self._decoder.pools))
-            picks[first] = Pick(pick.item, pool=pool if rng.random() < 0.8 else None)
-        elif luck < 0.8:
-            picks.insert(second, picks.pop(first))
-        else:
-            picks[first], picks[second] = picks[second], pick
-        return picks
-
-    def _exchanged(self, recipe: Recipe) -> list[Pick]:
-        """A task, mostly of the group that ends last, gets another group or another turn."""
-        assert self._working
-        rng = self._rng
-        picks = list(recipe.picks)
-        last = max(self._working.steps, key=lambda step: step.end, default=None)
-        on_last = [i for i, pick in enumerate(picks) if last and pick.ranks == last.ranks]
-        first = rng.choice(on_last) if on_last and rng.random() < 0.7 else rng.randrange(len(picks))
-        second = rng.randrange(len(picks))
-        pick = picks[first]
-        luck = rng.random()
-        if luck < 0.3:
-            picks[first] = Pick(pick.item, rng.choice(self.situation.units))
-        elif luck < 0.45 and self.situation.tight:
-            picks.insert(second, picks.pop(first))
-        else:
-            picks[first] = Pick(pick.item, picks[second].ranks)
-            picks[second] = Pick(picks[second].item, pick.ranks)
-        return picks
-
-    def _recipe_of(self, plan: Plan) -> Recipe | None:
-        """The plan in force, if it is one for the present tasks and ranks."""
-        situation = self.situation
-        items = {item.task.number: item for item in situation.items}
-        picks = [Pick(items.pop(t.number), t.ranks) for t in plan.steps if t.number in items]
-        if any(rank not in situation.speed for pick in picks for rank in pick.ranks):
-            return None
-        restarts = frozenset(pick.item for pick in picks if pick.item.running)
-        for item in items.values():
-            if item.running:
-                picks.insert(0, Pick(item, item.running.leader.ranks))
-            elif situation.tight:
-                picks.append(Pick(item, situation.units[0]))  # It may still fit nowhere.
-            else:
-                return None
-        return Recipe(picks, restarts=restarts)
 
     def _first_schedules(self, plan: Plan) -> Iterator[Schedule]:
         situation = self.situation
         board = situation.board
         decode = self._decoder.decode
-        in_force = self._recipe_of(plan)
+        in_force = starts.recipe_of(plan, situation)
         if in_force:
             yield decode(in_force)
         groups = [group for group in board.groups if situation.speed.keys() >= set(group)]
-        if groups and (situation.tight or not board.regroup or not plan.steps):
+        if groups and (situation.tight or not board.regroup or not plan.turns):
             nodes = {group: len({board.node_of[rank] for rank in group}) for group in groups}
             for strength in (len, nodes.__getitem__):
                 order = sorted(groups, key=strength, reverse=True)
-                paper = decode(self._dealt(order, frozenset(), by_end=False))
+                paper = decode(starts.dealt(self._decoder, order, frozenset(), by_end=False))
                 if not board.running and not paper.left_out:
                     self._ceiling_s = min(self._ceiling_s, paper.makespan)
                 yield paper
         if board.regroup:
-            for recipe in self._own_recipes():
+            for recipe in starts.own_recipes(situation, self._ideal_s, lambda: self.makespan_s):
                 yield decode(recipe)
                 if self.makespan_s <= (1 + _CLOSE_ENOUGH / 2) * self._ideal_s:
                     break
         else:
-            for restarts in dict.fromkeys(self._restart_sets(self._ideal_s)):
-                yield decode(self._dealt(situation.units, restarts, by_end=True))
-
-    def _restart_sets(self, deadline: float) -> list[frozenset[Item]]:
-        """Of the running tasks: those that would end too late or run lean, none, and all."""
-        items = self.situation.restartable
-        poor = [
-            item
-            for item in items
-            if item.running
-            and (item.running.left_s > deadline or item.running.leader.implementation)
-        ]
-        return [frozenset(poor), frozenset(), frozenset(items)]
-
-    def _own_recipes(self) -> Iterator[Recipe]:
-        situation = self.situation
-        largest_first = [Pick(item) for item in situation.items]
-        orders = [sorted(largest_first, key=lambda pick: -pick.item.seconds(len(situation.speed)))]
-        if situation.tight:
-            orders.append([Pick(item, fills_memory=True) for item in situation.items])
-        for number, factor in enumerate(_DEADLINES):
-            deadline = self._ideal_s * factor
-            picks = orders[-1] if situation.tight and number % 2 else largest_first
-            yield Recipe(picks, deadline, self._restart_sets(deadline)[0])
-        # Where memory slows the tasks, the ideal is far off, and the best so far is a better guide.
-        for factor in (1.0, 0.94, 0.85):
-            deadline = self.makespan_s * factor
-            poor, *others = self._restart_sets(deadline)
-            for restarts in dict.fromkeys([poor, *others]):
-                yield Recipe(largest_first, deadline, restarts)
-            for picks in orders:
-                if picks != largest_first:
-                    yield Recipe(picks, deadline, poor)
-
-    def _dealt(self, groups: list[Ranks], restarts: frozenset[Item], by_end: bool) -> Recipe:
-        """Largest first, each to the group that is free first, or that would end it first."""
-        situation = self.situation
-        decoder = self._decoder
-        free_at = decoder.timetable(restarts).free_at
-        free = {group: max(free_at[rank] for rank in group) for group in groups}
-        speed = {group: min(situation.speed[rank] for rank in group) for group in groups}
-        picks = []
-        for item in situation.items:
-            if item.running and item not in restarts:
-                picks.append(Pick(item, item.running.leader.ranks))
-                continue
-            fitting = [g for g in groups if not situation.tight or decoder.fits_alone(item, g)]
-            ends = {g: free[g] + item.seconds(len(g)) / speed[g] for g in fitting or groups}
-            group = min(ends, key=(ends if by_end else free).__getitem__)
-            free[group] = ends[group]
-            picks.append(Pick(item, group))
-            decoder.spent_s += (3e-6 if situation.tight else 0.5e-6) * len(groups)
-        return Recipe(picks, restarts=restarts)
+            for restarts in dict.fromkeys(starts.restart_sets(situation, self._ideal_s)):
+                yield decode(starts.dealt(self._decoder, situation.units, restarts, by_end=True))
 
     def plan(self) -> Plan:
         """The best so far."""

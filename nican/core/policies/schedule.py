@@ -6,6 +6,7 @@ gets as few as end it by the recipe's deadline, since by Amdahl's law more would
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import chain
 from operator import mul
 from typing import NamedTuple
@@ -68,6 +69,25 @@ class Schedule(NamedTuple):
     makespan: float
     steps: list[Step]
     recipe: Recipe
+
+
+class Turn(NamedTuple):
+    number: int
+    ranks: Ranks
+    implementation: int
+    """The slowest that it may run in."""
+    waits_for_memory: bool
+    """It is planned later than its ranks fall free, so it may not pass earlier turns there."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A schedule without its times, which stays valid while time passes."""
+
+    turns: list[Turn]
+    """In order of their starts."""
+    expendable: frozenset[int] = frozenset()
+    """The ids of attempts to give up when a turn needs their ranks, memory or task."""
 
 
 class Decoder:
