@@ -144,7 +144,8 @@ def _report(channel: Channel, sampler: Sampler) -> Home | None:
                 continue
             if not connected:
                 log.info("reporting as %s", sampler.options.name)
-            connected = has_reported = True
+            connected = True
+            has_reported = True
             if watch.idle_s == 0:
                 needed_at = time.monotonic()
                 patience_s = _IDLE_S + watch.sample_s

@@ -63,10 +63,14 @@ class Home:
             return cls(root, root)
         return cls(root, root / f"machine-{quote(machine, safe='')}")
 
+    def others(self, pattern: str = "*-*/") -> list["Home"]:
+        """The other managers' folders, whether or not those managers run."""
+        folders = [self.root, *sorted(self.root.glob(pattern))]
+        return [Home(self.root, folder) for folder in folders if folder != self.folder]
+
     def standing_elsewhere(self) -> list["Home"]:
         """The other machines' standing managers, first those that serve other machines."""
-        folders = [self.root, *sorted(self.root.glob("machine-*/"))]
-        others = [Home(self.root, folder) for folder in folders if folder != self.folder]
+        others = self.others("machine-*/")
         standing = [home for home in others if _read_standing(home.standing)]
         return sorted(standing, key=lambda home: not home.serves_other_machines)
 

@@ -58,7 +58,8 @@ def stop(as_json: bool) -> None:
     from nican.protocol.requests import Stop
     from nican.transport.channel import Channel
 
-    home, deadline = Home.find(), time.monotonic() + 10
+    home = Home.find()
+    deadline = time.monotonic() + 10
     if not home.has_manager():
         home.standing.unlink(missing_ok=True)  # One that died is not to come back.
     with Channel.to_running(home) as channel:

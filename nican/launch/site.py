@@ -120,7 +120,7 @@ class Slurm(Site):
         return host == os.environ.get("SLURMD_NODENAME")
 
     def machine_names(self, slot: Slot) -> tuple[str, ...]:
-        return (slot.node,)
+        return (self._node_of(slot),)
 
     def seconds_left(self) -> float | None:
         return slurm.seconds_left()
@@ -147,7 +147,7 @@ class Slurm(Site):
         }
 
     def rank_command(self, slots: Sequence[Slot], command: list[str], folder: Path) -> list[str]:
-        rank_nodes = [slot.node for slot in slots]
+        rank_nodes = [self._node_of(slot) for slot in slots]
         nodes = list(dict.fromkeys(rank_nodes))
         options = self._options(nodes[0])
         # A batch script has its node's whole grant. A shell from `srun` has only one task's part.
@@ -165,6 +165,10 @@ class Slurm(Site):
         protocol = f"--mpi={os.environ.get('SLURM_MPI_TYPE') or mpi.slurm_protocol()}"
         count = f"--ntasks={len(slots)}"
         return [*_SRUN, *options, *where, count, protocol, *command]
+
+    def _node_of(self, slot: Slot) -> str:
+        """Slurm's name for it. A monitor that the user started may have another."""
+        return slot.node if slot.node in self._grants else self.machines.get(slot.node, slot.node)
 
     def _options(self, node: str) -> tuple[str, ...]:
         """What `srun` must be told in order to reach this node with all its cards."""

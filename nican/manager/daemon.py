@@ -147,7 +147,8 @@ class _Daemon:
     def _about_daemon(self, request: Request) -> Reply | None:
         if isinstance(request, Stop):
             unneeded = self.options.private and not self.core.jobs
-            self.stopping |= unneeded or not request.only_private_and_idle
+            if unneeded or not request.only_private_and_idle:
+                self.stopping = True
             return Ok(text="stopping" if self.stopping else "")
         if isinstance(request, ListenWidely):
             if self.options.private:  # A standing one listens where its owner said.
@@ -167,9 +168,12 @@ class _Daemon:
         if self.metrics:
             self.metrics.update(core, self.now)
         if self.options.private and not core.jobs:
-            self.stopping |= self.now - core.idle_since > (_IDLE_S if core.ended else _UNUSED_S)
+            patience_s = _IDLE_S if core.ended else _UNUSED_S
+            if self.now - core.idle_since > patience_s:
+                self.stopping = True
 
     def _journal(self) -> bool:
+        """Store the core's latest decisions, and return whether one of them ended a job."""
         records = self.core.take_records()
         try:
             if records and self.journal.needs_rewrite:

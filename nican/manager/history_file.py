@@ -26,7 +26,8 @@ class HistoryFile:
         with Lock(self._path.with_suffix(".lock")).held(timeout_s=1):
             merged = self._read()
             for table in _TABLES:
-                saved, entries = getattr(self._saved, table), getattr(merged, table)
+                saved = getattr(self._saved, table)
+                entries = getattr(merged, table)
                 entries |= {
                     k: v for k, v in getattr(self.history, table).items() if saved.get(k) != v
                 }

@@ -44,7 +44,7 @@ class Channel:
         """A channel, or at once the news that there is no manager."""
         channel = cls(home)
         if not home.has_manager():
-            raise ManagerAway(channel.why_away())
+            raise ManagerAway(channel.why_away() + _managers_elsewhere(home))
         return channel
 
     def __enter__(self) -> Self:
@@ -91,8 +91,10 @@ class Channel:
                 f"A message of {show_bytes(len(frame))} is over the limit of "
                 f"{show_bytes(codec.MAX_MESSAGE_BYTES)}. Use shorter names, or fewer ranks."
             )
-        if self._pid != os.getpid():
-            self._pid, self._sockets, self._connection = os.getpid(), [], None
+        if self._pid != os.getpid():  # After a fork, the sockets are the parent's.
+            self._pid = os.getpid()
+            self._sockets = []
+            self._connection = None
         return self._try_send(frame) or (self._connect(wait_s) and self._try_send(frame))
 
     def receive(self, timeout_s: float) -> Reply | None:
@@ -145,7 +147,8 @@ class Channel:
     def close(self) -> None:
         for socket in self._sockets:
             socket.close()
-        self._sockets, self._connection = [], None
+        self._sockets = []
+        self._connection = None
 
     def _try_send(self, frame: bytes) -> bool:
         if len(self._sockets) != 1:
@@ -179,6 +182,20 @@ class Channel:
             return codec.decode_reply(self._sockets[0].recv())
         except codec.Malformed as error:
             raise NicanError(str(error)) from None
+
+
+def _managers_elsewhere(home: Home) -> str:
+    """A sentence for a user who looks for a job that another machine or a batch job manages."""
+    running = [
+        other for other in home.others() if other.connection.exists() and other.has_manager()
+    ]
+    prefix = "allocation-"
+    jobs = [o.folder.name.removeprefix(prefix) for o in running if o.folder.name.startswith(prefix)]
+    if jobs:
+        return f" A batch job has its own: add `--allocation {jobs[-1]}`."
+    holders = [other.manager_lock.holder() for other in running if not other.standing.exists()]
+    machines = [holder.machine for holder in holders if holder]
+    return f" Jobs that were started on {machines[0]} are shown there." if machines else ""
 
 
 def as_error(refusal: Refusal) -> NicanError:

@@ -71,7 +71,8 @@ def _folders(proc: Path, controller: str) -> tuple[Path, ...]:
             continue
         if version_1 and controller not in filesystem[-1].split(","):
             continue
-        root, point = _unescape(mount[3]), Path(_unescape(mount[4]))
+        root = _unescape(mount[3])
+        point = Path(_unescape(mount[4]))
         # In a container the group may be named from outside the mount, which then is the group.
         inside = group.relative_to(root) if group.is_relative_to(root) else PurePosixPath()
         return tuple(point / level for level in (inside, *inside.parents))

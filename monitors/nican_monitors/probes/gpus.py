@@ -14,7 +14,8 @@ def usable_gpus() -> tuple[Gpu, ...]:
     gpus = []
     for index, handle in enumerate(_visible()):
         try:
-            name, memory = pynvml.nvmlDeviceGetName(handle), pynvml.nvmlDeviceGetMemoryInfo(handle)
+            name = pynvml.nvmlDeviceGetName(handle)
+            memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
         except pynvml.NVMLError:
             continue
         gpus.append(Gpu(index=index, name=name, free_memory_bytes=memory.free))

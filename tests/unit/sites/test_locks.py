@@ -13,7 +13,9 @@ import pytest
 from nican.base import locks
 from nican.base.home import Home
 from nican.base.locks import Lock, LockBusy
+from nican.errors import ManagerAway
 from nican.manager.standing import Standing
+from nican.transport.channel import Channel
 
 
 @pytest.fixture(params=[None, errno.ENOSYS, errno.ENOLCK, 524])
@@ -89,6 +91,14 @@ def test_a_standing_manager_of_the_first_release_keeps_its_folder(home, monkeypa
     assert Home.find().folder != home
     become(monkeypatch, "login1")
     assert Home.find().folder == home
+
+
+def test_a_command_that_finds_no_manager_points_to_a_batch_jobs(home):
+    batch = Home.find("81234")
+    batch.make()
+    batch.connection.touch()
+    with batch.manager_lock.held(), pytest.raises(ManagerAway, match="--allocation 81234"):
+        Channel.to_running(Home.find())
 
 
 def test_a_rank_finds_its_launchers_manager_unless_it_names_another_home(home, monkeypatch):
