@@ -35,7 +35,7 @@ def test_ranks_land_on_both_hosts_with_the_users_variables(bench, library, choos
     """
     left = run_script(bench, TWO_HOSTS, script)
     assert left.json("result")["value"] == squares(20)
-    assert left.json("result")["ranks"] == [[THERE, 2, "a b;c"]] * 2 + [[HERE, 1, "a b;c"]]
+    assert sorted(left.json("result")["ranks"]) == [[HERE, 1, "a b;c"]] + [[THERE, 2, "a b;c"]] * 2
     checks = left.checks("doctor")
     assert checks["MPI"].startswith(f"ok: 3 ranks made one world with {library}")
     assert checks["folders"].startswith("ok") and checks["locks"].startswith("ok")

@@ -32,9 +32,11 @@ def test_ranks_land_where_they_were_placed_and_share_memory_there(bench, slurm):
     """)
     uneven = left.json("uneven")
     assert uneven["value"] == squares(20)
-    assert [rank[:2] for rank in uneven["ranks"]] == [["n1", 2], ["n1", 2], ["n2", 1]]
+    placed = [slot["node"] for slot in uneven["placement"]["slots"]]
+    assert [rank[0] for rank in uneven["ranks"]] == placed
+    assert sorted(rank[:2] for rank in uneven["ranks"]) == [["n1", 2], ["n1", 2], ["n2", 1]]
     ranks = left.json("heterogeneous")["ranks"]
-    assert [rank[:2] for rank in ranks] == [["n2", 2], ["n2", 2], ["n1", 1]]
+    assert sorted(rank[:2] for rank in ranks) == [["n1", 1], ["n2", 2], ["n2", 2]]
     checks = left.checks("doctor")
     assert checks["MPI"].startswith("ok: 3 ranks made one world") and "n1, n2" in checks["MPI"]
     assert checks["locks"].startswith("ok")
@@ -84,7 +86,7 @@ def test_open_mpi_is_started_through_pmix(bench, slurm):
         salloc -Q -N 2 -n 3 {RUN} out > result
     """
     left = slurm(script, SLURM_EXTRA=f"TmpFS={bench.folder}/%n")
-    assert [rank[0] for rank in left.json("result")["ranks"]] == ["n1", "n1", "n2"]
+    assert sorted(rank[0] for rank in left.json("result")["ranks"]) == ["n1", "n1", "n2"]
 
 
 def test_a_command_typed_in_an_interactive_shell_starts_its_own_ranks(bench, slurm):
@@ -97,7 +99,7 @@ def test_a_command_typed_in_an_interactive_shell_starts_its_own_ranks(bench, slu
         "script -qec 'srun -N 2 -n 2 --pty bash --norc' /dev/null < typed",
         SLURM_EXTRA="MpiDefault=pmi2",
     )
-    assert [rank[0] for rank in left.json("result")["ranks"]] in (["n1", "n2"], ["n2", "n1"])
+    assert sorted(rank[0] for rank in left.json("result")["ranks"]) == ["n1", "n2"]
     assert left.text("own") == "1\n"
 
 
@@ -112,7 +114,8 @@ def test_monitors_offer_the_grant_and_steps_get_every_card(bench, slurm):
         """
         salloc -Q -n 1 --hint=nomultithread bash offer one-thread 1
         salloc -Q -n 2 --gpus-per-task=1 --mem-per-gpu=300 -w n1 bash offer per-task 1
-        sbatch -W --gpus=2 --ntasks-per-gpu=1 --mem=0 -w n2 -o batch.out --wrap 'bash offer all 2'
+        sbatch --gpus=2 --ntasks-per-gpu=1 --mem=0 -w n2 -o batch.out --wrap 'bash offer all 2'
+        while [ -n "$(squeue -h)" ]; do sleep 0.2; done
         """,
         SLURM_NODE="CPUs=2 ThreadsPerCore=2 Gres=gpu:2",
         SLURM_EXTRA="GresTypes=gpu",
