@@ -18,10 +18,12 @@ from typing import Any
 import gemmi
 import numpy as np
 
+from nican_fmo.expansion import counterpoise
 from nican_fmo.expansion.neighbours import Members
 from nican_fmo.expansion.nmers import Structure
 from nican_fmo.expansion.records import Monomer, Row, Terms
 from nican_fmo.model.arrays import Floats, Integers, Mask
+from nican_fmo.model.levels import MP2_SCALES, SCS
 from nican_fmo.model.results import Pairs, Result
 
 DEBYE_PER_AU = 2.541746473
@@ -38,11 +40,20 @@ class Findings:
     """Empty in vacuum."""
     environment_energy: float
     """What the terms of the environment add by themselves."""
+    in_vacuum: Mapping[Members, Row]
+    """The subjects of the counterpoise correction."""
 
 
 def assemble(structure: Structure, found: Findings) -> Result:
     system = structure.system
     pairs = _pairs(structure, found)
+    within = np.zeros(structure.count)  # What MP2 or D3 adds to each fragment.
+    if system.job.dispersion:
+        from nican_fmo.expansion import dispersion
+
+        halves = dispersion.by_fragments(structure)
+        within[:] = halves.diagonal()
+        pairs = replace(pairs, dispersion=2 * halves[tuple(pairs.fragments.T)])
     if system.ligand_pairs_only:
         unknown = (np.full(size, np.nan) for size in (structure.count, len(system.numbers), 3))
         monomer_energies, charges, dipole = unknown
@@ -56,23 +67,29 @@ def assemble(structure: Structure, found: Findings) -> Result:
         lambda trimer: nmers[trimer].rhf,
         lambda side: pair_rhf[_place(structure, *side)],
     )
-    totals = {"rhf": _by_order(internal, pair_rhf, triple_rhf)}
-    correlation = np.zeros(structure.count)
+    level = "dft" if system.has_functional else "rhf"
+    totals = {level: _by_order(internal, pair_rhf, triple_rhf)}
+    if system.job.dispersion:
+        totals[f"{level}_d3"] = totals[level] + _by_order(within, pairs.dispersion, [])
     if system.has_mp2:
-        correlation[:] = [nmers[index,].correlation for index in range(structure.count)]
+        within[:] = [nmers[index,].correlation for index in range(structure.count)]
         excess = partial(_mp2_excess, structure, nmers)
         correlated = filter(structure.neighbours.correlated, structure.neighbours.trimers)
         triple_mp2 = _three_body(correlated, excess, excess)
-        totals["mp2"] = totals["rhf"] + _by_order(correlation, pairs.dispersion, triple_mp2)
+        name = "scs_mp2" if MP2_SCALES[system.method] == SCS else "mp2"
+        totals[name] = totals[level] + _by_order(within, pairs.dispersion, triple_mp2)
     energies = {
         f"fmo{n + 1}_{method}": float(by_order[n])
         for method, by_order in totals.items()
         for n in range(system.order)
     }
+    if system.job.counterpoise:
+        highest = [*energies][-1]
+        energies[f"{highest}_cp"] = energies[highest] + math.fsum(pairs.counterpoise)
 
     changes = _density_changes(structure, nmers)
     charges, dipole = _properties(structure, found.monomers, changes)
-    result = Result(system, energies, internal + correlation, pairs, charges, dipole)
+    result = Result(system, energies, internal + within, pairs, charges, dipole)
     if not system.job.solvent:
         return result
     responses = math.fsum(count * terms.solvent for terms, count in changes)
@@ -154,6 +171,8 @@ def _pairs(structure: Structure, found: Findings) -> Pairs:
         places, wanted = find(fragment, np.arange(structure.count))
         # With all pairs, each is in two rows, which agree but for the solver's residual.
         solvent[places] += row.energies[wanted] if ligand_only else row.energies[wanted] / 2
+    corrected = set(counterpoise.corrected_pairs(structure))
+    corrections = np.zeros(len(first))
     for members in neighbours.dimers:
         terms = found.nmers[members]
         at = _place(structure, *members)
@@ -165,6 +184,8 @@ def _pairs(structure: Structure, found: Findings) -> Pairs:
         dispersion[at] = _mp2_excess(structure, found.nmers, members)
         transfer[at] = terms.transfer
         solvent[at] += terms.solvent
+        if members in corrected:
+            corrections[at] = counterpoise.correction(structure, members, found.in_vacuum)
     return Pairs(
         fragments=np.column_stack([first, second]),
         separation=neighbours.separation[first, second],
@@ -174,6 +195,7 @@ def _pairs(structure: Structure, found: Findings) -> Pairs:
         dispersion=dispersion,
         charge_transfer=transfer,
         solvent=solvent,
+        counterpoise=corrections,
     )
 
 

@@ -1,12 +1,19 @@
 """What an n-mer's SCF needs besides its environment."""
 
+from typing import TYPE_CHECKING
+
+import numpy as np
+
 from nican_fmo.expansion import hybrids
 from nican_fmo.expansion.nmers import Nmer, Structure
 from nican_fmo.expansion.team import Team
 from nican_fmo.integrals.products import Charge, Products, add_potential, nuclear_repulsion, share
 from nican_fmo.integrals.repulsion import IntegralColumns, Repulsion
-from nican_fmo.methods.memory import scf_doubles
+from nican_fmo.methods.memory import functional_doubles, scf_doubles
 from nican_fmo.model.arrays import Floats
+
+if TYPE_CHECKING:
+    from nican_fmo.integrals.functionals import Functional
 
 
 class NmerHamiltonian:
@@ -14,6 +21,7 @@ class NmerHamiltonian:
 
     `core` is the kinetic energy plus the attraction of its own nuclei, and is whole on the leader
     only. `repulsion` gives this rank's share of J and K, and `nuclear` is the nuclei's repulsion.
+    In DFT, `functional` gives this rank's share of the rest, on a grid about all of its atoms.
     """
 
     def __init__(
@@ -28,15 +36,28 @@ class NmerHamiltonian:
         chosen = share(products.order, team.comm)
         add_potential(structure.basis, attraction, chosen, Charge.nuclei(*nuclei), 1.0, 0.0)
         self.core = team.sum(products.matrix(attraction)) + products.kinetic
+        system = structure.system
         elements = structure.basis.elements
-        numbers = structure.system.numbers[nmer.atoms].tolist()
+        numbers = system.numbers[nmer.atoms].tolist()
         if team.leads and any(elements[number].core_potential for number in numbers):
             from nican_fmo.integrals.libraries import core_potentials
 
-            self.core += core_potentials(elements, numbers, nuclei[0], structure.system.cartesian)
+            ghosts = np.flatnonzero(nmer.charges == 0).tolist()
+            self.core += core_potentials(elements, numbers, nuclei[0], system.cartesian, ghosts)
         self.projected = hybrids.projected(structure, nmer, hybrid_table)
 
         columns = IntegralColumns(products)
         room_bytes = team.budget_bytes - columns.nbytes - 8 * scf_doubles(products.size)
+        self.functional: Functional | None = None
+        if system.has_functional:
+            from nican_fmo.integrals import functionals
+
+            level = system.job.grid_level
+            self.functional = functionals.Functional(
+                system.method, level, elements, numbers, nuclei[0], system.cartesian, team.comm
+            )
+            room_bytes -= 8 * functional_doubles(products.size, len(numbers), level)
         self.repulsion = Repulsion(columns, room_bytes, team.comm.rank, team.comm.size)
         self.nbytes = self.repulsion.nbytes + self.core.nbytes + products.nbytes
+        if self.functional:
+            self.nbytes += self.functional.nbytes

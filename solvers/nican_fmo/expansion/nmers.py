@@ -15,6 +15,7 @@ from nican_fmo.integrals.shells import Basis, Shells
 from nican_fmo.methods import frozen_core
 from nican_fmo.model.arrays import Floats, Integers
 from nican_fmo.model.geometry import ANGSTROM_PER_BOHR
+from nican_fmo.model.levels import FITTED
 from nican_fmo.model.system import Cut, System
 
 TABLE_CARBON = -6
@@ -29,7 +30,7 @@ class Nmer:
     atoms: Integers
     """With the copies of atoms detached from fragments outside."""
     charges: Floats
-    """Nuclear charges: a detached atom leaves one proton to its copy."""
+    """Nuclear charges: a detached atom leaves one proton to its copy, and a ghost has none."""
     occupied: int
     frozen: int
     """The occupied orbitals that MP2 leaves out."""
@@ -57,7 +58,7 @@ class Structure:
         self.basis = Basis(elements)
         self.fitting: FittingBasis | None = None
         """The auxiliary functions, in RI-MP2."""
-        if system.method == "ri-mp2":
+        if system.method in FITTED:
             self.fitting = FittingBasis(self.basis, {z: system.basis_of(z) for z in numbers})
         self.atom_sizes = np.array([elements[z].size for z in system.numbers.tolist()])
         replaced = np.array([elements[z].core_electrons for z in system.numbers.tolist()])

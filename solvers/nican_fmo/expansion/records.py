@@ -32,7 +32,7 @@ class Terms:
     """The contributions of an n-mer, which `contributions.SolvedNmer` defines."""
 
     rhf: float
-    """Its excess over its monomers."""
+    """Its excess over its monomers, in whichever SCF the job has."""
     correlation: float
     """Its whole correlation energy."""
     electrostatic: float
@@ -50,6 +50,6 @@ class Terms:
 
 @dataclass(frozen=True, eq=False)
 class Row:
-    """One fragment's energies with others: with its `far_partners`, or its screening with all."""
+    """A fragment's energies: with its `far_partners`, its screening, or those in vacuum."""
 
     energies: Floats

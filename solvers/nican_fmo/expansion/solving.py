@@ -1,8 +1,10 @@
 """One n-mer's SCF on a team of ranks: every way to converge it, and to leave an excited state."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +13,8 @@ from nican_fmo.expansion.hamiltonian import NmerHamiltonian
 from nican_fmo.expansion.nmers import Nmer, Structure
 from nican_fmo.expansion.team import Team
 from nican_fmo.methods import scf
-from nican_fmo.methods.mean_field import CoulombExchange, RestrictedHartreeFock
+from nican_fmo.methods.kohn_sham import KohnSham
+from nican_fmo.methods.mean_field import MeanField, RestrictedHartreeFock
 from nican_fmo.model.arrays import Floats
 
 _D_OR_F_BLOCK = {*range(21, 31), *range(39, 49), *range(57, 81), *range(89, 113)}
@@ -34,8 +37,8 @@ def solve(
     overlap = hamiltonian.overlap
     limits = tolerance, structure.system.scf.max_cycles
 
-    def converge(provider: CoulombExchange) -> scf.Solution:
-        mean_field = RestrictedHartreeFock(hamiltonian.core + potential, provider)
+    def converge(summed: Callable[..., Floats]) -> scf.Solution:
+        mean_field = _mean_field(hamiltonian, potential, summed)
         problem = scf.ScfProblem(overlap, mean_field, hamiltonian.projected, nmer.occupied)
         try:
             solution = _by_any_remedy(problem, guess, trusted, *limits)
@@ -51,7 +54,31 @@ def solve(
             return stability.lowest(solution, problem, atomic_guess(structure, nmer), *limits)
         return solution
 
-    return team.iterate(partial(hamiltonian.repulsion, tolerance=tolerance), converge)
+    return team.iterate(partial(_share, hamiltonian, tolerance), converge)
+
+
+def _share(hamiltonian: NmerHamiltonian, tolerance: float, term: str, *arguments: Any) -> Floats:
+    """Return this rank's share of the term that the leader asks for."""
+    functional = hamiltonian.functional
+    if functional and term == "xc potential":
+        return functional.potential(*arguments)
+    if functional and term == "xc response":
+        return functional.response(*arguments)
+    density, coulomb, exchange = arguments
+    return hamiltonian.repulsion(density, coulomb, exchange, tolerance)
+
+
+def _mean_field(
+    hamiltonian: NmerHamiltonian, potential: Floats, summed: Callable[..., Floats]
+) -> MeanField:
+    """`summed` gives the sum of `_share` over the ranks."""
+    functional = hamiltonian.functional
+    exchange = functional.exchange if functional else 1.0
+    core = hamiltonian.core + potential
+    linear = RestrictedHartreeFock(core, partial(summed, "repulsion"), exchange)
+    if functional is None:
+        return linear
+    return KohnSham(linear, partial(summed, "xc potential"), partial(summed, "xc response"))
 
 
 def atomic_guess(structure: Structure, nmer: Nmer) -> Floats:
@@ -79,7 +106,8 @@ def _by_any_remedy(
 
 def _may_be_excited(structure: Structure, nmer: Nmer, found: Floats, guess: Floats) -> bool:
     """Whether to look for a lower state. The solution and its guess are given as D S."""
-    if _D_OR_F_BLOCK.intersection(structure.system.numbers[nmer.atoms].tolist()):
+    real_atoms = nmer.atoms[nmer.charges > 0]
+    if _D_OR_F_BLOCK.intersection(structure.system.numbers[real_atoms].tolist()):
         return True
     moved = 2 * nmer.occupied - float(np.vdot(found, guess.T)) / 2
     return len(nmer.members) > 1 and moved > _MOST_MOVED_ELECTRONS

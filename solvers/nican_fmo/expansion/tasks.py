@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nican_fmo.expansion import solving
+from nican_fmo.expansion import counterpoise, solving
 from nican_fmo.expansion.cache import BoundedCache, CacheSizes
 from nican_fmo.expansion.contributions import SolvedNmer, determinant_density, populations
 from nican_fmo.expansion.environment.embedding import THRESHOLD, Embedding, UpdatedEmbedding
@@ -22,6 +22,7 @@ from nican_fmo.integrals.repulsion import IntegralColumns
 from nican_fmo.integrals.three_centre import ThreeCentreIntegrals
 from nican_fmo.methods import mp2
 from nican_fmo.model.arrays import Floats
+from nican_fmo.model.levels import MP2_SCALES
 
 if TYPE_CHECKING:
     from nican_fmo.expansion.environment.solvent import Solvent
@@ -180,12 +181,7 @@ class Settled:
         nmer = self._structure.nmer(members)
         products = Products(self._structure.basis, nmer.shells)
         correlated = self._structure.neighbours.correlated(members)
-        tolerance = self._structure.system.scf.density_tolerance
-        if self._structure.fitting:
-            tolerance = min(tolerance * _FITTED_SLACK, max(tolerance, 1e-5))
-        elif not correlated:
-            tolerance *= 10  # The RHF term is variational, so its error is the square of this.
-        solved = self.solve(nmer, products, tolerance, team)
+        solved = self.solve(nmer, products, self.environment, self._tolerance(correlated), team)
         correlation = self._correlation(nmer, products, solved, team) if correlated else 0.0
         is_dimer = len(members) == 2
         electrostatic = 0.0
@@ -206,14 +202,37 @@ class Settled:
             solvent=solved.response_to(self._solvent.name) if self._solvent else 0.0,
         )
 
+    def in_vacuum(self, subject: Members, team: Team) -> Row | None:
+        """Return the SCF and the correlation energy of a subject of the counterpoise correction."""
+        nmer = counterpoise.with_ghosts(self._structure, subject)
+        products = Products(self._structure.basis, nmer.shells)
+        correlated = self._structure.neighbours.correlated(tuple(sorted(subject)))
+        solved = self.solve(nmer, products, [], self._tolerance(correlated), team)
+        correlation = self._correlation(nmer, products, solved, team) if correlated else 0.0
+        if solved is None:
+            return None
+        return Row(np.array([solved.solution.energy + solved.nuclear_repulsion, correlation]))
+
+    def _tolerance(self, correlated: bool) -> float:
+        tolerance = self._structure.system.scf.density_tolerance
+        if self._structure.fitting:
+            return min(tolerance * _FITTED_SLACK, max(tolerance, 1e-5))
+        # The SCF's term is variational, so its error is the square of the tolerance.
+        return tolerance if correlated else 10 * tolerance
+
     def solve(
-        self, nmer: Nmer, products: Products, tolerance: float, team: Team
+        self,
+        nmer: Nmer,
+        products: Products,
+        environment: Sequence[EnvironmentTerm],
+        tolerance: float,
+        team: Team,
     ) -> SolvedNmer | None:
         """Run an n-mer's SCF from its monomers' orbitals. The leader alone returns it."""
         structure = self._structure
         monomers = [self._monomers[member] for member in nmer.members]
-        matrices = potentials(self.environment, nmer, products, team)
-        potential = np.sum([*matrices.values()], axis=0)
+        matrices = potentials(environment, nmer, products, team)
+        potential = sum(matrices.values(), np.zeros_like(products.overlap))
         guess = determinant_density(nmer, monomers, products.overlap)
         hamiltonian = NmerHamiltonian(structure, nmer, products, self._hybrid_table, team)
         trusted = not nmer.cuts
@@ -229,12 +248,14 @@ class Settled:
     ) -> float:
         active = team.comm.bcast(solved.active_orbitals() if solved else None)
         structure = self._structure
+        scales = MP2_SCALES[structure.system.method]
         if fitting := structure.fitting:
             from nican_fmo.methods import ri_mp2
 
             numbers = structure.system.numbers[nmer.atoms].tolist()
             auxiliary = fitting.shells(numbers, structure.positions[nmer.atoms])
             integrals = ThreeCentreIntegrals(fitting.basis, nmer.shells, auxiliary)
-            return ri_mp2.correlation(integrals, active, team.comm)
+            return ri_mp2.correlation(integrals, active, scales, team.comm)
         columns = IntegralColumns(products)
-        return mp2.correlation(columns, active, team.budget_bytes - columns.nbytes, team.comm)
+        room_bytes = team.budget_bytes - columns.nbytes
+        return mp2.correlation(columns, active, scales, room_bytes, team.comm)

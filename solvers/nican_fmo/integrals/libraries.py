@@ -92,9 +92,17 @@ def _holds_core(shells: Sequence[Shell], number: int) -> bool:
 
 
 def core_potentials(
-    elements: Mapping[int, ElementBasis], numbers: Sequence[int], positions: Floats, cartesian: bool
+    elements: Mapping[int, ElementBasis],
+    numbers: Sequence[int],
+    positions: Floats,
+    cartesian: bool,
+    ghosts: Sequence[int] = (),
 ) -> Floats:
+    """Return their matrix. The atoms at the places `ghosts` have functions and no potential."""
     mole, ours = molecule(elements, numbers, positions, cartesian)
+    mole._ecpbas = mole._ecpbas[~np.isin(mole._ecpbas[:, gto.ATOM_OF], ghosts)]
+    if not len(mole._ecpbas):
+        return np.zeros(ours.shape)
     return np.asarray(ours.T @ mole.intor("ECPscalar") @ ours)
 
 

@@ -33,14 +33,16 @@ class MeanField(Protocol):
 class RestrictedHartreeFock:
     """With h the core Hamiltonian, which includes the environment's potential:
 
-    G = J[D] - K[D] / 2        F = h + G        E = Tr(D (h + G / 2))
+    G = J[D] - x K[D] / 2        F = h + G        E = Tr(D (h + G / 2))
 
+    The part of exact exchange, x, is below 1 only within a density functional.
     Each build starts from the last, as E + Tr(dD (F + G[dD] / 2)) and F + G[dD]. A small change dD
     needs fewer integrals, and the errors of those enter E only at second order.
     """
 
-    def __init__(self, core: Floats, provider: CoulombExchange) -> None:
+    def __init__(self, core: Floats, provider: CoulombExchange, exchange: float = 1.0) -> None:
         self._provider = provider
+        self._exchange = exchange
         self._density = np.zeros_like(core)
         self._fock = core
         self._energy = 0.0
@@ -54,4 +56,4 @@ class RestrictedHartreeFock:
         return self._energy, self._fock
 
     def response(self, change: Floats) -> Floats:
-        return self._provider(change, 1.0, -0.5)
+        return self._provider(change, 1.0, -self._exchange / 2)

@@ -2,10 +2,23 @@
 
 from nican_fmo.integrals.kernels.tables import LANES
 
+_GRID_POINTS = (0, 5000, 11_000, 14_000, 28_000, 42_000, 62_000, 85_000, 110_000, 190_000)
+"""For a carbon, by PySCF's level. Hydrogen has fewer, and a heavy metal more."""
+
 
 def scf_doubles(functions: int) -> int:
     """The matrices that an SCF holds at once, with DIIS's history and LAPACK's workspace."""
     return 50 * functions**2 + 3000
+
+
+def grid_points(atoms: int, grid_level: int) -> int:
+    return atoms * _GRID_POINTS[grid_level]
+
+
+def functional_doubles(functions: int, atoms: int, grid_level: int) -> int:
+    """What DFT adds: the grid while PySCF sorts it, one block's values, and a few matrices."""
+    points = grid_points(atoms, grid_level)
+    return 12 * points + max(1_300_000, 2500 * functions) + 12 * functions**2
 
 
 def mp2_doubles(functions: int, occupied: int, virtual: int, products: int, widest: int) -> int:

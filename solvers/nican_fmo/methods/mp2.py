@@ -2,8 +2,9 @@
 
 With occupied orbitals i and j, virtual orbitals a and b, and orbital energies e:
 
-    E = sum_ijab (ia|jb) [2 (ia|jb) - (ib|ja)] / (e_i + e_j - e_a - e_b)
+    E = sum_ijab (ia|jb) [(c_os + c_ss) (ia|jb) - c_ss (ib|ja)] / (e_i + e_j - e_a - e_b)
 
+The weights of the pairs of opposite and of the same spin, c_os and c_ss, are 1 in plain MP2.
 Each rank turns its tiles' columns into (ia|mn) for a batch of orbitals i. The ranks then exchange
 these, so that each has every mn for some i, and finishes those to (ia|jb).
 """
@@ -18,6 +19,7 @@ from nican_fmo.integrals.kernels.tables import CLASS, LANES, NEGLIGIBLE_INTEGRAL
 from nican_fmo.integrals.repulsion import IntegralColumns, deal
 from nican_fmo.methods.memory import mp2_doubles
 from nican_fmo.model.arrays import Floats, Integers, Mask, aligned, starts_of
+from nican_fmo.model.levels import SpinScales
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +43,11 @@ class ActiveOrbitals:
 
 
 def correlation(
-    columns: IntegralColumns, active: ActiveOrbitals, room_bytes: float, comm: Any
+    columns: IntegralColumns,
+    active: ActiveOrbitals,
+    scales: SpinScales,
+    room_bytes: float,
+    comm: Any,
 ) -> float:
     """Return the correlation energy. Call it on every rank of `comm` alike.
 
@@ -69,17 +75,22 @@ def correlation(
             whole = exchange(half[one_each], shares, comm)
             if whole is not None:
                 i = batch[one_each][comm.rank]
-                energy += _orbital_energy(_second_half(whole, by_rank, active), active.gaps, i)
+                integrals = _second_half(whole, by_rank, active)
+                energy += _orbital_energy(integrals, active.gaps[i], active.gaps, scales)
+                del integrals
             del whole  # The budget has no room for two of these, nor of `half`.
         del half
     return float(comm.allreduce(energy))
 
 
-def _orbital_energy(integrals: Floats, gaps: Floats, i: int) -> float:
+def _orbital_energy(integrals: Floats, gaps_i: Floats, gaps: Floats, scales: SpinScales) -> float:
     """Return the terms of E that hold orbital i, given its (ia|jb) by [b][j][a]."""
-    denominators = gaps[i, :, None, None] + gaps
+    denominators = gaps_i[:, None, None] + gaps
     amplitudes = np.divide(integrals, denominators, out=denominators)
-    return float(2 * np.vdot(amplitudes, integrals) - np.einsum("ajb,bja", amplitudes, integrals))
+    energy = (scales.opposite + scales.same) * np.vdot(amplitudes, integrals)
+    if scales.same:
+        energy -= scales.same * np.einsum("ajb,bja", amplitudes, integrals)
+    return float(energy)
 
 
 def _after_exchange(

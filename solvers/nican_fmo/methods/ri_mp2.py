@@ -18,12 +18,15 @@ from scipy.linalg import blas, lapack
 from nican_fmo.integrals.three_centre import ThreeCentreIntegrals
 from nican_fmo.methods.mp2 import ActiveOrbitals, exchange, to_orbitals
 from nican_fmo.model.arrays import Floats, Integers
+from nican_fmo.model.levels import SpinScales
 
 _DEPENDENT = 1e-7
 """An auxiliary function is dropped if what the others cannot fit of it repels itself by less."""
 
 
-def correlation(integrals: ThreeCentreIntegrals, active: ActiveOrbitals, comm: Any) -> float:
+def correlation(
+    integrals: ThreeCentreIntegrals, active: ActiveOrbitals, scales: SpinScales, comm: Any
+) -> float:
     """Return the correlation energy. Call it on every rank of `comm` alike."""
     if not active.gaps.size:
         return 0.0
@@ -36,14 +39,16 @@ def correlation(integrals: ThreeCentreIntegrals, active: ActiveOrbitals, comm: A
             other = comm.bcast(other, root=j % comm.size)
         for i, own in fitted.items():
             if i >= j:
-                pair = _pair_energy(own.T @ other, gaps[i], gaps[j])
+                pair = _pair_energy(own.T @ other, gaps[i], gaps[j], scales)
                 energy += pair if i == j else 2 * pair
     return float(comm.allreduce(energy))
 
 
-def _pair_energy(integrals: Floats, gaps_i: Floats, gaps_j: Floats) -> float:
+def _pair_energy(integrals: Floats, gaps_i: Floats, gaps_j: Floats, scales: SpinScales) -> float:
     """Return the terms of E for one i and one j, given (ia|jb) by [a][b]."""
-    terms = 2 * integrals - integrals.T
+    terms = (scales.opposite + scales.same) * integrals
+    if scales.same:
+        terms -= integrals.T if scales.same == 1 else scales.same * integrals.T
     terms *= integrals
     terms /= gaps_i[:, None] + gaps_j
     return float(terms.sum(axis=1).sum(dtype=np.float64))

@@ -62,6 +62,7 @@ def _downhill(solution: scf.Solution, problem: scf.ScfProblem) -> Floats | None:
         response = virtual.T @ problem.mean_field.response(change + change.T) @ occupied
         return gaps.ravel() * step + response.ravel()
 
+    problem.mean_field.build(solution.density)  # A functional's response depends on the density.
     scale = 1 / (gaps + 0.05)
     with warnings.catch_warnings(action="ignore"):  # A mode that curves down need not be exact.
         values, modes = lobpcg(

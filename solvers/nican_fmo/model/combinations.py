@@ -2,6 +2,7 @@
 
 from nican.errors import InputError
 from nican_fmo.model.job import FmoJob
+from nican_fmo.model.levels import WAVE_FUNCTIONS, d3_damping
 from nican_fmo.model.system import System
 
 
@@ -11,6 +12,12 @@ def check_combination(job: FmoJob) -> None:
             raise InputError(f"`{key}` ranks pair energies, so it needs `order` 2 or 3.")
     if job.solvent and job.order == 1:
         raise InputError("`solvent` screens the pair energies, so it needs `order` 2 or 3.")
+    if job.dispersion:
+        d3_damping(job.method)
+    if job.counterpoise and job.order != 2:
+        raise InputError("`counterpoise` corrects pairs and no trimers, so it needs `order = 2`.")
+    if job.method in WAVE_FUNCTIONS and job.grid_level != FmoJob().grid_level:
+        raise InputError(f"`grid_level` is for a functional, and {job.method} has no grid.")
     if job.ligands and job.ligand:
         raise InputError(
             "`ligand` names a molecule of the geometry, and `ligands` adds others. Set only one."
@@ -26,6 +33,7 @@ def check_combination(job: FmoJob) -> None:
         "`models`": job.models,
         '`pairs = "ligand"`': job.pairs == "ligand",
         "`binding`": job.binding,
+        '`counterpoise = "ligand"`': job.counterpoise == "ligand",
     }
     for setting, is_set in needs_ligand.items():
         if is_set and not (job.ligand or job.ligands):

@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, Field, field_validator
 
 from nican.base.config import Settings
 from nican_fmo.model.elements import atomic_number
+from nican_fmo.model.levels import checked_method
 from nican_fmo.model.limits import MAX_ATOMS
 from nican_fmo.model.ranges import parse_ranges
 
@@ -94,7 +95,11 @@ class FmoJob(Settings):
     """Set on resuming a folder of that release, with the choices that it made (resuming.py)."""
     basis: Name | dict[str, Name] = DEFAULT_BASIS
     cartesian: bool = False
-    method: Literal["rhf", "mp2", "ri-mp2"] = "rhf"
+    method: str = "rhf"
+    grid_level: Annotated[Whole, Field(ge=1, le=9)] = 3
+    """PySCF's level of the grid, in DFT."""
+    dispersion: Literal["d3bj"] | None = None
+    counterpoise: bool | Literal["ligand"] = False
     order: Annotated[Whole, Field(ge=1, le=3)] = 2
     charge: Charge | None = None
     fragments: Annotated[list[list[Whole]], Field(min_length=1)] | None = None
@@ -192,8 +197,22 @@ class FmoJob(Settings):
 
     @field_validator("method", mode="before")
     @classmethod
-    def _hf_is_rhf(cls, method: Any) -> Any:
-        return "rhf" if str(method).lower() == "hf" else method
+    def _known_method(cls, method: Any) -> str:
+        return checked_method(method)
+
+    @field_validator("dispersion", mode="before")
+    @classmethod
+    def _none_by_name(cls, dispersion: Any) -> Any:
+        return None if str(dispersion).lower() == "none" else dispersion
+
+    @field_validator("counterpoise", mode="before")
+    @classmethod
+    def _flag_or_ligand(cls, chosen: Any) -> Any:
+        if str(chosen).lower() == "ligand":
+            return "ligand"
+        if not isinstance(chosen, bool):
+            raise ValueError('this needs true for all pairs, "ligand" for its pairs, or false.')
+        return chosen
 
     @field_validator("hybrids")
     @classmethod

@@ -25,17 +25,20 @@ class Pairs:
     exchange: Floats
     """Zero beyond RESDIM, as are the arrays below."""
     ct_mix: Floats
-    """The RHF pair energy, less `electrostatic` and `exchange`."""
+    """The SCF's pair energy, less `electrostatic` and `exchange`."""
     dispersion: Floats
-    """The MP2 pair term, or zero in RHF."""
+    """The MP2 pair term, or D3's at any distance, or else zero."""
     charge_transfer: Floats
     """The electrons that the second fragment gains."""
     solvent: Floats
     """The solvent's screening at any distance, or zero in vacuum."""
+    counterpoise: Floats
+    """The correction for basis set superposition, or zero."""
 
     @property
     def total(self) -> Floats:
-        return self.electrostatic + self.exchange + self.ct_mix + self.dispersion + self.solvent
+        in_vacuum = self.electrostatic + self.exchange + self.ct_mix + self.dispersion
+        return in_vacuum + self.solvent + self.counterpoise
 
     def crossing(self, ligand: Sequence[int]) -> "Pairs":
         """Return the pairs between these fragments and the others."""
@@ -63,9 +66,9 @@ class Result:
 
     system: System
     energies: dict[str, float]
-    """Totals, by keys from `fmo1_rhf` to `fmo3_mp2`. They leave out the solvent's terms."""
+    """Totals, by keys such as `fmo1_rhf` and `fmo2_dft_d3`. They leave out the solvent's terms."""
     monomer_energies: Floats
-    """Each fragment's internal energy, with its correlation energy in MP2."""
+    """Each fragment's internal energy, with its own correlation energy or D3 term."""
     pairs: Pairs
     mulliken_charges: Floats
     """Each atom's net charge at the job's order, with a detached atom's copy added to it."""

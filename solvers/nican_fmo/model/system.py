@@ -11,6 +11,7 @@ from nican_fmo.model.elements import H
 from nican_fmo.model.fingerprint import fingerprint
 from nican_fmo.model.geometry import Geometry
 from nican_fmo.model.job import Approximations, FmoJob, Scf
+from nican_fmo.model.levels import MP2_SCALES, WAVE_FUNCTIONS
 
 _BOND_ANGSTROM = 1.9
 _PRESSING_ANGSTROM = 3.0
@@ -81,7 +82,11 @@ class System:
     @property
     def has_mp2(self) -> bool:
         """Whether exact or fitted."""
-        return self.method != "rhf"
+        return self.method in MP2_SCALES
+
+    @property
+    def has_functional(self) -> bool:
+        return self.method not in WAVE_FUNCTIONS
 
     @property
     def ligand_pairs_only(self) -> bool:

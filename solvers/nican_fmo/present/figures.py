@@ -30,6 +30,7 @@ _TERM_COLOURS = {
     "ct_mix_kcal": "#009E73",
     "dispersion_kcal": "#CC79A7",
     "solvent_kcal": "#56B4E9",
+    "counterpoise_kcal": "#E69F00",
 }
 """From Okabe and Ito's palette, which readers with colour blindness can tell apart."""
 

@@ -8,17 +8,23 @@ from nican_fmo.model.system import System
 
 TERMS = ("total_kcal", "es_kcal", "ex_kcal", "ct_mix_kcal", "dispersion_kcal")
 SOLVENT_TERM = "solvent_kcal"
+COUNTERPOISE_TERM = "counterpoise_kcal"
 
 
 def terms_of(system: System) -> tuple[str, ...]:
-    """Return the keys of a pair's energy and its parts. In vacuum there is none for the solvent."""
-    return (*TERMS, SOLVENT_TERM) if system.job.solvent else TERMS
+    """Return the keys of a pair's energy and its parts. The last two only if the job has them."""
+    terms = (*TERMS, SOLVENT_TERM) if system.job.solvent else TERMS
+    return (*terms, COUNTERPOISE_TERM) if system.job.counterpoise else terms
 
 
 def parts_of(system: System, pairs: Pairs) -> list[Floats]:
     """Return the pairs' energies in the order of `terms_of`, but for their total."""
     parts = [pairs.electrostatic, pairs.exchange, pairs.ct_mix, pairs.dispersion]
-    return [*parts, pairs.solvent] if system.job.solvent else parts
+    if system.job.solvent:
+        parts.append(pairs.solvent)
+    if system.job.counterpoise:
+        parts.append(pairs.counterpoise)
+    return parts
 
 
 def terms_kcal(system: System, pairs: Pairs, chosen: Integers) -> Floats:

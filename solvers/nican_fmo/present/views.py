@@ -8,13 +8,15 @@ from typing import Any
 
 from nican.base.views import Table, View
 from nican_fmo.model.bases import main_basis
+from nican_fmo.model.levels import MP2_SCALES
 from nican_fmo.model.ranges import show_ranges, some
-from nican_fmo.present.terms import SOLVENT_TERM, TERMS
+from nican_fmo.present.terms import COUNTERPOISE_TERM, SOLVENT_TERM, TERMS
 
 Json = dict[str, Any]
 
 TERM_TITLES = dict(zip(TERMS, ("Total", "ES", "EX", "CT+mix", "Disp"), strict=True))
 TERM_TITLES[SOLVENT_TERM] = "Solvent"
+TERM_TITLES[COUNTERPOISE_TERM] = "CP"
 TERM_TITLES["sd_kcal"] = "SD"
 _FRAGMENT_ROWS = 40
 _NAMED_ALIKE = 8
@@ -57,8 +59,13 @@ def show_totals(result: Json) -> list[View]:
 
 def shown_terms(result: Json) -> list[str]:
     """Return the keys of the pair energy and of those parts that this job has."""
-    terms = list(TERMS[:-1] if result["job"]["method"] == "rhf" else TERMS)
-    return [*terms, SOLVENT_TERM] if "solvent" in result["job"] else terms
+    job = result["job"]
+    terms = list(TERMS if job["method"] in MP2_SCALES or "dispersion" in job else TERMS[:-1])
+    if "solvent" in job:
+        terms.append(SOLVENT_TERM)
+    if job.get("counterpoise"):
+        terms.append(COUNTERPOISE_TERM)
+    return terms
 
 
 def strongest(entries: Sequence[Json], most: int) -> list[Json]:
@@ -100,7 +107,12 @@ def _basis(basis: str | dict[str, str]) -> str:
 
 def level_of_theory(job: Json) -> str:
     functions = "Cartesian" if job["cartesian"] else "spherical"
-    level = f"FMO{job['order']}-{job['method'].upper()}/{_basis(job['basis'])} ({functions})"
+    method = job["method"].upper()
+    if "dispersion" in job:
+        method += "-D3(BJ)"
+    level = f"FMO{job['order']}-{method}/{_basis(job['basis'])} ({functions})"
+    if job.get("counterpoise"):
+        level += " with counterpoise"
     if solvent := job.get("solvent"):
         level += f" in C-PCM (ε = {solvent['epsilon']:g}, {solvent['screening']} screening)"
     return level

@@ -15,7 +15,13 @@ from nican_fmo.expansion.cache import CacheSizes
 from nican_fmo.expansion.neighbours import Members
 from nican_fmo.expansion.nmers import Structure
 from nican_fmo.integrals.kernels.tables import GAUSSIAN, LANES
-from nican_fmo.methods.memory import mp2_doubles, ri_mp2_doubles, scf_doubles
+from nican_fmo.methods.memory import (
+    functional_doubles,
+    grid_points,
+    mp2_doubles,
+    ri_mp2_doubles,
+    scf_doubles,
+)
 from nican_fmo.model.limits import MAX_LISTED_PAIRS
 from nican_fmo.model.system import System
 from nican_fmo.resources.screening import ScreenedSizes, SizeEstimator
@@ -30,6 +36,9 @@ _MARGIN = 1.1
 _SHARED_MARGIN = 1.05
 _SOLVENT_ATOM_BYTES = 100_000
 _SOLVENT_LIBRARY_BYTES = 60 * MIB
+_PYSCF_BYTES = 100 * MIB
+_D3_PAIR_BYTES = 32
+"""For each element of a matrix over the atoms: dftd3 holds three, and we sum one by fragments."""
 _MP2_PASSES = 8
 """Over the integrals, in the direct implementation."""
 
@@ -51,6 +60,8 @@ _CHANGE_OF_FIELD = 0.5
 """The part of the whole field's time that its change takes in a sweep, on average."""
 _FITTED_RECOMPUTED = 0.45
 """What RI-MP2's looser SCF leaves of a direct SCF's extra time."""
+_GRID_S = 5e-8
+"""For each function and each point of the grid, in one cycle."""
 _RECOMPUTED = 0.6
 """The part of the integrals that a direct cycle computes, on average."""
 
@@ -119,6 +130,13 @@ class TaskCosts:
             name += " mp2"  # The plain name is its task in a sweep.
         return self._task(name, f"{kind} mp2", members, True, _CYCLES)
 
+    def vacuum_task(self, subject: Members) -> Task:
+        """Return a counterpoise task. With ghosts it is sized as the dimer, which bounds it."""
+        name = " with the functions of ".join(str(member + 1) for member in subject)
+        members = tuple(sorted(subject))
+        correlated = self.structure.neighbours.correlated(members)
+        return self._task(f"fragment {name}", "counterpoise", members, correlated, _CYCLES)
+
     def far_task(self, index: int) -> Task:
         partners = self._gaussians[self.structure.neighbours.far_partners(index)]
         # Multipoles stand for the Gaussians of most partners, at a small part of their cost.
@@ -149,8 +167,15 @@ class TaskCosts:
         own = self._monomers[members[0]] if len(members) == 1 else self._estimate(members)
         orbitals = self._orbitals(members, own.size) if mp2 else None
         time = self._seconds(own, members, cycles, orbitals)
+        scf = scf_doubles(own.size)
+        system = self.structure.system
+        if system.has_functional:
+            atoms = len(self.structure.atoms_of(members))
+            scf += functional_doubles(own.size, atoms, system.job.grid_level)
+            grid_s = cycles * _GRID_S * own.size * grid_points(atoms, system.job.grid_level)
+            time = time._replace(divided=time.divided + grid_s)
         seconds = time.serial + time.divided
-        in_core, direct = _memory(own, orbitals)
+        in_core, direct = _memory(own, scf, orbitals)
 
         def implementation(called: str, doubles: _Doubles, slowdown: float) -> Implementation:
             # Before its integrals, a task holds its products unscreened, on up to eight ranks.
@@ -224,6 +249,12 @@ class TaskCosts:
         tables = sweeps_bytes + separations_bytes + results_bytes + neighbour_bytes
         if structure.system.job.solvent:
             tables += _SOLVENT_LIBRARY_BYTES + _SOLVENT_ATOM_BYTES * len(structure.positions)
+        job = structure.system.job
+        if structure.system.has_functional:
+            tables += _PYSCF_BYTES
+        d3_bytes = _D3_PAIR_BYTES * len(structure.positions) ** 2 if job.dispersion else 0
+        if job.ligands or job.models:  # Any rank may assemble an entry.
+            tables += d3_bytes
         pairs = math.comb(structure.count, 2)  # One rank assembles and writes their energies.
         if structure.system.ligand_pairs_only:
             pairs = structure.count * len(structure.system.ligand)
@@ -235,7 +266,7 @@ class TaskCosts:
         return Demand(
             max_cores=useful_cores(work_s),
             rank_bytes=_INTERPRETER_BYTES + tables + sum(self.caches),
-            shared_bytes=150 * pairs + 2000 * min(pairs, MAX_LISTED_PAIRS),
+            shared_bytes=150 * pairs + 2000 * min(pairs, MAX_LISTED_PAIRS) + d3_bytes,
             task_bytes=least_bytes(largest),
             work_s=work_s,
             shrink=f"The largest task is {largest.name}. Use smaller fragments or a smaller basis.",
@@ -257,12 +288,12 @@ def least_bytes(task: Task) -> int:
     return min(each.bytes_per_rank(1) for each in task.implementations)
 
 
-def _memory(own: ScreenedSizes, mp2: _Orbitals | None) -> tuple[_Doubles, _Doubles]:
-    """Return what the in-core and the direct implementation need."""
+def _memory(own: ScreenedSizes, scf: int, mp2: _Orbitals | None) -> tuple[_Doubles, _Doubles]:
+    """Return what the in-core and the direct implementation need, with `scf` for the iteration."""
     base = own.held + own.scratch
     column = LANES * own.products * own.widest  # Of fresh integrals, which in-core never has.
-    in_core = _Doubles(base + scf_doubles(own.size), own.integrals)
-    direct = _Doubles(base + scf_doubles(own.size) + column, 0)
+    in_core = _Doubles(base + scf, own.integrals)
+    direct = _Doubles(base + scf + column, 0)
     if not mp2:
         return in_core, direct
     occupied, virtual, auxiliary = mp2

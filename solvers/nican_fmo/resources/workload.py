@@ -7,6 +7,7 @@ import numpy as np
 
 from nican.base.units import MIB
 from nican.protocol.work import Demand, Implementation, Task
+from nican_fmo.expansion import counterpoise
 from nican_fmo.expansion.neighbours import Members
 from nican_fmo.expansion.nmers import Structure
 from nican_fmo.model.series import Series
@@ -38,15 +39,16 @@ class Workload:
         sizes = [monomer.shells.size for monomer in structure.monomers]
         rows: list[tuple[Task, Members, float]] = []
         rows += [(costs.sweep_task(k), (k,), 1.0) for k in range(structure.count)]
-        for listed in structure.neighbours.phases().values():
+        phases = [(listed, costs.task) for listed in structure.neighbours.phases().values()]
+        for listed, task_of in [*phases, (counterpoise.subjects(structure), costs.vacuum_task)]:
             # To start a run, the largest n-mers and an even sample of the rest say enough.
             ordered = sorted(listed, key=lambda members: -sum(sizes[m] for m in members))
             is_whole = every_task and len(listed) <= MOST_LISTED_TASKS
             largest = listed if is_whole else ordered[:_SAMPLED]
             rest = [] if is_whole else ordered[_SAMPLED:]
             sample = rest[:: len(rest) // _SAMPLED + 1]
-            rows += [(costs.task(members), members, 1.0) for members in largest]
-            rows += [(costs.task(members), members, len(rest) / len(sample)) for members in sample]
+            rows += [(task_of(members), members, 1.0) for members in largest]
+            rows += [(task_of(members), members, len(rest) / len(sample)) for members in sample]
         rows += [(costs.far_task(k), (k,), 1.0) for k in structure.neighbours.far_rows()]
         rows += [(costs.screening_task(k), (k,), 1.0) for k in screened_rows(structure.system)]
         return cls(costs, *(list(column) for column in zip(*rows, strict=True)))

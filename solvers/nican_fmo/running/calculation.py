@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from nican_fmo.expansion import sweeps
+from nican_fmo.expansion import counterpoise, sweeps
 from nican_fmo.expansion.assembly import Findings, assemble
 from nican_fmo.expansion.neighbours import Members
 from nican_fmo.expansion.nmers import Structure
@@ -79,10 +79,12 @@ class Calculation:
         far = phases.run("far pairs", neighbours.far_rows(), costs.far_task, settled.far, Row)
         screened = screened_rows(self.structure.system)
         screening = phases.run("screening", screened, costs.screening_task, settled.screening, Row)
+        subjects = counterpoise.subjects(self.structure)
+        vacuum = phases.run("counterpoise", subjects, costs.vacuum_task, settled.in_vacuum, Row)
         if phases.comm.rank:
             return None
         environment_energy = sum(term.energy() for term in settled.environment)
-        findings = Findings(monomers, nmers, far, screening, environment_energy)
+        findings = Findings(monomers, nmers, far, screening, environment_energy, vacuum)
         return assemble(self.structure, findings)
 
     def _settled_before(self) -> list[Monomer]:

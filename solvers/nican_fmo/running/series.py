@@ -41,6 +41,7 @@ class EntryRecord:
     dispersion: Floats
     charge_transfer: Floats
     solvent: Floats
+    counterpoise: Floats
     energy: Floats
     """The complex's total. It is empty if that was not computed, as is `binding`."""
     binding: Floats

@@ -76,8 +76,24 @@ nican_fmo.run(sys.argv[1], basis="6-31g", out=sys.argv[2])
 
 @pytest.mark.parametrize(
     ("implementation", "more", "tolerance"),
-    [(0, {}, 1e-8), (-1, {}, 1e-8), (0, {"method": "ri-mp2", "solvent": "water"}, 2e-7)],
-    ids=["in-core", "direct", "fitted, in water"],
+    [
+        (0, {}, 1e-8),
+        (-1, {}, 1e-8),
+        (0, {"method": "ri-mp2", "solvent": "water"}, 2e-7),
+        (
+            0,
+            {
+                "method": "cam-b3lyp",
+                "basis": "sto-3g",
+                "grid_level": 1,
+                "dispersion": "d3bj",
+                "counterpoise": True,
+                "order": 2,
+            },
+            1e-7,
+        ),
+    ],
+    ids=["in-core", "direct", "fitted, in water", "DFT-D3 with counterpoise"],
 )
 def test_group_of_three_gets_the_energy_of_one_rank(implementation, more, tolerance, tmp_path):
     """With a cut, a far pair, and a hydrogen molecule that has less work than there are ranks."""

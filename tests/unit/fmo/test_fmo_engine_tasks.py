@@ -38,6 +38,7 @@ def settle(system):
         ("sto-3g", "mp2", 8),
         ("cc-pvdz", "rhf", 3),
         ("6-31g*", "ri-mp2", 5),
+        ("6-31g*", "b3lyp", 3),
     ],
 )
 def test_memory_estimates_hold_and_implementations_agree(basis, method, waters):
@@ -62,7 +63,8 @@ def test_memory_estimates_hold_and_implementations_agree(basis, method, waters):
         terms = settled.nmer((0, 1), Team(MPI.COMM_SELF, estimate))
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        assert peak <= estimate <= 1.3 * peak
+        # A grid is sized as if all atoms were carbon.
+        assert peak <= estimate <= (2 if method == "b3lyp" else 1.3) * peak
         energies.append(terms.rhf + terms.correlation)
     assert energies[0] == pytest.approx(energies[1], abs=1e-7 if method == "ri-mp2" else 2e-9)
 

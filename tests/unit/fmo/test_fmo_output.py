@@ -33,6 +33,7 @@ def made_up(system):
         *np.divide(kcal, KCAL_PER_HARTREE),
         0.01 * ones,
         0 * ones,
+        0 * ones,
     )
     charges = np.zeros(len(system.numbers))
     return Result(system, {"fmo1_rhf": -1.0}, np.zeros(count), pairs, charges, np.ones(3))

@@ -1,0 +1,90 @@
+"""A density functional's exchange-correlation term, from PySCF's grids and Libxc."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from pyscf import dft, lib, scf
+
+from nican_fmo.integrals.functions import ElementBasis
+from nican_fmo.integrals.libraries import molecule
+from nican_fmo.model.arrays import Floats
+from nican_fmo.model.levels import libxc_code
+
+_BLOCK_MB = 8
+"""For the functions' values on one block of the grid."""
+_DEALT_POINTS = 8 * dft.gen_grid.BLKSIZE
+"""Neighbouring points stay together, since PySCF skips the functions that a block lacks."""
+
+
+class Functional:
+    """This rank's share of all that a functional adds to J and to `exchange` times K.
+
+    A density is one matrix, which is summed over spin, or a stack of the two spins' matrices.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        grid_level: int,
+        elements: Mapping[int, ElementBasis],
+        numbers: Sequence[int],
+        positions: Floats,
+        cartesian: bool,
+        comm: Any,
+    ) -> None:
+        self._code = libxc_code(name)
+        self._mole, self._ours = molecule(elements, numbers, positions, cartesian)
+        self._integrator = dft.numint.NumInt()
+        self._omega, at_long_range, exchange = self._integrator.rsh_and_hybrid_coeff(self._code)
+        self.exchange = float(exchange)
+        """The part of exact exchange at short range, which is all ranges in a global hybrid."""
+        self._long_range = at_long_range - exchange if self._omega and comm.rank == 0 else 0.0
+
+        self._grids = grids = dft.gen_grid.Grids(self._mole)
+        grids.level = grid_level
+        with lib.with_omp_threads(1):
+            grids.build()
+            mine = np.arange(len(grids.weights)) // _DEALT_POINTS % comm.size == comm.rank
+            grids.coords = grids.coords[mine]
+            grids.weights = grids.weights[mine]
+            if mine.any():
+                grids.non0tab = grids.screen_index = grids.make_mask(self._mole, grids.coords)
+        self.nbytes = 6 * 8 * len(mine) + self._ours.nbytes
+
+    def potential(self, density: Floats) -> Floats:
+        """Return E_xc, followed by the elements of V_xc = dE_xc/dD. One array sums over ranks."""
+        if not len(self._grids.weights):
+            return np.zeros(1 + density.size)
+        theirs = self._ours @ density @ self._ours.T
+        integrate = self._integrator.nr_rks if density.ndim == 2 else self._integrator.nr_uks
+        with lib.with_omp_threads(1):
+            _, energy, matrix = integrate(
+                self._mole, self._grids, self._code, theirs, max_memory=_BLOCK_MB
+            )
+            long_range = self._long_range_exchange(theirs)
+        energy += np.vdot(theirs, long_range) / 2
+        return np.append(energy, self._ours.T @ (matrix + long_range) @ self._ours)
+
+    def response(self, density: Floats, change: Floats) -> Floats:
+        """Return the change in V_xc that a change in the density makes, to first order."""
+        if not len(self._grids.weights):
+            return np.zeros_like(change)
+        theirs = self._ours @ density @ self._ours.T
+        moved = self._ours @ change @ self._ours.T
+        integrator = self._integrator
+        integrate = integrator.nr_rks_fxc if density.ndim == 2 else integrator.nr_uks_fxc
+        with lib.with_omp_threads(1):
+            matrix = integrate(
+                self._mole, self._grids, self._code, theirs, moved, hermi=1, max_memory=_BLOCK_MB
+            )
+            matrix = matrix + self._long_range_exchange(moved)
+        return np.asarray(self._ours.T @ matrix @ self._ours)
+
+    def _long_range_exchange(self, density: Floats) -> Floats:
+        """Return the Fock term of erf(omega r) / r, for which we have no kernel of our own."""
+        if not self._long_range:
+            return np.zeros_like(density)
+        exchange = scf.hf.SCF(self._mole).get_k(self._mole, density, omega=self._omega)
+        one_spin = exchange / 2 if density.ndim == 2 else exchange
+        return np.asarray(-self._long_range * one_spin)

@@ -1,0 +1,202 @@
+"""Two fragments make one dimer, so FMO2 must give what PySCF gives for the whole system."""
+
+import numpy as np
+import pytest
+from dftd3.interface import DispersionModel, RationalDampingParam
+from pyscf import df, gto
+from pyscf.mp.dfmp2 import DFMP2
+from pyscf.mp.dfump2 import DFUMP2
+
+import nican_fmo
+from nican.errors import InputError
+from nican_fmo import loading
+from nican_fmo.expansion import hybrids
+from nican_fmo.expansion.nmers import Structure
+from nican_fmo.integrals.libraries import molecule
+from nican_fmo.present import output, views
+from places import EXAMPLES
+
+WATER = "O 0 0 0; H 0.76 0 0.59; H -0.76 0 0.59"
+OTHER_WATER = "O 2.3 0 1.8; H 2.3 0.76 2.39; H 2.3 -0.76 2.39"
+ETHANE = (
+    "C 0 0 0.765; H 1.02 0 1.16; H -0.51 0.883 1.16; H -0.51 -0.883 1.16;"
+    "C 0 0 -0.765; H -1.02 0 -1.16; H 0.51 0.883 -1.16; H 0.51 -0.883 -1.16"
+)
+BESIDE_ETHANE = "O 3.4 0.2 0; H 3.9 0.95 0.3; H 4.05 -0.45 -0.25"
+
+pytestmark = pytest.mark.slow
+
+
+def mole_of(*parts, basis="6-31g", **more):
+    return gto.M(atom=";".join(parts), basis=basis, verbose=0, **more)
+
+
+def mp2_of(solved, method, frozen):
+    mp2 = solved.MP2(frozen=frozen)
+    if method.lower().startswith("ri"):
+        mp2 = (DFUMP2 if solved.mol.spin else DFMP2)(solved, frozen=frozen)
+        mp2.with_df = df.DF(solved.mol, "cc-pvdz-ri")
+    return mp2.run()
+
+
+def kohn_sham(mole, functional):
+    """On a coarse grid, which is quick."""
+    solver = mole.KS(xc=functional).set(small_rho_cutoff=0, conv_tol=1e-10)
+    solver.grids.level = 1
+    return solver
+
+
+def ghosts(atoms):
+    return ";".join(f"ghost-{atom.strip()}" for atom in atoms.split(";"))
+
+
+@pytest.mark.parametrize("method", ["scs-mp2", "RI-SCS-MP2"])
+def test_scs_scales_pyscfs_two_parts(method):
+    mole = mole_of(WATER, OTHER_WATER, basis="cc-pvdz")
+    mp2 = mp2_of(mole.RHF().run(conv_tol=1e-11), method, frozen=2)
+    energies = nican_fmo.run(mole, method=method).energies
+    assert energies["fmo2_scs_mp2"] - energies["fmo2_rhf"] == pytest.approx(
+        1.2 * mp2.e_corr_os + mp2.e_corr_ss / 3, abs=3e-7
+    )
+
+
+@pytest.mark.parametrize("functional", ["b3lyp", "M06-2X", "cam-b3lyp", "hse06", "svwn"])
+def test_functional_gives_pyscfs_energy(functional):
+    mole = mole_of(WATER, OTHER_WATER, basis="cc-pvdz" if functional == "b3lyp" else "sto-3g")
+    wanted = kohn_sham(mole, functional).run()
+    result = nican_fmo.run(mole, method=functional, grid_level=1)
+    assert result.energies["fmo2_dft"] == pytest.approx(wanted.e_tot, abs=3e-7)
+    assert result.pairs.exchange[0] != 0 > result.pairs.ct_mix[0]
+
+
+def test_functional_in_water_is_pyscfs():
+    mole = mole_of(WATER, basis="cc-pvdz")
+    wanted = kohn_sham(mole, "pbe").PCM()
+    wanted.with_solvent.eps = 78.39
+    wanted.with_solvent.radii_table = np.full(10, 1.6 / 0.52917721092)
+    found = nican_fmo.run(
+        mole, method="pbe", grid_level=1, solvent={"radii_angstrom": {"O": 1.6, "H": 1.6}}
+    )
+    assert found.energy == pytest.approx(wanted.kernel(), abs=1e-6)
+
+
+def test_functional_with_cartesian_functions():
+    mole = mole_of(WATER, basis="6-31g*", cart=True)
+    found = nican_fmo.run(mole, method="pbe0", order=1)
+    assert found.energy == pytest.approx(mole.RKS(xc="pbe0").kernel(), abs=1e-6)
+
+
+def test_d3_sums_to_the_whole_systems_with_cuts_and_far_pairs():
+    mole = mole_of(ETHANE, BESIDE_ETHANE, "He -7 0 0", basis="sto-3g")
+    result = nican_fmo.run(mole, dispersion="D3BJ", cut_bonds=[[1, 5]], order=3)
+    model = DispersionModel(mole.atom_charges(), Structure(result.system).positions)
+    wanted = model.get_dispersion(RationalDampingParam(method="hf", atm=False), grad=False)
+    assert result.energy - result.energies["fmo3_rhf"] == pytest.approx(
+        float(wanted["energy"]), abs=1e-9
+    )
+    assert (result.pairs.dispersion < 0).all()
+    assert result.monomer_energies.sum() + result.pairs.total.sum() == pytest.approx(
+        result.energies["fmo2_rhf_d3"], abs=1e-10
+    )
+    assert "dispersion_kcal" in views.shown_terms(output.result_json(result))
+
+
+@pytest.mark.parametrize("method", ["mp2", "pbe"])
+def test_counterpoise_is_boys_and_bernardis(method):
+    def energy(*parts):
+        mole = mole_of(*parts, basis="sto-3g")
+        if method == "pbe":
+            return kohn_sham(mole, "pbe").kernel()
+        return mole.RHF().run(conv_tol=1e-11).MP2(frozen=1).run().e_tot
+
+    wanted = energy(WATER) - energy(WATER, ghosts(OTHER_WATER))
+    wanted += energy(OTHER_WATER) - energy(OTHER_WATER, ghosts(WATER))
+    mole = mole_of(WATER, OTHER_WATER, basis="sto-3g")
+    result = nican_fmo.run(
+        mole, method=method, counterpoise=True, grid_level=1 if method == "pbe" else 3
+    )
+    assert result.pairs.counterpoise[0] == pytest.approx(wanted, abs=2e-6)
+    assert result.energy == pytest.approx(result.monomer_energies.sum() + result.pairs.total[0])
+
+
+def test_ghost_has_no_core_potential():
+    iodide = "I 2.8 0 2.2"
+    with_potential = {"basis": "def2-svp", "ecp": {"I": "def2-svp"}, "charge": -1}
+
+    def lowering(real, other, **keys):
+        alone, helped = (mole_of(*parts, **keys) for parts in ([real], [real, ghosts(other)]))
+        return alone.RHF().kernel() - helped.RHF().kernel()
+
+    wanted = lowering(iodide, WATER, **with_potential) + lowering(WATER, iodide, basis="def2-svp")
+    mole = mole_of(iodide, WATER, **with_potential)
+    assert nican_fmo.run(mole, counterpoise=True).pairs.counterpoise[0] == pytest.approx(
+        wanted, abs=1e-6
+    )
+
+
+def test_cut_fragment_keeps_its_projector_among_ghosts():
+    """PySCF solves the methyl group, with the bond's hybrid projected out, beside the water."""
+    mole = mole_of(ETHANE, BESIDE_ETHANE, basis="sto-3g")
+    keys = {"cut_bonds": [[1, 5]], "counterpoise": "ligand", "ligand": 3}
+    result = nican_fmo.run(mole, **keys)
+    structure = Structure(result.system)
+
+    def energy(real, atoms, charges):
+        nmer = structure.monomers[real]
+        numbers = structure.system.numbers[atoms].tolist()
+        own, ours = molecule(structure.basis.elements, numbers, structure.positions[atoms], False)
+        own._atm[:, gto.CHARGE_OF] = charges
+        own.nelectron = 2 * nmer.occupied
+        own.spin = 0
+        size = nmer.shells.size
+        overlap = own.intor("int1e_ovlp")
+        hybrid = np.linalg.solve(
+            (ours.T @ overlap @ ours)[:size, :size],
+            hybrids.projected(structure, nmer, hybrids.table(structure)),
+        )
+        projected = overlap @ ours[:, :size] @ hybrid
+        solver = own.RHF().set(init_guess="1e")
+        core = solver.get_hcore() + 1e6 * projected @ projected.T
+        solver.get_hcore = lambda *_: core
+        return solver.run(conv_tol=1e-9).scf_summary["e1"] + solver.scf_summary["e2"]
+
+    def lowering(real, other):
+        nmer = structure.monomers[real]
+        added = structure.monomers[other].atoms
+        helped = energy(real, [*nmer.atoms, *added], [*nmer.charges, *0 * added])
+        return energy(real, nmer.atoms, nmer.charges) - helped
+
+    wanted = [0, lowering(0, 2) + lowering(2, 0), lowering(1, 2) + lowering(2, 1)]
+    assert result.pairs.counterpoise == pytest.approx(wanted, abs=2e-7)
+
+
+def test_counterpoise_tasks_are_planned_and_resumed(tmp_path, monkeypatch):
+    keys = {"basis": "sto-3g", "counterpoise": "ligand", "ligand": 2}
+    tasks = nican_fmo.plan(EXAMPLES / "water3.xyz", **keys)["tasks"]
+    assert sum(task["kind"] == "counterpoise" for task in tasks) == 3 + 4
+    first = nican_fmo.run(EXAMPLES / "water3.xyz", out=tmp_path, **keys)
+    assert (first.pairs.counterpoise > 0).tolist() == [True, False, True]
+    monkeypatch.delattr("nican_fmo.expansion.solving.solve")
+    assert nican_fmo.run(EXAMPLES / "water3.xyz", out=tmp_path, **keys).energy == first.energy
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"method": "b3lpy"}, "Did you mean 'b3lyp'"),
+        ({"method": "b2plyp"}, "pure or hybrid"),
+        ({"method": "b3lyp-d3bj"}, 'dispersion = "d3bj"'),
+        ({"method": "wb97x-d"}, "includes a correction"),
+        ({"method": "wb97m-v"}, "non-local"),
+        ({"method": "gga_x_lb"}, "pure or hybrid"),
+        ({"method": "ri-mp2", "dispersion": "d3bj"}, "has dispersion already"),
+        ({"method": "m06-2x", "dispersion": "d3bj"}, "no parameters for m06-2x"),
+        ({"grid_level": 5}, "rhf has no grid"),
+        ({"counterpoise": True, "order": 3}, "needs `order = 2`"),
+        ({"counterpoise": "ligand"}, "needs a ligand"),
+        ({"counterpoise": "some"}, "true for all pairs"),
+    ],
+)
+def test_refusals(keys, message):
+    with pytest.raises(InputError, match=message):
+        loading.from_file(EXAMPLES / "water3.xyz", **keys)
