@@ -48,7 +48,7 @@ def test_lean_tasks_start_again_when_memory_comes_back(bench):
     limit = {**NO_HEADROOM, "nodes": {"*": {"memory_mib": 300}}}
     bench.toml("policy.toml", **limit)
     assert bench.start("manager", "reload").wait() == 0
-    job = bench.toy(tasks=2, size=3, work_s=[3, 3], task_mib=400)
+    job = bench.toy(tasks=2, size=3, work_s=[3, 3], task_mib=800)
     until(lambda: bench.log("started"))
     bench.toml("policy.toml", **NO_HEADROOM)
     assert bench.start("manager", "reload").wait() == 0
