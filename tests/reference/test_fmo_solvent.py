@@ -17,6 +17,7 @@ O 5.4 0.3 0.4; H 4.5 0 0.3; H 5.9 -0.4 0.8; O -5 1 0; H -4.1 0.7 0; H -5.5 0.2 0
 """
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(st.integers(1, 3000), st.tuples(*[st.sampled_from([0, 1, 30, 1e4])] * 3), st.integers(1, 3))
 def test_fast_sum_is_the_plain_sum_for_any_shape_and_ranks(count, sides, ranks):
