@@ -79,7 +79,8 @@ class Sampler:
 def serve(options: MonitorOptions) -> None:
     sampler = Sampler(options)
     home: Home | None = Home.find(any_standing=True)
-    if options.private and home and not home.log.exists():  # Its launcher has just written that.
+    # Whoever starts a private monitor has written the log, or has found a manager.
+    if options.private and home and not (home.log.exists() or home.connection.exists()):
         raise InputError(f"{options.name} does not see the state folder {home.folder}.")
     while home:
         with ExitStack() as stack:
