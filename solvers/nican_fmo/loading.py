@@ -30,7 +30,7 @@ from nican_fmo.model.geometry import ANGSTROM_PER_BOHR, Geometry, Models, Stated
 from nican_fmo.model.job import FmoJob
 from nican_fmo.model.ranges import show_ranges
 from nican_fmo.model.series import Series, usable_entries
-from nican_fmo.model.system import Fragment, System
+from nican_fmo.model.system import System
 
 _FORMATS = {
     ".xyz": "XYZ",
@@ -54,6 +54,7 @@ _GAMESS_TERMS = {
     "fragments": "INDAT",
     "charges": "$FMO ICHARG",
     "charge": "$CONTRL ICHARG",
+    "multiplicities": "$FMO MULT",
     "cut_bonds": "$FMOBND",
 }
 
@@ -223,6 +224,8 @@ def _from_gamess(path: Path, job: FmoJob) -> System:
         job = job.model_copy(update={"basis": {"default": table["basis"], **by_element}})
     if job.fragments is not None:
         table = {k: v for k, v in table.items() if k not in ("charges", "names", "cut_bonds")}
+        if table.pop("multiplicities", None) and not job.multiplicities:
+            raise InputError(f"{path} has open shells. With `fragments`, set `multiplicities` too.")
     try:
         return _assemble(geometry, validate(FmoJob, _merged(table, job), ""))
     except InputError as error:
@@ -244,22 +247,12 @@ def _merged(table: dict[str, Any], job: FmoJob) -> dict[str, Any]:
     return table | changes
 
 
-def _check_closed_shells(fragments: Sequence[Fragment]) -> None:
-    for index, fragment in enumerate(fragments):
-        if fragment.multiplicity > 1:
-            raise InputError(
-                f"Fragment {index + 1} ({fragment.name}) has a multiplicity of "
-                f"{fragment.multiplicity}, and only closed shells can be computed."
-            )
-
-
 def _assemble(geometry: Geometry, job: FmoJob) -> System:
     if job.begun_by:
         fragments, cuts, twist_atoms, notes = divide_as_first_release(geometry, job)
     else:
         geometry = unwrapped(geometry, job.unwrap)
         fragments, cuts, twist_atoms, notes = make_fragments(geometry, job)
-    _check_closed_shells(fragments)
     ligand = find_ligand(job.ligand, fragments, geometry)
     check_combination(job)
     basis, element_bases, basis_notes = choose_bases(job.basis, geometry.numbers)

@@ -8,9 +8,9 @@ from pyscf.mp.dfmp2 import DFMP2
 from pyscf.mp.dfump2 import DFUMP2
 
 import nican_fmo
-from nican.errors import InputError
+from nican.errors import InputError, NicanError
 from nican_fmo import loading
-from nican_fmo.expansion import hybrids
+from nican_fmo.expansion import hybrids, solving
 from nican_fmo.expansion.nmers import Structure
 from nican_fmo.integrals.libraries import molecule
 from nican_fmo.present import output, views
@@ -23,6 +23,7 @@ ETHANE = (
     "C 0 0 -0.765; H -1.02 0 -1.16; H 0.51 0.883 -1.16; H 0.51 -0.883 -1.16"
 )
 BESIDE_ETHANE = "O 3.4 0.2 0; H 3.9 0.95 0.3; H 4.05 -0.45 -0.25"
+AMINO = "N 2.4 0 1.9; H 2.4 0.8 2.54; H 2.4 -0.8 2.54"
 
 pytestmark = pytest.mark.slow
 
@@ -180,6 +181,87 @@ def test_counterpoise_tasks_are_planned_and_resumed(tmp_path, monkeypatch):
     assert nican_fmo.run(EXAMPLES / "water3.xyz", out=tmp_path, **keys).energy == first.energy
 
 
+@pytest.mark.parametrize("method", ["mp2", "scs-mp2", "ri-mp2"])
+def test_radical_gives_pyscfs_ump2(method):
+    mole = mole_of(WATER, AMINO, basis="cc-pvdz", spin=1)
+    solved = mole.UHF().run(conv_tol=1e-11)
+    mp2 = mp2_of(solved, method, frozen=2)
+    result = nican_fmo.run(mole, method=method, multiplicities={"2": 2})
+    wanted = 1.2 * mp2.e_corr_os + mp2.e_corr_ss / 3 if method == "scs-mp2" else mp2.e_corr
+    assert result.energies["fmo2_uhf"] == pytest.approx(solved.e_tot, abs=1e-7)
+    assert result.energy - solved.e_tot == pytest.approx(wanted, abs=1e-6)
+    assert result.spin_squared[0, 1] == pytest.approx(solved.spin_square()[0], abs=1e-4)
+    assert list(result.spin_squared) == [(1,), (0, 1)]
+    assert result.pairs.exchange[0] > 0 > result.pairs.ct_mix[0]
+
+
+@pytest.mark.parametrize(("kind", "method"), [("rohf", "rhf"), ("uhf", "pbe0"), ("rohf", "pbe0")])
+def test_two_radicals_couple_high_spin(kind, method):
+    mole = mole_of(AMINO, "H 0 0 -0.5", basis="6-31g", spin=2)
+    wanted = mole.ROHF()
+    keys = {"multiplicities": {"1": 2, "2": 2}, "open_shell": kind, "method": method}
+    if method != "rhf":
+        wanted = (mole.UKS if kind == "uhf" else mole.ROKS)(xc=method)
+        wanted.grids.level = keys["grid_level"] = 1
+    result = nican_fmo.run(mole, charges=[0, 0], approximations={"resdim": 0}, **keys)
+    assert result.energy == pytest.approx(wanted.kernel(), abs=1e-6)
+    described = output.result_json(result)
+    assert described["open_shells"][-1] == {
+        "fragments": [1, 2],
+        "multiplicity": 3,
+        "spin_squared": pytest.approx(2, abs=1e-9 if kind == "rohf" else 0.01),
+    }
+    assert views.show_opening(described)[-1].title == "Open shells"
+
+
+def test_radical_with_counterpoise_resumes(tmp_path, monkeypatch):
+    def lowering(real, other, spin):
+        alone, helped = (mole_of(*parts, spin=spin) for parts in ([real], [real, ghosts(other)]))
+        return alone.UHF().kernel() - helped.UHF().kernel()
+
+    mole = mole_of(WATER, AMINO, spin=1)
+    keys = {"multiplicities": {"2": 2}, "counterpoise": True, "solvent": "water", "out": tmp_path}
+    first = nican_fmo.run(mole, **keys)
+    wanted = lowering(WATER, AMINO, 0) + lowering(AMINO, WATER, 1)
+    assert first.pairs.counterpoise[0] == pytest.approx(wanted, abs=1e-7)
+    monkeypatch.delattr(solving, "solve")
+    again = nican_fmo.run(mole, **keys)
+    assert again.energy == pytest.approx(first.energy, abs=1e-8)  # The surface is solved again.
+    assert again.spin_squared == first.spin_squared
+
+
+def test_radical_in_water_is_pyscfs():
+    mole = mole_of(AMINO, spin=1)
+    wanted = mole.UHF().PCM()
+    wanted.with_solvent.eps = 78.39
+    wanted.with_solvent.radii_table = np.full(10, 1.6 / 0.52917721092)
+    solvent = {"radii_angstrom": {"N": 1.6, "H": 1.6}}
+    found = nican_fmo.run(mole, multiplicities={"1": 2}, solvent=solvent)
+    assert found.energy == pytest.approx(wanted.kernel(), abs=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["uhf", "rohf"])
+def test_monomer_leaves_an_excited_state(kind, monkeypatch):
+    """Symmetry holds NH2 in its 2A1 state, if the guess has the hole in the wrong orbital."""
+    mole = mole_of(AMINO, basis="sto-3g", spin=1)
+    ground = (mole.UHF() if kind == "uhf" else mole.ROHF()).run()
+    orbitals = np.broadcast_to(ground.mo_coeff, (2, 7, 7))
+    alpha = orbitals[0][:, :5]
+    beta = orbitals[1][:, [0, 1, 2, 4]]
+    excited = np.stack([alpha @ alpha.T, beta @ beta.T])
+    assert ground.energy_tot(excited) > ground.e_tot + 0.05
+    monkeypatch.setattr(solving, "atomic_guess", lambda *_: excited)
+    result = nican_fmo.run(mole, multiplicities={"1": 2}, open_shell=kind)
+    assert result.energy == pytest.approx(ground.e_tot, abs=1e-6)
+
+
+def test_dimer_in_another_state_gives_no_pair_energy():
+    """The hole of He+ spreads evenly over He2+, which is a molecule and not a pair."""
+    keys = {"fragments": [[1], [2]], "charges": [1, 0], "multiplicities": {"1": 2}}
+    with pytest.raises(NicanError, match=r"dimer of fragment 1 .* another electronic state"):
+        nican_fmo.run(["He", "He"], [[0, 0, 0], [0, 0, 1.3]], basis="6-31g", **keys)
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
@@ -191,6 +273,8 @@ def test_counterpoise_tasks_are_planned_and_resumed(tmp_path, monkeypatch):
         ({"method": "gga_x_lb"}, "pure or hybrid"),
         ({"method": "ri-mp2", "dispersion": "d3bj"}, "has dispersion already"),
         ({"method": "m06-2x", "dispersion": "d3bj"}, "no parameters for m06-2x"),
+        ({"method": "mp2", "open_shell": "rohf", "multiplicities": {"1": 3}}, "no one definition"),
+        ({"charges": [1, 0, 0]}, "multiplicities"),
         ({"grid_level": 5}, "rhf has no grid"),
         ({"counterpoise": True, "order": 3}, "needs `order = 2`"),
         ({"counterpoise": "ligand"}, "needs a ligand"),

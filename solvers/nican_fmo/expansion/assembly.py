@@ -54,10 +54,11 @@ def assemble(structure: Structure, found: Findings) -> Result:
         halves = dispersion.by_fragments(structure)
         within[:] = halves.diagonal()
         pairs = replace(pairs, dispersion=2 * halves[tuple(pairs.fragments.T)])
+    spins = _spins_squared(found)
     if system.ligand_pairs_only:
         unknown = (np.full(size, np.nan) for size in (structure.count, len(system.numbers), 3))
         monomer_energies, charges, dipole = unknown
-        return Result(system, {}, monomer_energies, pairs, charges, dipole)
+        return Result(system, {}, monomer_energies, pairs, charges, dipole, spin_squared=spins)
 
     nmers = found.nmers
     internal = np.array([monomer.energy for monomer in found.monomers])
@@ -67,7 +68,9 @@ def assemble(structure: Structure, found: Findings) -> Result:
         lambda trimer: nmers[trimer].rhf,
         lambda side: pair_rhf[_place(structure, *side)],
     )
-    level = "dft" if system.has_functional else "rhf"
+    level: str = system.job.open_shell if spins else "rhf"
+    if system.has_functional:
+        level = "dft"
     totals = {level: _by_order(internal, pair_rhf, triple_rhf)}
     if system.job.dispersion:
         totals[f"{level}_d3"] = totals[level] + _by_order(within, pairs.dispersion, [])
@@ -89,12 +92,19 @@ def assemble(structure: Structure, found: Findings) -> Result:
 
     changes = _density_changes(structure, nmers)
     charges, dipole = _properties(structure, found.monomers, changes)
-    result = Result(system, energies, internal + within, pairs, charges, dipole)
+    result = Result(system, energies, internal + within, pairs, charges, dipole, spin_squared=spins)
     if not system.job.solvent:
         return result
     responses = math.fsum(count * terms.solvent for terms, count in changes)
     own = np.array([found.screening[k].energies[k] / 2 for k in range(structure.count)])
     return replace(result, solvation=found.environment_energy + responses, monomer_solvation=own)
+
+
+def _spins_squared(found: Findings) -> dict[Members, float]:
+    """Return <S^2> of each open shell, the monomers first."""
+    monomers: dict[Members, float] = {(k,): m.spin_squared for k, m in enumerate(found.monomers)}
+    every = monomers | {members: terms.spin_squared for members, terms in found.nmers.items()}
+    return {members: value for members, value in every.items() if value}
 
 
 def _by_order(*terms: Iterable[float]) -> Floats:

@@ -15,6 +15,7 @@ from nican_fmo.expansion.records import Monomer
 from nican_fmo.integrals.products import Products
 from nican_fmo.methods import frozen_core, scf
 from nican_fmo.methods.mp2 import ActiveOrbitals
+from nican_fmo.methods.open_shell import OpenSolution, densities_of
 from nican_fmo.model.arrays import Floats
 
 
@@ -30,12 +31,14 @@ class SolvedNmer:
     guess: Floats
     """The density of one determinant of all the members' occupied orbitals."""
     nuclear_repulsion: float
-    solution: scf.Solution
+    solution: scf.Solution | OpenSolution
 
     @cached_property
     def density_change(self) -> Floats:
-        apart = side_by_side(self.nmer, [monomer.orbitals for monomer in self.monomers])
-        return self.solution.density - scf.make_rdm1(apart)
+        change = self.solution.density.copy()
+        for places, monomer in zip(self.nmer.places, self.monomers, strict=True):
+            change[np.ix_(places, places)] -= monomer.density
+        return change
 
     def excess(self) -> float:
         """Return E'(X) - sum_I E'(I) + Tr(dD V), over the members I of this n-mer X."""
@@ -48,7 +51,13 @@ class SolvedNmer:
 
     def exchange(self, electrostatic: float) -> float:
         """Return PIEDA's EX = E'[guess] - E'(I) - E'(J) - ES."""
-        return self._above_monomers(self.solution.guess_energy, self.guess) - electrostatic
+        guess = self.guess.sum(axis=0) if self.nmer.unpaired else self.guess
+        return self._above_monomers(self.solution.guess_energy, guess) - electrostatic
+
+    def spin_squared(self) -> float:
+        if isinstance(self.solution, OpenSolution):
+            return self.solution.spin_squared(self.products.overlap)
+        return 0.0
 
     def populations_gained(self) -> Floats:
         return populations(self.nmer, self.density_change, self.products.overlap)
@@ -65,16 +74,23 @@ class SolvedNmer:
     def moment_change(self) -> Floats:
         return self.products.electrons(self.density_change).first_moment()
 
-    def active_orbitals(self) -> ActiveOrbitals:
+    def active_orbitals(self) -> list[ActiveOrbitals]:
+        """Return those of a closed shell, or those of each spin."""
+        found = self.solution
+        if isinstance(found, OpenSolution):
+            return [self._active(s, found.canonical(s), found.electrons[s]) for s in (0, 1)]
+        return [self._active(0, found.canonical(), self.nmer.occupied)]
+
+    def _active(self, spin: int, canonical: tuple[Floats, Floats], occupied: int) -> ActiveOrbitals:
         """Return the canonical orbitals without those that match the members' cores."""
         nmer = self.nmer
         frozen = [
-            monomer.orbitals[:, : self.structure.monomers[member].frozen]
+            monomer.of_spin(spin)[:, : self.structure.monomers[member].frozen]
             for member, monomer in zip(nmer.members, self.monomers, strict=True)
         ]
         cores = self.products.overlap @ side_by_side(nmer, frozen)
-        energies, orbitals = frozen_core.remove(*self.solution.canonical(), nmer.occupied, cores)
-        return ActiveOrbitals.split(energies, orbitals, nmer.occupied - nmer.frozen)
+        energies, orbitals = frozen_core.remove(*canonical, occupied, cores)
+        return ActiveOrbitals.split(energies, orbitals, occupied - nmer.frozen)
 
     def _above_monomers(self, electronic: float, density: Floats) -> float:
         """Return E' less the members' E', given a density's energy in the environment."""
@@ -84,9 +100,18 @@ class SolvedNmer:
 
 
 def determinant_density(nmer: Nmer, monomers: Sequence[Monomer], overlap: Floats) -> Floats:
-    """Return 2 C (C^T S C)^-1 C^T, where C holds all the members' occupied orbitals."""
-    orbitals = side_by_side(nmer, [monomer.orbitals for monomer in monomers])
-    return scf.make_rdm1(orbitals @ scf.orthonormal(orbitals.T @ overlap @ orbitals))
+    """Return 2 C (C^T S C)^-1 C^T, where C holds all the members' occupied orbitals.
+
+    For an open shell, return that of each spin, without the factor 2.
+    """
+
+    def orthonormal(spin: int) -> Floats:
+        orbitals = side_by_side(nmer, [monomer.of_spin(spin) for monomer in monomers])
+        return orbitals @ scf.orthonormal(orbitals.T @ overlap @ orbitals)
+
+    if nmer.unpaired:
+        return densities_of([orthonormal(0), orthonormal(1)])
+    return scf.make_rdm1(orthonormal(0))
 
 
 def side_by_side(nmer: Nmer, orbitals: Sequence[Floats]) -> Floats:

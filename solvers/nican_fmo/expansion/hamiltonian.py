@@ -47,7 +47,9 @@ class NmerHamiltonian:
         self.projected = hybrids.projected(structure, nmer, hybrid_table)
 
         columns = IntegralColumns(products)
-        room_bytes = team.budget_bytes - columns.nbytes - 8 * scf_doubles(products.size)
+        room_bytes = (
+            team.budget_bytes - columns.nbytes - 8 * scf_doubles(products.size, nmer.unpaired > 0)
+        )
         self.functional: Functional | None = None
         if system.has_functional:
             from nican_fmo.integrals import functionals

@@ -32,6 +32,9 @@ class Nmer:
     charges: Floats
     """Nuclear charges: a detached atom leaves one proton to its copy, and a ghost has none."""
     occupied: int
+    """The pairs of electrons."""
+    unpaired: int
+    """The further electrons, all of alpha spin, so that open shells are coupled high-spin."""
     frozen: int
     """The occupied orbitals that MP2 leaves out."""
     cuts: tuple[Cut, ...]
@@ -77,17 +80,17 @@ class Structure:
         site_starts = np.searchsorted(self.site_fragments, np.arange(self.count + 1))
         self.neighbours = Neighbours(system, self.site_atoms, site_starts)
         self._occupied = [
-            round(sum(own.values()) - fragment.charge) // 2
+            round(sum(own.values()) - fragment.charge - (fragment.multiplicity - 1)) // 2
             for own, fragment in zip(self._sites, system.fragments, strict=True)
         ]
         frozen = np.bincount(system.fragment_of, frozen_core.count(system.numbers, replaced))
         self._frozen = np.minimum(frozen, self._occupied).astype(int).tolist()
         self.monomers = [self.nmer((index,)) for index in range(self.count)]
         for index, monomer in enumerate(self.monomers):
-            if not 0 <= monomer.occupied <= monomer.shells.size:
+            if not 0 <= monomer.occupied <= monomer.shells.size - monomer.unpaired:
                 raise InputError(
                     f"The basis {system.basis} has {monomer.shells.size} functions for the "
-                    f"{monomer.occupied} orbitals of {system.describe(index)}. "
+                    f"{monomer.occupied + monomer.unpaired} orbitals of {system.describe(index)}. "
                     "Check its charge, or choose a larger basis."
                 )
 
@@ -108,6 +111,7 @@ class Structure:
             atoms=atoms,
             charges=np.array(list(charges.values())),
             occupied=sum(self._occupied[member] for member in members),
+            unpaired=sum(system.fragments[member].multiplicity - 1 for member in members),
             frozen=sum(self._frozen[member] for member in members),
             cuts=outer,
             bonded=len(outer) < len(cuts),

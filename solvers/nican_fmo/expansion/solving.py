@@ -12,15 +12,17 @@ from nican.errors import NicanError
 from nican_fmo.expansion.hamiltonian import NmerHamiltonian
 from nican_fmo.expansion.nmers import Nmer, Structure
 from nican_fmo.expansion.team import Team
-from nican_fmo.methods import scf
+from nican_fmo.methods import open_shell, scf
 from nican_fmo.methods.kohn_sham import KohnSham
-from nican_fmo.methods.mean_field import MeanField, RestrictedHartreeFock
+from nican_fmo.methods.mean_field import MeanField, RestrictedHartreeFock, UnrestrictedHartreeFock
 from nican_fmo.model.arrays import Floats
 
 _D_OR_F_BLOCK = {*range(21, 31), *range(39, 49), *range(57, 81), *range(89, 113)}
 """The orbitals that such an ion fills on its own may be the wrong ones among its ligands."""
 _MOST_MOVED_ELECTRONS = 0.4
 """If more leave the monomers' orbitals, these were a poor guide. A hydrogen bond moves far less."""
+_LEAST_LIKENESS = 2 / 3
+"""An open shell with an orbital that lies less within its monomers' is in another state."""
 
 
 def solve(
@@ -31,14 +33,20 @@ def solve(
     trusted: bool,
     tolerance: float,
     team: Team,
-) -> scf.Solution | None:
-    """Solve an n-mer in the environment's potential. The leader alone returns the solution."""
+    keeps_state: bool = False,
+) -> scf.Solution | open_shell.OpenSolution | None:
+    """Solve an n-mer in the environment's potential. The leader alone returns the solution.
+
+    An open shell seeks its lowest state, or with `keeps_state` that of the guess.
+    """
     nmer = hamiltonian.nmer
     overlap = hamiltonian.overlap
     limits = tolerance, structure.system.scf.max_cycles
 
-    def converge(summed: Callable[..., Floats]) -> scf.Solution:
+    def converge(summed: Callable[..., Floats]) -> scf.Solution | open_shell.OpenSolution:
         mean_field = _mean_field(hamiltonian, potential, summed)
+        if nmer.unpaired:
+            return _open_shell(structure, hamiltonian, mean_field, guess, keeps_state, *limits)
         problem = scf.ScfProblem(overlap, mean_field, hamiltonian.projected, nmer.occupied)
         try:
             solution = _by_any_remedy(problem, guess, trusted, *limits)
@@ -55,6 +63,43 @@ def solve(
         return solution
 
     return team.iterate(partial(_share, hamiltonian, tolerance), converge)
+
+
+def _open_shell(
+    structure: Structure,
+    hamiltonian: NmerHamiltonian,
+    mean_field: MeanField,
+    guess: Floats,
+    keeps_state: bool,
+    tolerance: float,
+    cycles: int,
+) -> open_shell.OpenSolution:
+    nmer = hamiltonian.nmer
+    problem = open_shell.OpenProblem(
+        hamiltonian.overlap,
+        mean_field,
+        hamiltonian.projected,
+        electrons=(nmer.occupied + nmer.unpaired, nmer.occupied),
+        is_restricted=structure.system.job.open_shell == "rohf",
+    )
+    try:
+        solution = open_shell.solve(problem, guess, keeps_state, tolerance, cycles)
+    except scf.NotConverged as error:
+        raise NicanError(
+            f"The SCF of {structure.describe(nmer.members)} did not converge: {error}. Check the "
+            "multiplicity, the charge and the geometry there, or raise scf.max_cycles."
+        ) from None
+    if not keeps_state:
+        from nican_fmo.methods import open_stability
+
+        return open_stability.lowest(solution, problem, tolerance, cycles)
+    if (likeness := solution.likeness(guess, hamiltonian.overlap)) < _LEAST_LIKENESS:
+        raise NicanError(
+            f"The SCF of {structure.describe(nmer.members)} reached another electronic state than "
+            f"that of the sweeps: only {likeness:.0%} of one orbital is the same, so a pair energy "
+            "would be false. Put the open shell into one fragment with its nearest neighbours."
+        )
+    return solution
 
 
 def _share(hamiltonian: NmerHamiltonian, tolerance: float, term: str, *arguments: Any) -> Floats:
@@ -75,21 +120,26 @@ def _mean_field(
     functional = hamiltonian.functional
     exchange = functional.exchange if functional else 1.0
     core = hamiltonian.core + potential
-    linear = RestrictedHartreeFock(core, partial(summed, "repulsion"), exchange)
+    kind = UnrestrictedHartreeFock if hamiltonian.nmer.unpaired else RestrictedHartreeFock
+    linear = kind(core, partial(summed, "repulsion"), exchange)
     if functional is None:
         return linear
     return KohnSham(linear, partial(summed, "xc potential"), partial(summed, "xc response"))
 
 
 def atomic_guess(structure: Structure, nmer: Nmer) -> Floats:
-    """The free atoms' densities, each scaled to its share of the electrons."""
+    """The free atoms' densities, each scaled to its share of the electrons, or of each spin's."""
     guess = np.zeros((nmer.shells.size, nmer.shells.size))
-    scale = 2 * nmer.occupied / nmer.charges.sum()
+    electrons = 2 * nmer.occupied + nmer.unpaired
+    scale = electrons / nmer.charges.sum()
     for place, number in enumerate(structure.system.numbers[nmer.atoms].tolist()):
         own = np.flatnonzero(nmer.function_atoms == place)
         element = structure.basis.elements[number]
         part = nmer.charges[place] / (number - element.core_electrons)
         guess[np.ix_(own, own)] = element.density * scale * part
+    if nmer.unpaired:
+        beta = guess * nmer.occupied / electrons
+        return np.stack([guess - beta, beta])
     return guess
 
 

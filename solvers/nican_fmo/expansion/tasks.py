@@ -21,6 +21,7 @@ from nican_fmo.integrals.products import Products
 from nican_fmo.integrals.repulsion import IntegralColumns
 from nican_fmo.integrals.three_centre import ThreeCentreIntegrals
 from nican_fmo.methods import mp2
+from nican_fmo.methods.open_shell import OpenSolution, densities_of
 from nican_fmo.model.arrays import Floats
 from nican_fmo.model.levels import MP2_SCALES
 
@@ -130,19 +131,33 @@ class Engine:
         nothing = np.zeros_like(products.overlap)
         potential = sum(matrices.values(), nothing)
         trusted = bool(sweep.last)
-        guess = sweep.last[index].density if trusted else solving.atomic_guess(structure, nmer)
+        if not trusted:
+            guess = solving.atomic_guess(structure, nmer)
+        elif nmer.unpaired:
+            guess = densities_of([sweep.last[index].of_spin(spin) for spin in (0, 1)])
+        else:
+            guess = sweep.last[index].density
         solution = solving.solve(
             structure, hamiltonian, potential, guess, trusted, sweep.tolerance, team
         )
         if solution is None:
             return None
         density = solution.density
+        if isinstance(solution, OpenSolution):
+            orbitals, beta_orbitals = solution.occupied
+            spin_squared = solution.spin_squared(products.overlap)
+        else:
+            orbitals = solution.occupied
+            beta_orbitals = np.empty(0)
+            spin_squared = 0.0
         return Monomer(
             energy=solution.energy + hamiltonian.nuclear - float(np.vdot(density, potential)),
-            orbitals=solution.occupied,
+            orbitals=orbitals,
             potential=matrices.get(Embedding.name, nothing),
             charges=nmer.charges - populations(nmer, density, products.overlap),
             moment=products.electrons(density).first_moment(),
+            beta_orbitals=beta_orbitals,
+            spin_squared=spin_squared,
         )
 
 
@@ -200,6 +215,7 @@ class Settled:
             charges=-solved.populations_gained(),
             moment=solved.moment_change(),
             solvent=solved.response_to(self._solvent.name) if self._solvent else 0.0,
+            spin_squared=solved.spin_squared(),
         )
 
     def in_vacuum(self, subject: Members, team: Team) -> Row | None:
@@ -236,7 +252,9 @@ class Settled:
         guess = determinant_density(nmer, monomers, products.overlap)
         hamiltonian = NmerHamiltonian(structure, nmer, products, self._hybrid_table, team)
         trusted = not nmer.cuts
-        solution = solving.solve(structure, hamiltonian, potential, guess, trusted, tolerance, team)
+        solution = solving.solve(
+            structure, hamiltonian, potential, guess, trusted, tolerance, team, keeps_state=True
+        )
         if solution is None:
             return None
         return SolvedNmer(
@@ -246,7 +264,7 @@ class Settled:
     def _correlation(
         self, nmer: Nmer, products: Products, solved: SolvedNmer | None, team: Team
     ) -> float:
-        active = team.comm.bcast(solved.active_orbitals() if solved else None)
+        spins = team.comm.bcast(solved.active_orbitals() if solved else None)
         structure = self._structure
         scales = MP2_SCALES[structure.system.method]
         if fitting := structure.fitting:
@@ -255,7 +273,9 @@ class Settled:
             numbers = structure.system.numbers[nmer.atoms].tolist()
             auxiliary = fitting.shells(numbers, structure.positions[nmer.atoms])
             integrals = ThreeCentreIntegrals(fitting.basis, nmer.shells, auxiliary)
-            return ri_mp2.correlation(integrals, active, scales, team.comm)
+            correlate = partial(ri_mp2.correlation, integrals, comm=team.comm)
+            return mp2.over_spins(correlate, spins, scales)
         columns = IntegralColumns(products)
         room_bytes = team.budget_bytes - columns.nbytes
-        return mp2.correlation(columns, active, scales, room_bytes, team.comm)
+        correlate = partial(mp2.correlation, columns, room_bytes=room_bytes, comm=team.comm)
+        return mp2.over_spins(correlate, spins, scales)

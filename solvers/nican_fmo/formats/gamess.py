@@ -12,6 +12,7 @@ from nican.base.files import read_text
 from nican.errors import InputError
 from nican_fmo.formats import gamess_basis
 from nican_fmo.formats.gamess_keywords import SOLVENT_GROUPS, Keywords, checked_keywords
+from nican_fmo.formats.gamess_levels import read_level, read_spins
 from nican_fmo.formats.gamess_solvent import read_solvent
 from nican_fmo.formats.namelist import InputGroup, Keyword, read_groups
 from nican_fmo.formats.words import element, quoted, real, whole
@@ -51,13 +52,16 @@ def read_gamess(
     geometry = _geometry(groups["FMOXYZ"], control)
     listed = some([f"${name} in line {line}" for name, line in skipped.items()])
     note = f"As in GAMESS, groups whose $ is not in column 2 are skipped: {listed}."
-    # GAMESS's multiplicities default to 1, and any other MULT has been refused.
+    # GAMESS's multiplicities default to 1, so none is asked for.
     geometry = replace(geometry, stated=Stated(unpaired=0), notes=(note,) if skipped else ())
     fragments = _fragments(groups["FMO"], fmo, len(geometry.numbers))
     cuts, hybrid_set = _cuts(groups.get("FMOBND"))
     level = fmo.get("MPLEVL") or control.get("MPLEVL")
+    method, notes = read_level(tables, has_mp2=_choice(level, (0, 2), 0) == 2)
+    geometry = replace(geometry, notes=(*geometry.notes, *notes))
     job: dict[str, Any] = {
-        "method": "mp2" if _choice(level, (0, 2), 0) else "rhf",
+        **method,
+        **read_spins(tables, len(fragments)),
         "order": _choice(fmo.get("NBODY"), (1, 2, 3), 2),
         "cartesian": _choice(control.get("ISPHER"), (-1, 0, 1), -1) != 1,
         "fragments": fragments,

@@ -18,9 +18,11 @@ SOLVENT_GROUPS = ("PCM", "PCMCAV", "TESCAV", "PCMITR")
 _FOLLOWED = {
     "PCM": "SOLVNT EPS IFMO MODPAR ICOMP ICAV IDISP",
     "PCMCAV": "RIN ALPHA",
-    "CONTRL": "MPLEVL ISPHER UNITS ICHARG",
+    "CONTRL": "MPLEVL ISPHER UNITS ICHARG MULT DFTTYP",
+    "DFT": "DFTTYP DC IDCVER",
     "BASIS": "GBASIS NGAUSS NDFUNC NPFUNC NFFUNC DIFFSP DIFFS POLAR",
-    "FMO": "NBODY NFRAG NACUT INDAT ICHARG FRGNAM MPLEVL RESPAP RESPPC RESDIM RCORSD RITRIM MODESP",
+    "FMO": "NBODY NFRAG NACUT INDAT ICHARG FRGNAM MPLEVL RESPAP RESPPC RESDIM RCORSD RITRIM MODESP "
+    "MULT DFTTYP",
 }
 _IDLE = {
     "PCM": "MXTS MXSP IPRINT RSOLV EPSINF TABS",
@@ -33,25 +35,28 @@ _IDLE = {
     "SCF": "DIRSCF FDIFF DIIS SOSCF EXTRAP DAMP SHIFT RSTRCT DEM CONV NCONV ETHRSH MAXDII SOGTOL "
     "NPUNCH NPREO SWDIIS LOCOPT RESET DMPCUT DEMCUT VTSCAL NOCONV",
     "MP2": "NWORD CUTOFF METHOD AOINTS MP2PRP",
+    "DFT": "NRAD NLEB NTHE NPHI NRAD0 NLEB0 NTHE0 NPHI0 SG1 JANS SWOFF SWITCH THRESH GTHRE",
 }
-"""They change how a result is reached or what is printed, not the result."""
+"""They change how a result is reached or what is printed, not the result. A note covers grids."""
 
-_RHF, _NONE, _OFF = ("RHF",), ("NONE",), (".FALSE.", ".F.", "FALSE", "F")
+_SCF = ("RHF", "UHF", "ROHF")
+_NONE = ("NONE",)
+_OFF = (".FALSE.", ".F.", "FALSE", "F")
 _ONLY: dict[str, dict[str, tuple[str, ...]]] = {
-    "CONTRL": {"RUNTYP": ("ENERGY",), "EXETYP": ("RUN",), "SCFTYP": _RHF, "MULT": ("1",)}
+    "CONTRL": {"RUNTYP": ("ENERGY",), "EXETYP": ("RUN",), "SCFTYP": _SCF}
     | {"NORMF": ("0",), "NORMP": ("0",)}
-    | dict.fromkeys(("DFTTYP", "CCTYP", "CITYP", "VBTYP", "TDDFT", "RELWFN", "PP", "ECP"), _NONE),
+    | dict.fromkeys(("CCTYP", "CITYP", "VBTYP", "TDDFT", "RELWFN", "PP", "ECP"), _NONE),
     "PCM": {"IEF": ("-10", "10"), "SMD": _OFF, "IREP": ("0",), "IDP": ("0",)},
     "PCMCAV": {"RADII": ("VANDW",)},
     "BASIS": {"EXTFIL": _OFF},
-    "FMO": {"SCFTYP": _RHF, "SCFFRG": _RHF, "ORSHFT": ("1E6",), "NOPFRG": ("0", "1")}
-    | dict.fromkeys(("NLAYER", "LAYER", "MULT"), ("1",))
-    | dict.fromkeys(("DFTTYP", "CCTYP", "CITYP", "TDTYP"), _NONE)
+    "FMO": {"SCFTYP": _SCF, "SCFFRG": _SCF, "ORSHFT": ("1E6",), "NOPFRG": ("0", "1")}
+    | dict.fromkeys(("NLAYER", "LAYER"), ("1",))
+    | dict.fromkeys(("CCTYP", "CITYP", "TDTYP"), _NONE)
     | dict.fromkeys(("IEFMO", "MODFD", "NDUALB", "MODMOL", "MOLFRG"), ("0",))
     | dict.fromkeys(("MODMUL", "RAFO", "SCREEN"), ("0",)),
     "FMOPRP": {"IPIEDA": ("0", "1"), "N0BDA": ("0",)},
-    "MP2": {"CODE": ("SERIAL", "DDI", "IMS"), "SCSPT": _NONE, "LMOMP2": _OFF},
-    "DFT": {"DFTTYP": _NONE, "DC": _OFF},
+    "MP2": {"CODE": ("SERIAL", "DDI", "IMS"), "SCSPT": ("NONE", "SCS"), "LMOMP2": _OFF},
+    "DFT": {"METHOD": ("GRID",)},
 }
 """The values that mean what we compute."""
 

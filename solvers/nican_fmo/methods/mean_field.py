@@ -23,7 +23,7 @@ class MeanField(Protocol):
     def build(self, densities: Floats) -> tuple[float, Floats]:
         """Return the electronic energy E, and the Fock matrix F = dE/dD in the shape of D.
 
-        A closed shell has one matrix D, which is summed over spin.
+        A closed shell has one matrix D, summed over spin, and an open shell a stack of two.
         """
 
     def response(self, change: Floats) -> Floats:
@@ -57,3 +57,19 @@ class RestrictedHartreeFock:
 
     def response(self, change: Floats) -> Floats:
         return self._provider(change, 1.0, -self._exchange / 2)
+
+
+class UnrestrictedHartreeFock(RestrictedHartreeFock):
+    """The same for a stack of the two spins' densities, of which each spin s feels
+
+    G_s = J[D_alpha + D_beta] - x K[D_s]
+    """
+
+    def __init__(self, core: Floats, provider: CoulombExchange, exchange: float = 1.0) -> None:
+        super().__init__(np.stack([core, core]), provider, exchange)
+
+    def response(self, change: Floats) -> Floats:
+        alpha, beta = change
+        mean = super().response(alpha + beta)
+        split = self._provider(alpha - beta, 0.0, -self._exchange / 2)
+        return np.stack([mean + split, mean - split])

@@ -6,9 +6,9 @@ _GRID_POINTS = (0, 5000, 11_000, 14_000, 28_000, 42_000, 62_000, 85_000, 110_000
 """For a carbon, by PySCF's level. Hydrogen has fewer, and a heavy metal more."""
 
 
-def scf_doubles(functions: int) -> int:
+def scf_doubles(functions: int, is_open: bool) -> int:
     """The matrices that an SCF holds at once, with DIIS's history and LAPACK's workspace."""
-    return 50 * functions**2 + 3000
+    return (110 if is_open else 50) * functions**2 + 3000
 
 
 def grid_points(atoms: int, grid_level: int) -> int:

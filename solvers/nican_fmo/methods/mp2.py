@@ -10,6 +10,7 @@ these, so that each has every mn for some i, and finishes those to (ia|jb).
 """
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,21 +49,25 @@ def correlation(
     scales: SpinScales,
     room_bytes: float,
     comm: Any,
+    partners: ActiveOrbitals | None = None,
 ) -> float:
     """Return the correlation energy. Call it on every rank of `comm` alike.
 
     A batch is as large as `room_bytes` allows, and each batch computes the integrals anew.
+    j and b are taken from `partners`, if those are another spin's orbitals.
     """
+    partners = partners or active
     occupied, virtual = active.gaps.shape
-    if not occupied or not virtual:
+    if not active.gaps.size or not partners.gaps.size:
         return 0.0
     products = columns.products
     owners = deal(columns.widths, comm.size)
     by_pair = products.places_by_pair()
     by_rank, shares = _after_exchange(columns, owners, comm.size)
 
+    most_occupied, most_virtual = map(max, active.gaps.shape, partners.gaps.shape)
     room_bytes -= 8 * mp2_doubles(
-        products.size, occupied, virtual, int(shares.sum()), columns.widths.max()
+        products.size, most_occupied, most_virtual, int(shares.sum()), columns.widths.max()
     )
     orbital_bytes = 8 * virtual * shares.max()
     batch_size = comm.bcast(int(min(occupied, max(1, room_bytes / orbital_bytes))))
@@ -75,17 +80,31 @@ def correlation(
             whole = exchange(half[one_each], shares, comm)
             if whole is not None:
                 i = batch[one_each][comm.rank]
-                integrals = _second_half(whole, by_rank, active)
-                energy += _orbital_energy(integrals, active.gaps[i], active.gaps, scales)
+                integrals = _second_half(whole, by_rank, partners)
+                energy += _orbital_energy(integrals, active.gaps[i], partners.gaps, scales)
                 del integrals
             del whole  # The budget has no room for two of these, nor of `half`.
         del half
     return float(comm.allreduce(energy))
 
 
+def over_spins(
+    correlate: Callable[..., float], spins: Sequence[ActiveOrbitals], scales: SpinScales
+) -> float:
+    """Return a closed shell's energy, or UMP2's sum over pairs of alpha, beta and unlike spins.
+
+    `correlate` is a `correlation` function that lacks only its orbitals and their weights.
+    """
+    if len(spins) == 1:
+        return correlate(active=spins[0], scales=scales)
+    alpha, beta = spins
+    alike = sum(correlate(active=own, scales=SpinScales(0.0, scales.same / 2)) for own in spins)
+    return alike + correlate(active=beta, scales=SpinScales(scales.opposite, 0.0), partners=alpha)
+
+
 def _orbital_energy(integrals: Floats, gaps_i: Floats, gaps: Floats, scales: SpinScales) -> float:
     """Return the terms of E that hold orbital i, given its (ia|jb) by [b][j][a]."""
-    denominators = gaps_i[:, None, None] + gaps
+    denominators = np.add(gaps.T[:, :, None], gaps_i, order="C")
     amplitudes = np.divide(integrals, denominators, out=denominators)
     energy = (scales.opposite + scales.same) * np.vdot(amplitudes, integrals)
     if scales.same:
@@ -162,7 +181,7 @@ def exchange(half: Floats, shares: Integers, comm: Any) -> Floats | None:
 def _second_half(whole: Floats, places: Integers, active: ActiveOrbitals) -> Floats:
     """Return (ia|jb) by [b][j][a] for one i, given its (ia|mn) by [mn][a]."""
     occupied, virtual = active.gaps.shape
-    quarter = np.empty((len(places), occupied, virtual))
+    quarter = np.empty((len(places), occupied, whole.shape[1]))
     for row, out in zip(places, quarter, strict=True):
         np.matmul(active.occupied, whole.take(row, axis=0), out=out)
-    return (active.virtual @ quarter.reshape(len(places), -1)).reshape(virtual, occupied, virtual)
+    return (active.virtual @ quarter.reshape(len(places), -1)).reshape(virtual, occupied, -1)

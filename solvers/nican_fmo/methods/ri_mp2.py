@@ -25,22 +25,31 @@ _DEPENDENT = 1e-7
 
 
 def correlation(
-    integrals: ThreeCentreIntegrals, active: ActiveOrbitals, scales: SpinScales, comm: Any
+    integrals: ThreeCentreIntegrals,
+    active: ActiveOrbitals,
+    scales: SpinScales,
+    comm: Any,
+    partners: ActiveOrbitals | None = None,
 ) -> float:
-    """Return the correlation energy. Call it on every rank of `comm` alike."""
-    if not active.gaps.size:
+    """Return the correlation energy. Call it on every rank of `comm` alike.
+
+    j and b are taken from `partners`, if those are another spin's orbitals.
+    """
+    if not active.gaps.size or (partners and not partners.gaps.size):
         return 0.0
     fitted = _fitted(integrals, active, comm)
     gaps = active.gaps.astype(np.float32)
+    others = _fitted(integrals, partners, comm) if partners else fitted
+    other_gaps = partners.gaps.astype(np.float32) if partners else gaps
     energy = 0.0
-    for j in range(len(gaps)):
-        other = fitted.get(j)
+    for j in range(len(other_gaps)):
+        other = others.get(j)
         if comm.size > 1:
             other = comm.bcast(other, root=j % comm.size)
         for i, own in fitted.items():
-            if i >= j:
-                pair = _pair_energy(own.T @ other, gaps[i], gaps[j], scales)
-                energy += pair if i == j else 2 * pair
+            if partners or i >= j:
+                pair = _pair_energy(own.T @ other, gaps[i], other_gaps[j], scales)
+                energy += pair if partners or i == j else 2 * pair
     return float(comm.allreduce(energy))
 
 

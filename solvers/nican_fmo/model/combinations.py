@@ -2,7 +2,7 @@
 
 from nican.errors import InputError
 from nican_fmo.model.job import FmoJob
-from nican_fmo.model.levels import WAVE_FUNCTIONS, d3_damping
+from nican_fmo.model.levels import MP2_SCALES, WAVE_FUNCTIONS, d3_damping
 from nican_fmo.model.system import System
 
 
@@ -14,6 +14,12 @@ def check_combination(job: FmoJob) -> None:
         raise InputError("`solvent` screens the pair energies, so it needs `order` 2 or 3.")
     if job.dispersion:
         d3_damping(job.method)
+    is_open = any(multiplicity > 1 for multiplicity in job.multiplicities.values())
+    if is_open and job.open_shell == "rohf" and job.method in MP2_SCALES:
+        raise InputError(
+            f'{job.method} cannot go with `open_shell = "rohf"`, for which it has no one '
+            'definition. Use "uhf".'
+        )
     if job.counterpoise and job.order != 2:
         raise InputError("`counterpoise` corrects pairs and no trimers, so it needs `order = 2`.")
     if job.method in WAVE_FUNCTIONS and job.grid_level != FmoJob().grid_level:

@@ -108,6 +108,7 @@ class FmoJob(Settings):
     fragment_charges: dict[Name, Charge] = Field(default_factory=dict)
     atom_charges: dict[Name, Charge] = Field(default_factory=dict)
     multiplicities: dict[Name, Multiplicity] = Field(default_factory=dict)
+    open_shell: Literal["uhf", "rohf"] = "uhf"
     cut_bonds: list[tuple[Whole, Whole]] | None = None
     add_cuts: list[tuple[Whole, Whole]] = Field(default_factory=list)
     remove_cuts: list[tuple[Whole, Whole]] = Field(default_factory=list)

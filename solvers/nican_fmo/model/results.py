@@ -1,7 +1,7 @@
 """What an FMO run finds. Energies are in hartree, and fragments count from 0."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import NamedTuple
 
 import numpy as np
@@ -79,6 +79,8 @@ class Result:
     monomer_solvation: Floats | None = None
     """Each fragment's own part of that. The rest is in the pairs and the trimers."""
     binding: Binding | None = None
+    spin_squared: dict[tuple[int, ...], float] = field(default_factory=dict)
+    """<S^2> of each monomer, dimer and trimer that is an open shell, by its fragments."""
 
     @property
     def energy(self) -> float | None:

@@ -38,6 +38,8 @@ def system_json(system: System) -> dict[str, Any]:
         for f in system.fragments
     ]
     for described, fragment in zip(fragments, system.fragments, strict=True):
+        if fragment.multiplicity > 1:
+            described["multiplicity"] = fragment.multiplicity
         if fragment.is_unusual:
             described["unusual_charge"] = True
     return {
@@ -103,9 +105,23 @@ def result_json(result: Result) -> dict[str, Any]:
     if not system.ligand_pairs_only:
         _add_own_terms(described["fragments"], result)
         found["atoms"] = _atoms_json(result)
+    if result.spin_squared:
+        found["open_shells"] = _open_shells_json(result)
     found["pair_count"] = len(bonded)
     found["pairs"] = [dict(zip(keys, row, strict=True)) for row in rows]
     return found
+
+
+def _open_shells_json(result: Result) -> list[dict[str, Any]]:
+    fragments = result.system.fragments
+    return [
+        {
+            "fragments": [member + 1 for member in members],
+            "multiplicity": 1 + sum(fragments[member].multiplicity - 1 for member in members),
+            "spin_squared": value,
+        }
+        for members, value in result.spin_squared.items()
+    ]
 
 
 def _totals_json(result: Result, bonded: Mask) -> dict[str, Any]:

@@ -32,7 +32,30 @@ def show_system(summary: Json) -> list[View]:
 
 def show_opening(result: Json) -> list[View]:
     charges = [*_charged_fragments(result["fragments"]), *_charges_to_check(result)]
-    return [_headline(result), *result["notes"], *charges]
+    return [_headline(result), *result["notes"], *charges, *_open_shells(result)]
+
+
+def _open_shells(result: Json) -> list[View]:
+    """Return the open monomers, and then the n-mers that are furthest from a pure spin state."""
+
+    def pure(shell: Json) -> float:
+        return float(shell["multiplicity"] ** 2 - 1) / 4
+
+    shells = sorted(
+        result.get("open_shells", []),
+        key=lambda shell: (len(shell["fragments"]) > 1, pure(shell) - shell["spin_squared"]),
+    )
+    rows = [
+        [
+            " + ".join(fragment_label(result, number) for number in shell["fragments"]),
+            str(shell["multiplicity"]),
+            f"{shell['spin_squared']:.4f}",
+            f"{pure(shell):.2f}",
+        ]
+        for shell in shells[:_PAIR_ROWS]
+    ]
+    heading = ["Fragments", "Multiplicity", "<S²>", "Pure state"]
+    return [Table("Open shells", heading, rows)] if rows else []
 
 
 def show_pairs(result: Json) -> list[View]:
@@ -111,8 +134,10 @@ def level_of_theory(job: Json) -> str:
     if "dispersion" in job:
         method += "-D3(BJ)"
     level = f"FMO{job['order']}-{method}/{_basis(job['basis'])} ({functions})"
+    if any(multiplicity > 1 for multiplicity in job.get("multiplicities", {}).values()):
+        level += f", {'restricted' if job['open_shell'] == 'rohf' else 'unrestricted'} open shells"
     if job.get("counterpoise"):
-        level += " with counterpoise"
+        level += ", with counterpoise"
     if solvent := job.get("solvent"):
         level += f" in C-PCM (ε = {solvent['epsilon']:g}, {solvent['screening']} screening)"
     return level

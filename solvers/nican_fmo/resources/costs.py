@@ -39,6 +39,8 @@ _SOLVENT_LIBRARY_BYTES = 60 * MIB
 _PYSCF_BYTES = 100 * MIB
 _D3_PAIR_BYTES = 32
 """For each element of a matrix over the atoms: dftd3 holds three, and we sum one by fragments."""
+_OPEN_SHELL_TIME = 4
+"""Two spins, more cycles, and three kinds of pairs in MP2."""
 _MP2_PASSES = 8
 """Over the integrals, in the direct implementation."""
 
@@ -96,6 +98,8 @@ class _Orbitals(NamedTuple):
     virtual: int
     auxiliary: int
     """Its auxiliary functions, or 0 in exact MP2."""
+    spins: int
+    """2 in UMP2, where the sizes are those of the spin that has more."""
 
 
 class TaskCosts:
@@ -167,13 +171,16 @@ class TaskCosts:
         own = self._monomers[members[0]] if len(members) == 1 else self._estimate(members)
         orbitals = self._orbitals(members, own.size) if mp2 else None
         time = self._seconds(own, members, cycles, orbitals)
-        scf = scf_doubles(own.size)
+        is_open = any(self.structure.monomers[member].unpaired for member in members)
+        scf = scf_doubles(own.size, is_open)
         system = self.structure.system
         if system.has_functional:
             atoms = len(self.structure.atoms_of(members))
             scf += functional_doubles(own.size, atoms, system.job.grid_level)
             grid_s = cycles * _GRID_S * own.size * grid_points(atoms, system.job.grid_level)
             time = time._replace(divided=time.divided + grid_s)
+        if is_open:
+            time = _Seconds(*(_OPEN_SHELL_TIME * part for part in time))
         seconds = time.serial + time.divided
         in_core, direct = _memory(own, scf, orbitals)
 
@@ -206,9 +213,10 @@ class TaskCosts:
             numbers = structure.system.numbers[structure.atoms_of(members)]
             auxiliary = sum(map(structure.fitting.size, numbers.tolist()))
         return _Orbitals(
-            occupied=sum(each.occupied - each.frozen for each in monomers),
+            occupied=sum(each.occupied + each.unpaired - each.frozen for each in monomers),
             virtual=max(0, functions - sum(each.occupied for each in monomers)),
             auxiliary=auxiliary,
+            spins=2 if any(each.unpaired for each in monomers) else 1,
         )
 
     def _seconds(
@@ -296,11 +304,11 @@ def _memory(own: ScreenedSizes, scf: int, mp2: _Orbitals | None) -> tuple[_Doubl
     direct = _Doubles(base + scf + column, 0)
     if not mp2:
         return in_core, direct
-    occupied, virtual, auxiliary = mp2
+    occupied, virtual, auxiliary, spins = mp2
     if auxiliary:
         working: float = ri_mp2_doubles(own.size, occupied, virtual, auxiliary, int(own.products))
         # B is in single precision, and the products are held twice, for a while three times.
-        fitted = _Doubles(3 * own.held + working, occupied * virtual * auxiliary / 2)
+        fitted = _Doubles(3 * own.held + working, spins * occupied * virtual * auxiliary / 2)
         return in_core.covering(fitted), direct.covering(fitted)
     working = base + mp2_doubles(own.size, occupied, virtual, int(own.products), own.widest)
     per_orbital = virtual * own.products

@@ -92,8 +92,17 @@ nican_fmo.run(sys.argv[1], basis="6-31g", out=sys.argv[2])
             },
             1e-7,
         ),
+        (-1, {"multiplicities": {"4": 3}, "order": 2}, 1e-8),
+        (0, {"multiplicities": {"4": 3}, "order": 2, "method": "ri-scs-mp2"}, 2e-7),
     ],
-    ids=["in-core", "direct", "fitted, in water", "DFT-D3 with counterpoise"],
+    ids=[
+        "in-core",
+        "direct",
+        "fitted, in water",
+        "DFT-D3 with counterpoise",
+        "UMP2",
+        "fitted UMP2",
+    ],
 )
 def test_group_of_three_gets_the_energy_of_one_rank(implementation, more, tolerance, tmp_path):
     """With a cut, a far pair, and a hydrogen molecule that has less work than there are ranks."""

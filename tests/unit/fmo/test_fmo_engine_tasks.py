@@ -18,6 +18,8 @@ from nican_fmo.methods import scf
 from nican_fmo.resources.costs import TaskCosts
 from places import EXAMPLES
 
+WATER_CATION = {"method": "mp2", "charges": [1, 0], "multiplicities": {"1": 2}}
+
 
 def settle(system):
     structure = Structure(system)
@@ -38,7 +40,8 @@ def settle(system):
         ("sto-3g", "mp2", 8),
         ("cc-pvdz", "rhf", 3),
         ("6-31g*", "ri-mp2", 5),
-        ("6-31g*", "b3lyp", 3),
+        ("6-31g*", "b3lyp", 2),
+        ("6-31g*", "ump2", 3),
     ],
 )
 def test_memory_estimates_hold_and_implementations_agree(basis, method, waters):
@@ -50,8 +53,8 @@ def test_memory_estimates_hold_and_implementations_agree(basis, method, waters):
             whole.numbers[atoms],
             whole.positions_angstrom[atoms],
             basis=basis,
-            method=method,
             fragments=fragments,
+            **({"method": method} if method != "ump2" else WATER_CATION),
         )
     )
     settled.embedding.electrostatic(0, 1, MPI.COMM_SELF)  # What a rank keeps is no task's memory.

@@ -100,6 +100,16 @@ def test_spellings_agree(load, text):
     assert load(text=text).fingerprint() == load().fingerprint()
 
 
+def test_functionals_dispersion_scaling_and_open_shells(load):
+    assert load("RUNTYP=ENERGY", "DFTTYP=B3LYP").method == "b3lyp5"
+    job = load("! A", " $DFT DFTTYP=PBE0 DC=.T. IDCVER=4 NRAD=96 $END !").job
+    assert (job.method, job.dispersion) == ("pbe0", "d3bj")
+    assert load("RUNTYP=ENERGY $END", "MPLEVL=2 $END\n $MP2 SCSPT=SCS $END").method == "scs-mp2"
+    system = load("NFRAG=4", "NFRAG=4 MULT(2)=3 SCFFRG(2)=ROHF")
+    assert [fragment.multiplicity for fragment in system.fragments] == [1, 3, 1, 1]
+    assert system.job.open_shell == "rohf"
+
+
 def test_method_order_approximations_and_units(load):
     system = load("NFRAG=4", "NBODY=3 MPLEVL(1)=2 RESPAP=1 RITRIM(3)=3")
     assert (system.method, system.order) == ("mp2", 3)
@@ -174,7 +184,9 @@ def test_the_jobs_keys_override_the_files(load):
     [
         ("SCFTYP=RHF", "SCFTYP=UHF", "line 2: $CONTRL SCFTYP=UHF is not supported"),
         ("RUNTYP=ENERGY", "RUNTYP=OPTIMIZE", "RUNTYP=OPTIMIZE"),
-        ("RUNTYP=ENERGY", "DFTTYP=B3LYP", "DFTTYP=B3LYP"),
+        ("RUNTYP=ENERGY", "DFTTYP=LCBLYP", "DFTTYP=LCBLYP"),
+        ("! A", " $DFT DC=.T. $END !", "Use IDCVER=4"),
+        ("RUNTYP=ENERGY", "MULT=3", "does not fit $FMO MULT"),
         ("RUNTYP=ENERGY", "MPLEVL=4", "MPLEVL=4"),
         ("RUNTYP=ENERGY", "SCFTYP=ROHF", "SCFTYP is set to another value"),
         ("RUNTYP=ENERGY", "ICHARG=2", "$CONTRL ICHARG is 2"),
