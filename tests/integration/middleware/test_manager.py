@@ -17,8 +17,8 @@ from nican.base.units import MIB
 from nican.protocol import codec
 from nican.protocol.replies import Jobs, Refusal
 from nican.protocol.requests import AskStatus, JobSpec, Stop, Submit
-from nican.transport import connection_file
-from nican.transport.channel import Channel, _dial
+from nican.transport import channel, connection_file
+from nican.transport.channel import Channel
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def dial(bench):
 
     def connect(**changes):
         connection = connection_file.read(bench.home.connection).model_copy(update=changes)
-        sockets.append(_dial(connection, connection.addresses[0]))
+        sockets.append(channel.dial(connection, connection.addresses[0]))
         return sockets[-1]
 
     yield connect
