@@ -35,6 +35,11 @@ class Plan:
     """What `nican plan --json` prints."""
     demand_in: Callable[[Path], Demand] | None = None
     """The demand when resuming in a folder, for a solver whose folders keep their own sizes."""
+    subject: str = ""
+    """Names what the results are of, where jobs with one fingerprint can have different results.
+
+    Each subject gets its own default folder, so that one job's tables never replace another's.
+    """
 
 
 class Solver(Protocol):

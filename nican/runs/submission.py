@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -71,6 +72,8 @@ def prepare(request: RunRequest, detailed: bool = False) -> list[Run]:
         )
         # An edited job gets a new folder, and the same job finds its old one and resumes.
         unique = f"{name}-{re.sub('[^0-9A-Za-z]', '', plan.fingerprint)[:8]}"
+        if plan.subject:
+            unique += f"-{zlib.crc32(plan.subject.encode()):08x}"
         folder = request.out or Path("nican-runs", unique)
         if request.out and len(request.paths) > 1:
             folder /= name if stems[path.stem] == 1 else unique

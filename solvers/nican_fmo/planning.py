@@ -1,5 +1,6 @@
 """The dry run: a job's tasks and their memory, without computing."""
 
+import os
 from collections import defaultdict
 from typing import Any
 
@@ -10,6 +11,7 @@ from nican.solver import Plan
 from nican_fmo import loading
 from nican_fmo.expansion.neighbours import Members
 from nican_fmo.expansion.nmers import Structure
+from nican_fmo.model.job import FmoJob
 from nican_fmo.model.series import Series
 from nican_fmo.model.system import System
 from nican_fmo.present import output
@@ -27,7 +29,7 @@ _PARTNER_BYTES = 3000
 
 def plan(system: System, detailed: bool) -> Plan:
     if series := loading.series_of(system):
-        return _plan_series(series, detailed)
+        return _plan_series(series, _subject(system.job), detailed)
     structure = Structure(system)
     workload = Workload.of(structure, every_task=detailed)
     summary = output.system_json(system)
@@ -39,7 +41,12 @@ def plan(system: System, detailed: bool) -> Plan:
     return Plan(demand, system.fingerprint(), summary)
 
 
-def _plan_series(series: Series, detailed: bool) -> Plan:
+def _subject(job: FmoJob) -> str:
+    """Which series this is. It stays the same when a ligand is added to one of its files."""
+    return repr(([os.path.relpath(name) for name in job.ligands], job.models))
+
+
+def _plan_series(series: Series, subject: str, detailed: bool) -> Plan:
     """The memory is that of the largest entry, whose tasks the summary lists."""
     host = Workload.of(Structure(series.host))
     host_s = 0.0
@@ -67,7 +74,9 @@ def _plan_series(series: Series, detailed: bool) -> Plan:
             times = {each.name: task.size * each.slowdown for each in task.implementations}
             memory = {each.name: each.bytes_per_rank(1) for each in task.implementations}
             entries_of(summary)[index] |= {"seconds": times, "memory_bytes": memory}
-    return Plan(demand.model_copy(update=needs), series.host.fingerprint(), summary)
+    return Plan(
+        demand.model_copy(update=needs), series.host.fingerprint(), summary, subject=subject
+    )
 
 
 def _describe_all(structure: Structure, workload: Workload) -> list[dict[str, Any]]:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from nican.errors import InputError
+from nican.runs.submission import RunRequest, prepare
 from nican_fmo.integrals import basis_sets
 from nican_fmo.loading import from_arrays, from_file, read_ligands, with_ligand
 from nican_fmo.model.job import FmoJob, Scf
@@ -44,6 +45,18 @@ def test_each_ligand_joins_the_host_as_its_last_fragment(tmp_path):
     assert [each.fragments[-1].name for each in complexes] == ["CO", "CC(=O)[O-]", "C[NH3+]"]
     assert all(each.fragments[:-1] == host.fragments for each in complexes)
     assert all(each.ligand == (6,) for each in complexes)
+
+
+def test_each_file_of_ligands_keeps_its_own_default_folder(tmp_path):
+    def folder_of(name, *molecules):
+        path = tmp_path / name
+        path.write_text("".join(sdf_text(smiles, shift=20) for smiles in molecules))
+        [run] = prepare(RunRequest([PEPTIDE], [f"ligands={path}", "basis=sto-3g"]))
+        return run.folder.path
+
+    first = folder_of("first.sdf", "CO")
+    assert folder_of("first.sdf", "CO", "CN") == first
+    assert folder_of("second.sdf", "CN") != first
 
 
 def test_a_faulty_ligand_does_not_spoil_the_others(tmp_path):
