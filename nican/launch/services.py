@@ -1,6 +1,7 @@
 """See that a manager and monitors run, starting private ones where there are none."""
 
 import os
+import re
 import socket
 import subprocess
 import time
@@ -22,6 +23,8 @@ from nican.transport.channel import Channel
 from nican.transport.listener import EVERY_INTERFACE
 
 _START_S = 60.0
+_CONNECT_S = 15.0
+"""For a monitor that has started, and says that the manager does not answer."""
 _RETRY_S = 5.0
 """Between starts of a monitor that keeps ending."""
 _LONGEST_LOG_BYTES = 2**22
@@ -91,9 +94,12 @@ class Services:
     def wait_for_monitors(self) -> list[NodeStatus]:
         """The nodes that this command may use."""
         self._lend_our_cpus()
-        deadline = time.monotonic() + _START_S
+        started_at = time.monotonic()
         while missing := self._mend_monitors(status := self.wait_for_manager()):
-            if time.monotonic() > deadline or any(self._gave_up(node, 3) for node in missing):
+            waited_s = time.monotonic() - started_at
+            if waited_s > _CONNECT_S:
+                self._give_up_if_cut_off(missing)
+            if waited_s > _START_S or any(self._gave_up(node, 3) for node in missing):
                 self.site.check_still_ours()
                 raise self.no_monitor(missing)
             time.sleep(0.01)
@@ -183,6 +189,12 @@ class Services:
                 f"{self.home.command(' '.join(['manager start --detach', *standing.options]))}, "
                 f"or forget it with {self.home.command('manager stop')}."
             ) from None
+
+    def _give_up_if_cut_off(self, missing: Sequence[str]) -> None:
+        log = causes.read_log(self.home.log, self._log_start)
+        for node, why in re.findall(r"nican\.monitor: (\S+): (.* A firewall .*) Still trying", log):
+            if node in missing:
+                raise NicanError(f"No monitor reports from {node}. {why}")
 
     def _wanted_nodes(self, status: Status) -> list[str]:
         """The nodes that we see to having a monitor.

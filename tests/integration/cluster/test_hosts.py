@@ -74,6 +74,15 @@ def test_the_cause_of_a_failed_start_is_named(bench):
     assert "MPI4PY_LIBMPI must name" in left.json("no-library")["error"]
 
 
+def test_a_host_that_cannot_reach_the_manager_is_named(bench):
+    script = """
+        ip link set wire down
+        exits 1 nican doctor --hostfile $HOSTFILE --json > doctor
+    """
+    found = run_script(bench, TWO_HOSTS, script).checks("doctor")["manager"]
+    assert f"A firewall may keep {THERE} from that port" in found
+
+
 def test_a_folder_that_the_hosts_do_not_share_is_named(bench):
     bench.toml("toy.toml", toy={"tasks": 4})
     shell = bench.folder / "hiding"
