@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from dftd3.interface import DispersionModel, RationalDampingParam
+from mpi4py import MPI
 from pyscf import df, gto
 from pyscf.mp.dfmp2 import DFMP2
 from pyscf.mp.dfump2 import DFUMP2
@@ -12,6 +13,7 @@ from nican.errors import InputError, NicanError
 from nican_fmo import loading
 from nican_fmo.expansion import hybrids, solving
 from nican_fmo.expansion.nmers import Structure
+from nican_fmo.integrals.functionals import Functional
 from nican_fmo.integrals.libraries import molecule
 from nican_fmo.present import output, views
 from places import EXAMPLES
@@ -284,3 +286,21 @@ def test_dimer_in_another_state_gives_no_pair_energy():
 def test_refusals(keys, message):
     with pytest.raises(InputError, match=message):
         loading.from_file(EXAMPLES / "water3.xyz", **keys)
+
+
+@pytest.mark.parametrize("functional", ["svwn", "b3lyp", "tpss", "cam-b3lyp"])
+@pytest.mark.parametrize("spins", [1, 2])
+def test_response_is_the_slope_of_the_potential(functional, spins):
+    """The potential is our own sum over the grid, and the response is PySCF's."""
+    structure = Structure(loading.from_file(EXAMPLES / "water3.xyz", basis="sto-3g"))
+    density = solving.atomic_guess(structure, structure.monomers[0])
+    if spins == 2:
+        density = np.stack([0.6 * density, 0.4 * density])
+    change = density @ density / 10
+    atoms = structure.basis.elements, [8, 1, 1], structure.positions[:3]
+    term = Functional(functional, 1, *atoms, False, MPI.COMM_SELF)
+    slope = (
+        term.potential(density + 1e-4 * change) - term.potential(density - 1e-4 * change)
+    ) / 2e-4
+    assert slope[0] == pytest.approx(term.potential(density)[1:] @ change.ravel(), abs=1e-6)
+    assert slope[1:] == pytest.approx(term.response(density, change).ravel(), abs=1e-5)

@@ -12,9 +12,11 @@ from nican_fmo.model.arrays import Floats
 from nican_fmo.model.levels import libxc_code
 
 _BLOCK_MB = 8
-"""For the functions' values on one block of the grid."""
-_DEALT_POINTS = 8 * dft.gen_grid.BLKSIZE
-"""Neighbouring points stay together, since PySCF skips the functions that a block lacks."""
+"""For the functions' values on one block of the grid, in a response."""
+_BLOCK_POINTS = 8 * dft.gen_grid.BLKSIZE
+"""These neighbouring points are integrated together, and go to one rank."""
+_NEGLIGIBLE = 1e-7
+"""A function is left out of a block on which it stays below this."""
 
 
 class Functional:
@@ -45,11 +47,13 @@ class Functional:
         grids.level = grid_level
         with lib.with_omp_threads(1):
             grids.build()
-            mine = np.arange(len(grids.weights)) // _DEALT_POINTS % comm.size == comm.rank
+            mine = np.arange(len(grids.weights)) // _BLOCK_POINTS % comm.size == comm.rank
             grids.coords = grids.coords[mine]
             grids.weights = grids.weights[mine]
             if mine.any():
-                grids.non0tab = grids.screen_index = grids.make_mask(self._mole, grids.coords)
+                grids.non0tab = grids.screen_index = dft.gen_grid.make_mask(
+                    self._mole, grids.coords, cutoff=_NEGLIGIBLE / 100
+                )
         self.nbytes = 6 * 8 * len(mine) + self._ours.nbytes
 
     def potential(self, density: Floats) -> Floats:
@@ -57,13 +61,10 @@ class Functional:
         if not len(self._grids.weights):
             return np.zeros(1 + density.size)
         theirs = self._ours @ density @ self._ours.T
-        integrate = self._integrator.nr_rks if density.ndim == 2 else self._integrator.nr_uks
         with lib.with_omp_threads(1):
-            _, energy, matrix = integrate(
-                self._mole, self._grids, self._code, theirs, max_memory=_BLOCK_MB
-            )
+            energy, matrix = self._integrate(theirs)
             long_range = self._long_range_exchange(theirs)
-        energy += np.vdot(theirs, long_range) / 2
+        energy += float(np.vdot(theirs, long_range)) / 2
         return np.append(energy, self._ours.T @ (matrix + long_range) @ self._ours)
 
     def response(self, density: Floats, change: Floats) -> Floats:
@@ -81,6 +82,40 @@ class Functional:
             matrix = matrix + self._long_range_exchange(moved)
         return np.asarray(self._ours.T @ matrix @ self._ours)
 
+    def _integrate(self, density: Floats) -> tuple[float, Floats]:
+        """Return E_xc and V_xc over PySCF's functions f, given the weights w of the grid's points.
+
+            V_mn = sum w [v_rho f_m f_n + v_grad . grad(f_m f_n) + v_tau grad f_m . grad f_n / 2]
+
+        Dense products over the functions that a block has are quicker than PySCF's sparse ones.
+        """
+        kind = dft.libxc.xc_type(self._code)
+        size = density.shape[-1]
+        spins = density.reshape(-1, size, size)
+        halves = np.zeros_like(spins)
+        energy = 0.0
+        derivatives = 0 if kind == "LDA" else 1
+        blocks = self._integrator.block_loop(
+            self._mole, self._grids, size, derivatives, blksize=_BLOCK_POINTS
+        )
+        for every, _, weights, _ in blocks:
+            every = every.reshape(-1, len(weights), size).mT  # By [derivative][function][point].
+            present = np.flatnonzero(abs(every[0]).max(axis=1) > _NEGLIGIBLE)
+            values = every[:, present]
+            among = np.ix_(present, present)
+            rho = np.array([_density_on_grid(own[among], values, kind) for own in spins])
+            per_electron, slopes = self._integrator.eval_xc_eff(
+                self._code, rho if len(spins) == 2 else rho[0], xctype=kind, spin=len(spins) - 1
+            )[:2]
+            energy += float(rho[:, 0].sum(axis=0) @ (weights * per_electron))
+            for half, weighted in zip(halves, slopes.reshape(rho.shape) * weights, strict=True):
+                weighted[0] /= 2
+                block = values[0] @ np.einsum("dmp,dp->mp", values, weighted[:4]).T
+                if kind == "MGGA":
+                    block += sum(slope * (weighted[4] / 4) @ slope.T for slope in values[1:])
+                half[among] += block
+        return energy, (halves + halves.mT).reshape(density.shape)
+
     def _long_range_exchange(self, density: Floats) -> Floats:
         """Return the Fock term of erf(omega r) / r, for which we have no kernel of our own."""
         if not self._long_range:
@@ -88,3 +123,13 @@ class Functional:
         exchange = scf.hf.SCF(self._mole).get_k(self._mole, density, omega=self._omega)
         one_spin = exchange / 2 if density.ndim == 2 else exchange
         return np.asarray(-self._long_range * one_spin)
+
+
+def _density_on_grid(density: Floats, values: Floats, kind: str) -> Floats:
+    """Return rho as a row, then its gradient if `values` has one, and tau for a meta-GGA."""
+    rho = np.einsum("dmp,mp->dp", values, density @ values[0])
+    rho[1:] *= 2
+    if kind != "MGGA":
+        return rho
+    tau = np.einsum("dmp,dmp->p", values[1:], density @ values[1:]) / 2
+    return np.vstack([rho, tau])
