@@ -22,6 +22,7 @@ _WAITING_SHARE = 0.005
 _NEEDED_SHARE = 0.05
 """The same where long tasks decide the phase and there is no plan: one gains far more."""
 _LONGEST_WAIT_S = 0.1
+_LONGEST_FIRST_WAIT_S = 0.8
 _SHARE_PER_RANK = 0.002
 _MOST_SHARE = 0.03
 """Only urgent searches begin once all have taken this part of the phase's time, on one core."""
@@ -127,7 +128,10 @@ class Adaptive:
         if search is None:
             return
         self._run(search, min(most_s, _WAITING_SHARE * self._span_s()) if is_first else 0)
-        while not search.has_started and search.spent_s < 3 * most_s:
+        patience_s = 3 * most_s
+        if is_first:  # The first placements shape a long phase, so they are worth a longer wait.
+            patience_s = max(patience_s, min(_LONGEST_FIRST_WAIT_S, 0.001 * self._span_s()))
+        while not search.has_started and search.spent_s < patience_s:
             self._run(search, 1e-9)
         self._waited_s += search.spent_s
         if not search.has_started:
