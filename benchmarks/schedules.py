@@ -260,8 +260,8 @@ def without_parts(rows: dict, seeds: range) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", nargs="?", default="paper", choices=["paper", "search", "parts"])
-    parser.add_argument("--clusters", type=int, default=40, help="for each row")
-    parser.add_argument("--first-seed", type=int, default=5000, help="tuning saw only lower seeds")
+    parser.add_argument("--clusters", type=int, default=15, help="for each row")
+    parser.add_argument("--first-seed", type=int, default=6000, help="tuning saw only lower seeds")
     parser.add_argument(
         "--rows", nargs="*", default=[""], help="only those with one of these words"
     )
