@@ -2,9 +2,9 @@
 
     python benchmarks/tdwp_errors.py [--accuracy draft] [--keep FOLDER] [NAME ...]
 
-None of these systems was used to choose the numerics or the error's constants. The larger run
-enlarges every dimension of the default one and halves its step. It takes most of the time, so
---keep stores its results for the next call.
+The numerics and the error's constants were chosen on other systems, except for the margin for a
+light X, which Mu+HCl called for. The larger run enlarges every dimension of the default one and
+halves its step. It takes most of the time, so --keep stores its results for the next call.
 """
 
 import argparse
@@ -49,7 +49,7 @@ SYSTEMS = {
     "Br+H2": ("BrH2_LEPS_W_1959", "Br H H", 0.7, 1.2, {}),
     "H+HBr": ("BrH2_LEPS_C_1982", "H H Br", 0.2, 0.7, {}),
     "H+HF v=2": ("FH2_LEPS_M5_1991", "H H F", 0.4, 1.0, {"level": 2}),
-    "Cl+HCl": ("Cl2H_LEPS_BCMR_1983", "Cl H Cl", 0.35, 0.5, {}),
+    "Mu+HBr": ("BrH2_LEPS_LTBZ1_1995", "Mu H Br", 0.1, 0.6, {}),
 }
 ENERGIES = 10
 NOISE = 1e-7

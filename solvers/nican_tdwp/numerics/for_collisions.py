@@ -95,12 +95,11 @@ class _CollisionChooser(ReactantChooser):
         pairs = combinations(self.system.masses[:3], 2)
         return math.sqrt(max(1, *(DALTON / 2 * (1 / a + 1 / b) for a, b in pairs)))
 
-    @property
-    def _lightness_of_Y(self) -> float:
-        """A Y that is lighter than H goes far past its turning points. This factor is empirical."""
+    def _margin_if_light(self, role: str) -> float:
+        """An atom lighter than H goes far past its turning points. This factor is empirical."""
         if self.targets.is_first_edition:
             return 1.0
-        return max(1.0, DALTON / self.system.masses[1]) ** 0.125
+        return max(1.0, DALTON / self.system.masses[self.system.roles.index(role)]) ** 0.125
 
     def _rate_energies_ev(self) -> tuple[float, ...]:
         """Evenly spaced in momentum, over the band that the temperatures weigh."""
@@ -184,7 +183,7 @@ class _CollisionChooser(ReactantChooser):
         flux = self.survey.products_parted(self.targets.exit_slope, self.total, passes_bumps)
         R3 = self.survey.R3[self.survey.bond + 5 > self.survey.R3]
         vibrating = R3[self.reactant.along_with_walls("R3", R3) < self.total]
-        flux = max(flux, float(vibrating.max(initial=0)) + 0.6 * self._lightness_of_Y**2)
+        flux = max(flux, float(vibrating.max(initial=0)) + 0.6 * self._margin_if_light("Y") ** 2)
         if self.job.flux.products != "all":
             further = flux + np.arange(0, 5, 0.1)
             flux = float(next((at for at in further if exchange_boundary(self.system, at)), flux))
@@ -222,7 +221,7 @@ class _CollisionChooser(ReactantChooser):
             initial=self.ceiling
         )
         points = self.states_below("R3", self.R3_bounds, needed)
-        margin = self.targets.R3_margin * self._lightness_of_Y
+        margin = self.targets.R3_margin * self._margin_if_light("Y")
         return max(self.asymptotic_points, math.ceil(margin * points))
 
     # The packet
@@ -285,6 +284,7 @@ class _CollisionChooser(ReactantChooser):
             return self.stated_R.points
         anywhere = self._wavenumber("R", self._most_kinetic_energy + self._R_headroom)
         in_packet = self._packet_wavenumber + 3 / self.packet_width
+        anywhere *= self._margin_if_light("X")
         inner, outer = self.R_bounds
         return math.ceil((outer - inner) * max(anywhere, in_packet) / math.pi)
 
@@ -311,7 +311,7 @@ class _CollisionChooser(ReactantChooser):
         if not self.targets.is_first_edition:  # A light Y gets far into its long absorber.
             depth = _LIVE_PART_OF_ABSORBER * (self.R3_bounds[1] - self.R3_absorber_start)
         reached = self.survey.highest_L(self.ceiling, self.R3_absorber_start + depth)
-        reached *= self.targets.L_margin * self._lightness_of_Y
+        reached *= self.targets.L_margin * self._margin_if_light("Y")
         return max(self.state.L + 4, math.ceil(reached))
 
     @property
@@ -333,4 +333,5 @@ class _CollisionChooser(ReactantChooser):
     @property
     def step(self) -> float:
         stated = self.job.propagation.step_au
-        return stated or _tidy(self.targets.phase_per_step / self._most_kinetic_energy)
+        phase = self.targets.phase_per_step / self._margin_if_light("X") ** 2
+        return stated or _tidy(phase / self._most_kinetic_energy)
