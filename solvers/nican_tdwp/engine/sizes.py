@@ -22,7 +22,7 @@ GPU_BLOCK_BYTES = 512 * MIB
 GPU_WORK_BYTES = 6 * GPU_BLOCK_BYTES
 """What a card keeps free for such blocks, or for evaluating the surface."""
 
-_FLOPS_PER_SECOND = 80e9
+_FLOPS_PER_SECOND = 170e9
 _SMALLEST_SHARE = 2**15
 """Elements. A core with fewer spends its time meeting the others."""
 _WORTH_A_GPU = 2**22

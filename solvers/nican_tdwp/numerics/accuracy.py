@@ -33,6 +33,8 @@ class Targets:
     phase_per_step: float
     settled: float
     """The change of an amplitude, the root of a probability, that ends a run."""
+    leeway: float = 10
+    """With spectators, how many times less closely the fluxes must sum to one at a small P."""
     last_J: float
     """The share of a cross section at which the sum over J ends."""
     sampled_J: int | None
@@ -42,6 +44,8 @@ class Targets:
     """By the number of atoms. A lone spectator sits off the axis, where X twists it readily."""
     extra_points: dict[str, int]
     """Points of the reactant's coordinates beyond those that the initial level fills."""
+    extra_lone_angle_points: int
+    """The same for the angle of a lone spectator, which also describes the product's rotation."""
     extra_level_points: dict[str, int]
     """The same when the levels themselves are the result."""
     rate_energies: int
@@ -75,6 +79,7 @@ _FIRST_EDITION: dict[Accuracy, Targets] = {
         extra_K=2,
         extra_k={4: 4, 5: 1},
         extra_points={"radius": 0, "theta": 1, "beta": 2, "gamma": 4},
+        extra_lone_angle_points=4,
         extra_level_points={"radius": 2, "theta": 3, "beta": 4, "gamma": 8},
         rate_energies=24,
         usual_error=0.015,
@@ -94,6 +99,7 @@ _FIRST_EDITION: dict[Accuracy, Targets] = {
         extra_K=6,
         extra_k={4: 7, 5: 3},
         extra_points={"radius": 1, "theta": 3, "beta": 6, "gamma": 8},
+        extra_lone_angle_points=12,
         extra_level_points={"radius": 4, "theta": 6, "beta": 8, "gamma": 18},
         rate_energies=48,
         usual_error=0.003,
@@ -113,6 +119,7 @@ _FIRST_EDITION: dict[Accuracy, Targets] = {
         extra_K=12,
         extra_k={4: 10, 5: 5},
         extra_points={"radius": 2, "theta": 5, "beta": 10, "gamma": 14},
+        extra_lone_angle_points=20,
         extra_level_points={"radius": 6, "theta": 8, "beta": 11, "gamma": 24},
         rate_energies=96,
         usual_error=0.0007,
@@ -155,6 +162,9 @@ _MORE_ATOMS: dict[Accuracy, Targets] = {
         exit_slope=0.12 * EV,
         phase_per_step=0.5,
         settled=3e-3,
+        leeway=3,
+        extra_k={4: 6, 5: 3},
+        extra_lone_angle_points=8,
         usual_error=0.008,
     ),
     "high": replace(

@@ -166,7 +166,7 @@ class _CollisionChooser(ReactantChooser):
             coordinate = self.system.coordinates[name]
             extra = by_coordinate(self.targets.extra_points, coordinate)
             if self.system.angles == (name,):
-                extra *= 2  # With one spectator, this angle alone describes the product's rotation.
+                extra = self.targets.extra_lone_angle_points
             keys |= self.axis_keys(coordinate, self.vibration, extra)
         return keys
 

@@ -89,10 +89,13 @@ def _fewer_rotations(job: CollisionJob) -> dict[str, Any]:
 
 
 def _fewer_spectator_points(job: CollisionJob, stated: Job, reactant: Reactant) -> dict[str, Any]:
-    """Sizes that a job states for its spectators define its model, and stay as they are."""
+    """Sizes that a job states for its spectators define its model, and stay as they are.
+
+    So do the radii, whose error falls tenfold with each point: one fewer would hide all the rest.
+    """
     system = reactant.system
     changes = {}
-    for name in (*system.spectators, *system.angles):
+    for name in system.angles:
         if stated.grid.of(name).points is None:
             points = job.axis(name).points
             at_a_time = system.coordinates[name].points_at_a_time

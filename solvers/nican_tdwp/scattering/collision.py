@@ -256,7 +256,7 @@ class Collision:
             round_trip=self.round_trip,
             settled=self.targets.settled,
             # A polyatomic has a threshold near any energy, and what barely passes it is slow.
-            leeway=10 if system.angles else 1,
+            leeway=self.targets.leeway if system.angles else 1,
             absorbs_products=R3_end > self._R3_absorber.start,
             products=self.job.flux.products,
         )
