@@ -248,6 +248,13 @@ def test_the_pilot_shows_what_a_stated_number_costs(keys):
     assert (off < 2 * result.error).all()
 
 
+def test_a_reaction_that_is_closed_gets_a_small_error():
+    job = h3(atoms=atoms("Mu", "H", "H"), energies_ev=[0.05], accuracy="draft")
+    result = nican_tdwp.run(job)
+    assert result.probability[0] < 1e-6
+    assert result.error[0] < 1e-5
+
+
 def test_a_cross_section_from_some_J_equals_that_from_all():
     job = h3(compute="cross_section", energies_ev=[0.25, 0.4, 0.6], accuracy="draft", pilot=False)
     some = nican_tdwp.run(job)

@@ -46,6 +46,8 @@ class Targets:
     """Points of the reactant's coordinates beyond those that the initial level fills."""
     extra_lone_angle_points: int
     """The same for the angle of a lone spectator, which also describes the product's rotation."""
+    least_lone_angle_points: int = 1
+    """That rotation needs this many, however few the level fills."""
     extra_level_points: dict[str, int]
     """The same when the levels themselves are the result."""
     rate_energies: int
@@ -165,6 +167,7 @@ _MORE_ATOMS: dict[Accuracy, Targets] = {
         leeway=3,
         extra_k={4: 6, 5: 3},
         extra_lone_angle_points=8,
+        least_lone_angle_points=13,
         usual_error=0.008,
     ),
     "high": replace(

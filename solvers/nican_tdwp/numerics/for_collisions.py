@@ -165,9 +165,11 @@ class _CollisionChooser(ReactantChooser):
         for name in (*self.system.spectators, *self.system.angles):
             coordinate = self.system.coordinates[name]
             extra = by_coordinate(self.targets.extra_points, coordinate)
+            least = 1
             if self.system.angles == (name,):
+                least = self.targets.least_lone_angle_points
                 extra = self.targets.extra_lone_angle_points
-            keys |= self.axis_keys(coordinate, self.vibration, extra)
+            keys |= self.axis_keys(coordinate, self.vibration, extra, least=least)
         return keys
 
     # The bond that breaks

@@ -62,7 +62,12 @@ class ReactantChooser:
         return float(cut.energies[v] - cut.energies[0])
 
     def axis_keys(
-        self, coordinate: Coordinate, excitation: float, extra: int, key: str = "points"
+        self,
+        coordinate: Coordinate,
+        excitation: float,
+        extra: int,
+        key: str = "points",
+        least: int = 1,
     ) -> dict[str, Any]:
         """A coordinate's range, and the points that this excitation fills plus `extra`."""
         name = coordinate.name
@@ -75,6 +80,7 @@ class ReactantChooser:
         if points is None:
             filled = 1.2 * excitation + 0.1 * self.quantum
             points = self.states_below(name, bounds, filled, basis or "sine") + extra
+            points = max(points, least)
             points += points % coordinate.points_at_a_time
         keys = {coordinate.range_key: bounds, f"grid.{name}.{key}": points}
         return keys | {f"grid.{name}.basis": basis} if basis else keys

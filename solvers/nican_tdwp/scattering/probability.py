@@ -64,13 +64,18 @@ class FluxAnalysis:
     """False if R3's points end before its absorber. Then nothing can react, whatever P is."""
     products: Products
 
+    @property
+    def _entry_times(self) -> Array:
+        """When each energy's part of the packet has wholly come in through `flux_R`."""
+        distance = self.gaussian.centre - self.flux_R + 3 * self.gaussian.width
+        return distance * self.mass / self.k
+
     def _over_time(self, history: PacketHistory) -> tuple[Array, Array, Array]:
         """On (time, energy): the reactive probability, the non-reactive one, and all the flux.
 
         The packet starts outside `flux_R`, so what has left is the net flux plus what came in.
         """
-        distance = self.gaussian.centre - self.flux_R + 3 * self.gaussian.width
-        entered = np.outer(history.times, self.k / self.mass) > distance
+        entered = history.times[:, None] > self._entry_times
         nonreactive = np.where(entered, 1 + history.nonreactive * self.packet.weights, 0)
         broken, exchange = (p * self.packet.weights for p in (history.reactive, history.exchange))
         counted = {"all": broken, "abstraction": broken - exchange, "exchange": exchange}
@@ -78,7 +83,8 @@ class FluxAnalysis:
 
     def has_died_away(self, history: PacketHistory) -> bool:
         """Whether P has stopped moving, and the flux is accounted for, at every energy."""
-        if history.times[-1] < 0.6 * self.round_trip:
+        earliest = max(0.6 * self.round_trip, self._entry_times[self.packet.covered].max())
+        if history.times[-1] <= earliest:
             return False
         reactive, nonreactive, total = (p[:, self.packet.covered] for p in self._over_time(history))
         allowed = self.settled * (np.sqrt(np.abs(reactive[-1])) + 3 * self.settled)
