@@ -66,8 +66,8 @@ class Potential:
         """Timed, since outside code takes anything from 0.1 µs to a millisecond."""
         if self.on_device:
             return _BUILT_IN_SECONDS
-        seconds = self._timed(200)
-        if seconds < 1e-4:  # So few points would mostly time the call, or a wait for the core.
+        seconds = min(self._timed(50) for _ in range(4))  # Any one may have waited for its core.
+        if seconds < 2e-4:  # So few points have mostly timed the call itself.
             seconds = min(self._timed(1000) for _ in range(3))
         return seconds
 
