@@ -13,8 +13,9 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
 def pytest_collection_modifyitems(items):
+    """The quick set, `pytest -m "not slow"`, has unit tests alone."""
     for item in items:
-        if "integration" in item.path.parts:
+        if item.path.relative_to(Path(__file__).parent).parts[0] != "unit":
             item.add_marker(pytest.mark.slow)
 
 

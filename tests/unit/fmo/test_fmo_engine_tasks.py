@@ -44,6 +44,7 @@ def settle(system):
         ("6-31g*", "ump2", 3),
     ],
 )
+@pytest.mark.slow
 def test_memory_estimates_hold_and_implementations_agree(basis, method, waters):
     whole = loading.from_file(EXAMPLES / "water16.xyz")
     atoms = slice(3 * waters)

@@ -126,6 +126,7 @@ def test_a_wide_pair_transform_in_two_stages_equals_the_cards_single_one(case):
     np.testing.assert_allclose(*found, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_factors_of_the_angular_step_err_in_second_order():
     errors = []
     for step in (40, 20):
