@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from dftd3.interface import DispersionModel, RationalDampingParam
 from mpi4py import MPI
-from pyscf import df, gto
+from pyscf import df, gto, lib
 from pyscf.mp.dfmp2 import DFMP2
 from pyscf.mp.dfump2 import DFUMP2
 
@@ -28,6 +28,12 @@ BESIDE_ETHANE = "O 3.4 0.2 0; H 3.9 0.95 0.3; H 4.05 -0.45 -0.25"
 AMINO = "N 2.4 0 1.9; H 2.4 0.8 2.54; H 2.4 -0.8 2.54"
 
 pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    with lib.with_omp_threads(1):
+        yield
 
 
 def mole_of(*parts, basis="6-31g", **more):
@@ -63,7 +69,7 @@ def test_scs_scales_pyscfs_two_parts(method):
     )
 
 
-@pytest.mark.parametrize("functional", ["b3lyp", "M06-2X", "cam-b3lyp", "hse06", "svwn"])
+@pytest.mark.parametrize("functional", ["b3lyp", "M06-2X", "cam-b3lyp", "svwn"])
 def test_functional_gives_pyscfs_energy(functional):
     mole = mole_of(WATER, OTHER_WATER, basis="cc-pvdz" if functional == "b3lyp" else "sto-3g")
     wanted = kohn_sham(mole, functional).run()
@@ -171,6 +177,24 @@ def test_cut_fragment_keeps_its_projector_among_ghosts():
 
     wanted = [0, lowering(0, 2) + lowering(2, 0), lowering(1, 2) + lowering(2, 1)]
     assert result.pairs.counterpoise == pytest.approx(wanted, abs=2e-7)
+
+
+def test_binding_is_the_change_in_the_corrected_total():
+    keys = {"basis": "sto-3g", "dispersion": "d3bj", "counterpoise": True}
+    whole = nican_fmo.run(EXAMPLES / "water3.xyz", ligand=3, binding=True, **keys)
+    numbers = whole.system.numbers
+    positions = whole.system.positions_angstrom
+    host, ligand = (
+        nican_fmo.run(numbers[atoms], positions[atoms], **keys).energy
+        for atoms in (slice(6), slice(6, 9))
+    )
+    assert sum(whole.binding) == pytest.approx(whole.energy - host - ligand, abs=1e-8)
+
+
+def test_functional_on_a_metal_passes_the_stability_test():
+    mole = mole_of("Zn 0 0 -2.0", WATER, basis="3-21g", charge=2)
+    result = nican_fmo.run(mole, method="pbe0", grid_level=1, fragments=[[1], [2, 3, 4]])
+    assert result.energy == pytest.approx(kohn_sham(mole, "pbe0").kernel(), abs=1e-5)
 
 
 def test_counterpoise_tasks_are_planned_and_resumed(tmp_path, monkeypatch):

@@ -18,7 +18,7 @@ from typing import Any
 import gemmi
 import numpy as np
 
-from nican_fmo.expansion import counterpoise
+from nican_fmo.expansion.corrections import counterpoise
 from nican_fmo.expansion.neighbours import Members
 from nican_fmo.expansion.nmers import Structure
 from nican_fmo.expansion.records import Monomer, Row, Terms
@@ -49,7 +49,7 @@ def assemble(structure: Structure, found: Findings) -> Result:
     pairs = _pairs(structure, found)
     within = np.zeros(structure.count)  # What MP2 or D3 adds to each fragment.
     if system.job.dispersion:
-        from nican_fmo.expansion import dispersion
+        from nican_fmo.expansion.corrections import dispersion
 
         halves = dispersion.by_fragments(structure)
         within[:] = halves.diagonal()

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nican_fmo.expansion import counterpoise, solving
+from nican_fmo.expansion import solving
 from nican_fmo.expansion.cache import BoundedCache, CacheSizes
 from nican_fmo.expansion.contributions import SolvedNmer, determinant_density, populations
+from nican_fmo.expansion.corrections import counterpoise
 from nican_fmo.expansion.environment.embedding import THRESHOLD, Embedding, UpdatedEmbedding
 from nican_fmo.expansion.environment.terms import EnvironmentTerm, potentials
 from nican_fmo.expansion.hamiltonian import NmerHamiltonian

@@ -54,18 +54,24 @@ class Functional:
                 grids.non0tab = grids.screen_index = dft.gen_grid.make_mask(
                     self._mole, grids.coords, cutoff=_NEGLIGIBLE / 100
                 )
-        self.nbytes = 6 * 8 * len(mine) + self._ours.nbytes
+        self._last_density = np.empty(0)
+        self._last_potential = np.empty(0)
+        self.nbytes = 6 * 8 * len(mine) + 5 * self._ours.nbytes
 
     def potential(self, density: Floats) -> Floats:
         """Return E_xc, followed by the elements of V_xc = dE_xc/dD. One array sums over ranks."""
         if not len(self._grids.weights):
             return np.zeros(1 + density.size)
+        if np.array_equal(density, self._last_density):  # A sweep starts where the last one ended.
+            return self._last_potential
         theirs = self._ours @ density @ self._ours.T
         with lib.with_omp_threads(1):
             energy, matrix = self._integrate(theirs)
             long_range = self._long_range_exchange(theirs)
         energy += float(np.vdot(theirs, long_range)) / 2
-        return np.append(energy, self._ours.T @ (matrix + long_range) @ self._ours)
+        self._last_density = density.copy()
+        self._last_potential = np.append(energy, self._ours.T @ (matrix + long_range) @ self._ours)
+        return self._last_potential
 
     def response(self, density: Floats, change: Floats) -> Floats:
         """Return the change in V_xc that a change in the density makes, to first order."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from nican.base.units import MIB
 from nican.protocol.work import Demand, Implementation, Task
-from nican_fmo.expansion import counterpoise
+from nican_fmo.expansion.corrections import counterpoise
 from nican_fmo.expansion.neighbours import Members
 from nican_fmo.expansion.nmers import Structure
 from nican_fmo.model.series import Series

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from nican_fmo.expansion import counterpoise, sweeps
+from nican_fmo.expansion import sweeps
 from nican_fmo.expansion.assembly import Findings, assemble
+from nican_fmo.expansion.corrections import counterpoise
 from nican_fmo.expansion.neighbours import Members
 from nican_fmo.expansion.nmers import Structure
 from nican_fmo.expansion.records import Monomer, Row, Terms

@@ -55,7 +55,11 @@ def ligands(folder, *blocks):
     return folder / "poses.sdf"
 
 
-@pytest.mark.parametrize("more", [{"method": "mp2"}, {"solvent": "water"}], ids=["mp2", "water"])
+@pytest.mark.parametrize(
+    "more",
+    [{"method": "mp2"}, {"solvent": "water"}, {"dispersion": "d3bj", "counterpoise": True}],
+    ids=["mp2", "water", "corrections"],
+)
 def test_each_ligand_has_the_pair_energies_of_its_whole_complex(more, tmp_path):
     poses = ligands(tmp_path, hydrogen_fluoride("acid"), LITHIUM)
     series = nican_fmo.run_series(*CHAIN, ligands=poses, **KEYS, **more)

@@ -1,0 +1,1 @@
+"""What a job may add to its pair energies: dispersion and counterpoise."""
