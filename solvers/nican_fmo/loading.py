@@ -124,7 +124,10 @@ def with_ligand(system: System, molecule: Molecule) -> System:
     try:
         whole = joined(system, _assemble(molecule.geometry, FmoJob()), molecule.name)
     except InputError as error:
-        raise InputError(f"Ligand {molecule.name}: {error}") from None
+        message = f"Ligand {molecule.name}: {error}"
+        if "multiplicities" in message:
+            message += " That key does not reach `ligands`: put a radical into `geometry`."
+        raise InputError(message) from None
     _, element_bases, notes = choose_bases(system.job.basis, whole.numbers)
     kept = [note for note in whole.notes if not note.startswith(FALLBACK_NOTE)]
     return replace(whole, element_bases=element_bases, notes=(*kept, *notes))

@@ -240,6 +240,14 @@ def test_two_radicals_couple_high_spin(kind, method):
     assert views.show_opening(described)[-1].title == "Open shells"
 
 
+@pytest.mark.parametrize("charge", [None, 0])
+def test_two_radicals_are_neutral_with_or_without_the_total(charge):
+    mole = mole_of(AMINO, "O 0 0 -1; H 0 0.97 -1", spin=2)
+    atoms = mole.elements, mole.atom_coords("angstrom")
+    system = loading.from_arrays(*atoms, charge=charge, multiplicities={"1": 2, "2": 2})
+    assert [fragment.charge for fragment in system.fragments] == [0, 0]
+
+
 def test_radical_with_counterpoise_resumes(tmp_path, monkeypatch):
     def lowering(real, other, spin):
         alone, helped = (mole_of(*parts, spin=spin) for parts in ([real], [real, ghosts(other)]))

@@ -54,11 +54,15 @@ def charge_fragments(
             _check_hydrogens(held[index], charge, skeleton, fragments, index)
 
     charges = {index: charge for index, charge in enumerate(evident) if charge is not None}
+    as_radicals = {}
     for index, multiplicity in multiplicities.items():
         protons = _nuclear_charge(fragments[index], cuts, skeleton)
         likely = _radical_charge(held[index], protons, multiplicity, skeleton)
-        if index not in charges and likely is not None and total is None:
-            charges[index] = likely
+        if index not in charges and likely is not None:
+            as_radicals[index] = likely
+    guessed = charges | as_radicals | stated
+    if total is None or (len(guessed) == len(fragments) and sum(guessed.values()) == total):
+        charges |= as_radicals
     charges |= stated
     unsettled = {index: own for index, own in enumerate(held) if index not in charges}
     if unsettled:
