@@ -6,9 +6,8 @@ Without a peer's path, the peer's stated times are scaled by this core's matrix 
 import argparse
 import subprocess
 import sys
-from pathlib import Path
 
-from common import DEFAULT_CASES
+from benchmarks.common import DEFAULT_CASES
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -21,6 +20,6 @@ if __name__ == "__main__":
         ("tdwp", "authors", args.authors),
     ):
         print(f"\n== {script.upper()} ==", flush=True)
-        command = [sys.executable, Path(__file__).with_name(f"{script}.py"), "--cases", args.cases]
+        command = [sys.executable, "-m", f"benchmarks.{script}.speed", "--cases", args.cases]
         if status := subprocess.call([*command, *([f"--{option}", peer] if peer else [])]):
             sys.exit(status)

@@ -143,7 +143,7 @@ def test_diffuse_functions_do_not_prolong_the_sweeps():
     )
     keys = {"basis": "6-31++g", "order": 1, "scf": {"max_sweeps": 15}}
     result = nican_fmo.run([6] * 6 + [1] * 6 + [8, 1, 1], positions, **keys)
-    # The value is from benchmarks/fmo_pyscf.py, which shares no integral or SCF with the product.
+    # The value is from benchmarks/fmo/plain_pyscf.py, which shares no code with the product.
     assert result.energies["fmo1_rhf"] == pytest.approx(-306.620036, abs=1e-6)
 
 

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 import nican_fmo
 from places import ROOT
 
-Plain = runpy.run_path(ROOT / "benchmarks" / "fmo_pyscf.py")["Plain"]
+Plain = runpy.run_path(ROOT / "benchmarks" / "fmo" / "plain_pyscf.py")["Plain"]
 
 # Propane cut twice, a fluoride by one end, and a water and a lithium ion beyond the other.
 CHAIN = """

@@ -48,7 +48,7 @@ def ours(path):
         return terms
 
     Settled.nmer = timed
-    nican_fmo.run(Path(__file__).parents[1] / "examples" / "water3.xyz", method="ri-mp2")
+    nican_fmo.run(Path(__file__).parents[2] / "examples" / "water3.xyz", method="ri-mp2")
     start = user_s()
     result = nican_fmo.run(path, method="ri-mp2", basis="6-31g*", cartesian=True)
     if len(result.system.fragments) != 2:

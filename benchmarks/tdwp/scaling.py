@@ -1,6 +1,6 @@
 """The parallel experiments of Zhou, Lu, Zhang and Zhang, as far as two cores allow.
 
-    python benchmarks/tdwp_scaling.py [strong] [large] [weak] [kcol] [network] [--cases DIR]
+    python -m benchmarks.tdwp.scaling [strong] [large] [weak] [kcol] [network] [--cases DIR]
 
 All times are by the wall clock, so both cores must be idle. `network` needs root: it puts two
 ranks in network namespaces of their own, joined by TCP, and fits a model to what it measures.
@@ -19,8 +19,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from common import DEFAULT_CASES, run_nican
 
+from benchmarks.common import DEFAULT_CASES, run_nican
 from nican.launch.mpi import mpiexec
 
 MESSAGES = ("two-sided", "one-sided")
@@ -78,7 +78,7 @@ class Bench:
     ) -> list[float]:
         orders = {"job": str(job or self.job), "changes": changes, "threads": threads}
         orders |= {"settings": settings, "turns": turns, "apart": bool(namespaces)}
-        worker = [sys.executable, __file__, "--work", json.dumps(orders)]
+        worker = [sys.executable, "-m", "benchmarks.tdwp.scaling", "--work", json.dumps(orders)]
         command, environment = [*mpiexec(), "-n", str(ranks), *worker], {"OMP_NUM_THREADS": "1"}
         if namespaces:
             first, second = (["-n", "1", "ip", "netns", "exec", n, *worker] for n in namespaces)

@@ -1,6 +1,6 @@
 """Time each pass of a wave packet step on a GPU, against the card's own limits.
 
-    python benchmarks/tdwp_gpu.py [JOB]
+    python -m benchmarks.tdwp.gpu [JOB]
 
 The limits are measured in the same run: a large copy, and a large single-precision product.
 """
@@ -12,9 +12,9 @@ from pathlib import Path
 
 import cupy
 import numpy as np
-from common import DEFAULT_CASES
 from mpi4py import MPI
 
+from benchmarks.common import DEFAULT_CASES
 from nican_tdwp.engine import tuning
 from nican_tdwp.engine.kernels.gpu.backend import GpuKernels
 from nican_tdwp.engine.kernels.gpu.passes import fused

@@ -12,11 +12,11 @@ import time
 from pathlib import Path
 
 import numpy as np
-from common import DEFAULT_CASES, REFERENCE_SGEMM_GFLOPS, run_nican, sgemm_gflops
 
+from benchmarks.common import DEFAULT_CASES, REFERENCE_SGEMM_GFLOPS, run_nican, sgemm_gflops
 from nican_fmo import loading
 
-EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 ONE_CORE = ("--ranks", "1", "--threads", "1")
 LARGE_SPLIT = "fmo/water16-split-15-12.toml"
 
@@ -55,7 +55,7 @@ def start_up_s():
 
 def beside_openfmo(cases, jobs, openfmo, start_s):
     if openfmo:
-        import fmo_openfmo
+        from benchmarks.fmo import openfmo as fmo_openfmo
 
         _, their_start_s = fmo_openfmo.run(
             openfmo, loading.from_file(cases / "main/water3-sto3g.toml")
@@ -84,8 +84,9 @@ def beside_openfmo(cases, jobs, openfmo, start_s):
 
 
 def beside_pyscf(folder, start_s):
-    from fmo_pyscf import Plain
     from threadpoolctl import threadpool_limits
+
+    from benchmarks.fmo.plain_pyscf import Plain
 
     path = write_waters(folder, 6)
     print(f"{'6 waters':40}{'ours':>8}{'PySCF':>9}{'ratio':>7}  energies differ by")
@@ -127,7 +128,7 @@ def write_waters(folder, count):
 def scaling(folder):
     """Each size runs in a process of its own, for its peak memory."""
     for count in (32, 100, 320):
-        script = Path(__file__).with_name("fmo_parts.py")
+        script = Path(__file__).with_name("parts.py")
         command = [sys.executable, script, write_waters(folder, count)]
         subprocess.run(command, check=True, stdin=subprocess.DEVNULL)
 
@@ -135,7 +136,7 @@ def scaling(folder):
 def two_ranks(cases):
     """Wall time, so both cores must be idle."""
     mpiexec = Path(sys.executable).with_name("mpiexec")
-    command = [mpiexec, "-n", "2", sys.executable, Path(__file__).with_name("fmo_group.py")]
+    command = [mpiexec, "-n", "2", sys.executable, Path(__file__).with_name("group.py")]
     subprocess.run([*command, cases / LARGE_SPLIT], check=True, stdin=subprocess.DEVNULL)
 
 

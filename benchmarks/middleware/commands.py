@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 NICAN = str(Path(sys.executable).with_name("nican"))
 MAIN_JOB = "run {e}/water16.toml {e}/h-nh3.toml --out main{n}"
 COMMANDS = {

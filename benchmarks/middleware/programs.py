@@ -14,9 +14,10 @@ import time
 from pathlib import Path
 
 import tomlkit
-from common import children_cpu_s
 
-sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "support"))
+from benchmarks.common import children_cpu_s
+
+sys.path.append(str(Path(__file__).resolve().parents[2] / "tests" / "support"))
 from limits import child_cgroup, own_cgroup
 
 NODE_MIB = 4096

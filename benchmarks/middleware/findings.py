@@ -14,8 +14,8 @@ from itertools import pairwise
 from pathlib import Path
 
 import psutil
-from common import run_nican
 
+from benchmarks.common import run_nican
 from nican.base.home import Home
 from nican.base.units import MIB
 from nican.protocol.policy_file import PolicyFile
@@ -24,7 +24,7 @@ from nican.simulation.scenario import Cluster, GroupEntry, Scenario, Stage, Time
 from nican.simulation.simulator import simulate
 from nican.transport.channel import Channel
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 sys.path.append(str(ROOT / "tests" / "support"))
 from limits import child_cgroup, own_cgroup  # noqa: E402
 

@@ -1,6 +1,6 @@
 """D + H2 from state to state at 50 energies, beside the time-independent program ABC.
 
-    python benchmarks/product_states.py --abc PATH [--J 0 6 12]
+    python -m benchmarks.tdwp.product_states --abc PATH [--J 0 6 12]
 
 PATH is ABC (Skouteris, Castillo and Manolopoulos 2000) linked with the leps-h3 surface. For each J,
 both programs give the probability of every state of HD with v = 0 or 1. Each runs at rising
@@ -17,10 +17,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from common import children_cpu_s
 from threadpoolctl import threadpool_limits
 
 import nican_tdwp
+from benchmarks.common import children_cpu_s
 from nican_tdwp.present.product_states import states_in
 
 GROUND_STATE_EV = 0.268563

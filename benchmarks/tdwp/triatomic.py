@@ -1,6 +1,6 @@
 """H + H2 with no numerics given, beside the time-independent program ABC at equal accuracy.
 
-    python benchmarks/triatomic.py [--abc PATH] [--cross-section] [--cores N]
+    python -m benchmarks.tdwp.triatomic [--abc PATH] [--cross-section] [--cores N]
 
 PATH is ABC (Skouteris, Castillo and Manolopoulos 2000) linked with the leps-h3 surface. Each
 program runs at its cheapest listed setting that meets the tolerance at every energy. Times are
@@ -17,10 +17,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from common import children_cpu_s, run_nican
 from threadpoolctl import threadpool_limits
 
 import nican_tdwp
+from benchmarks.common import children_cpu_s, run_nican
 
 GROUND_STATE_EV = 0.268563
 # ABC's (emax, jmax, kmax, rmax, mtr), about cheapest first.

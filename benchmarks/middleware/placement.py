@@ -1,6 +1,6 @@
 """What placement costs: beside Dask and Parsl, for one request, and on a thousand nodes.
 
-The peers come with `uv run --group peers python benchmarks/placement.py`.
+The peers come with `uv run --group peers python -m benchmarks.middleware.placement`.
 """
 
 import argparse

@@ -1,6 +1,7 @@
 """The wave packet's speed on one core, beside that of the method's authors' own program.
 
-    python benchmarks/tdwp.py [--authors PATH] [--cases DIR] [--shapes] [--memory JOB] [--error]
+    python -m benchmarks.tdwp.speed [--authors PATH] [--cases DIR] [--shapes]
+        [--memory JOB] [--error]
 
 With --authors, their scattering program is timed in the same run. Without it, its times on a
 reference core are scaled by this core's sgemm rate. Times are CPU time, so a busy machine serves.
@@ -17,11 +18,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from common import DEFAULT_CASES, REFERENCE_SGEMM_GFLOPS, run_nican, sgemm_gflops
 from mpi4py import MPI
-from tdwp_authors import authors_step_s
 from threadpoolctl import threadpool_limits
 
+from benchmarks.common import DEFAULT_CASES, REFERENCE_SGEMM_GFLOPS, run_nican, sgemm_gflops
+from benchmarks.tdwp.authors import authors_step_s
 from nican.base.units import show_bytes
 from nican_clients import Session
 from nican_tdwp.driver import HISTORY_STEPS, propagate

@@ -15,7 +15,7 @@ from pathlib import Path
 from nican.base.units import MIB
 from nican.runs import trace
 
-SUPPORT = Path(__file__).resolve().parents[1] / "tests" / "support"
+SUPPORT = Path(__file__).resolve().parents[2] / "tests" / "support"
 sys.path.append(str(SUPPORT))
 from harness import Bench, until  # noqa: E402
 from limits import child_cgroup, own_cgroup  # noqa: E402

@@ -1,6 +1,6 @@
 """Whether TDWP's stated errors hold: default runs of three atoms against larger ones.
 
-    python benchmarks/tdwp_errors.py [--accuracy draft] [--keep FOLDER] [NAME ...]
+    python -m benchmarks.tdwp.errors [--accuracy draft] [--keep FOLDER] [NAME ...]
 
 The numerics and the error's constants were chosen on other systems, except for the margin for a
 light X, which Mu+HCl called for. The larger run enlarges every dimension of the default one and

@@ -13,9 +13,9 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from common import run_nican
+from benchmarks.common import run_nican
 
-EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 JOBS = [("water3.xyz", "sto-3g"), ("water16.xyz", "6-31g*")]
 NEEDS = {"path": "numpy", "arrays": "numpy", "Mole": "pyscf", "Atoms": "ase"}
 

@@ -1,6 +1,6 @@
 """The wave packet solver's Python API on small and large jobs, cold and warm.
 
-    python benchmarks/tdwp_api.py [CASE ...]
+    python -m benchmarks.tdwp.api [CASE ...]
 
 Each case runs in a new process with an empty cache of levels and operators. "Cold" is its first
 call, with the imports; "warm" is a second one, at other energies. Times are CPU seconds on one

@@ -34,7 +34,7 @@ def watch(owner, name):
 
 
 def main():
-    nican_fmo.run(Path(__file__).parents[1] / "examples" / "water3.xyz")
+    nican_fmo.run(Path(__file__).parents[2] / "examples" / "water3.xyz")
     watch(Embedding, "potential")
     watch(Embedding, "_add_points")
     watch(Settled, "far")
