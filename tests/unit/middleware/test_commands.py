@@ -8,11 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nican.base import submitted
+from nican.base.config import read_toml
 from nican.errors import InputError
 from nican.solver import Source
 from nican_commands import records
 from nican_commands.loading import load
 from nican_commands.placeholders import fill
+from places import STORED
 
 
 def commands(folder, **table):
@@ -120,3 +122,12 @@ def test_a_line_cut_short_loses_no_other_record(tmp_path):
         file.write(b'\n{"format":1,"key":"k","tri')
         records.append(file, record(command, tries=2))
     assert records.read(tmp_path) == {"k": record(command, tries=2)}
+
+
+def test_version_1_of_the_records_says_what_is_done():
+    folder = STORED / "commands-1"
+    batch = load(Source(folder / "job.toml", read_toml(folder / "job.toml")["commands"]))
+    stored = records.read(folder)
+    assert len(batch.inputs) == 2
+    for item in batch.inputs:
+        assert records.still_holds(stored[item.key], batch.command(item, 1))

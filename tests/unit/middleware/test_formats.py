@@ -1,6 +1,7 @@
 """Our own parsers and stored formats: messages, the journal, the history and the trace."""
 
 import json
+import shutil
 from contextlib import suppress
 
 import pytest
@@ -19,6 +20,7 @@ from nican.protocol import codec, replies, requests
 from nican.protocol.policy_file import PolicyFile
 from nican.protocol.work import Candidate
 from nican.runs import trace
+from nican.runs.queue import Queue
 from places import STORED
 
 REQUESTS = [
@@ -123,3 +125,11 @@ def test_version_1_of_the_trace_opens_also_with_a_torn_line():
         ["started"],
         ["started", "adapted", "phase", "ended"],
     ]
+
+
+def test_version_1_of_a_detached_job_opens(tmp_path):
+    queue = Queue(tmp_path)
+    queue.folder.mkdir()
+    shutil.copy(STORED / "detached-job-1.json", queue.folder / "d9d76d92fe.json")
+    [job] = queue.entries()
+    assert (job.name, job.state, job.exit_code) == ("job", "done", 0)

@@ -1,4 +1,4 @@
-"""Run folders that the first release wrote, which every later one must open."""
+"""Run folders that earlier releases wrote, which every later one must open."""
 
 import json
 import shutil
@@ -11,6 +11,7 @@ import pytest
 import nican_tdwp
 from nican.base.config import read_toml
 from nican.errors import InputError
+from nican.runs.run_folder import RunFolder
 from nican_tdwp import driver, planning
 from nican_tdwp.numerics import accuracy
 from nican_tdwp.present.output import write_outputs
@@ -73,6 +74,20 @@ def test_a_stored_job_finds_its_folder_and_its_finished_propagations(folder, mon
     key = MAIN_KEYS[result["compute"]]
     again = nican_tdwp.run(job, out=folder)
     assert again.data[key] == pytest.approx(result[key], rel=1e-9, abs=0)
+
+
+def test_version_2_of_the_records_and_of_the_checkpoint_resume(tmp_path, monkeypatch, caplog):
+    folder = shutil.copytree(STORED / "tdwp-probability-2", tmp_path / "run")
+    expected = RunFolder(folder).result()["probability"]
+    with monkeypatch.context() as patch:
+        patch.delattr(driver, "propagate")
+        assert nican_tdwp.run(folder / "job.toml", out=folder).probability.tolist() == expected
+
+    job = read_toml(folder / "job.toml")["tdwp"]
+    job["propagation"]["time_au"] += 200
+    extended = nican_tdwp.run(job, out=folder)
+    assert "going on from step 200" in caplog.messages
+    assert extended.probability == pytest.approx(nican_tdwp.run(job).probability, rel=1e-4)
 
 
 def test_a_script_does_not_write_over_another_jobs_results(folder):
