@@ -7,12 +7,10 @@ as the dimer's task alone, and as the whole run. Both use the same grid and one 
 import argparse
 from pathlib import Path
 
-from fmo_dimer import user_s
 from pyscf import gto
 from threadpoolctl import threadpool_limits
 
-import nican_fmo
-from nican_fmo.expansion.tasks import Settled
+from benchmarks.fmo.dimer import ours, user_s
 
 GOAL = 2
 
@@ -21,22 +19,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("geometry", type=Path)
     path = parser.parse_args().geometry
-    spent = {}
-    solve = Settled.nmer
-
-    def timed(self, members, team):
-        start = user_s()
-        terms = solve(self, members, team)
-        spent[members] = user_s() - start
-        return terms
-
-    Settled.nmer = timed
-    start = user_s()
-    result = nican_fmo.run(path, method="b3lyp")
-    whole_s = user_s() - start
-    if len(result.system.fragments) != 2:
-        raise SystemExit(f"{path} must hold two molecules.")
-    dimer_s = spent[0, 1]
+    result, dimer_s, whole_s = ours(path, "b3lyp", cartesian=False)
     print(f"NICAN dimer {dimer_s:.1f} s, run {whole_s:.1f} s, {result.energy:.5f}", flush=True)
 
     geometry = result.system.geometry

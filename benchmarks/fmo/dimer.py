@@ -36,7 +36,7 @@ def user_s():
     return resource.getrusage(resource.RUSAGE_SELF).ru_utime
 
 
-def ours(path):
+def ours(path, method, cartesian):
     """Return the result, the seconds of the dimer's task, and those of the whole run."""
     spent = {}
     solve = Settled.nmer
@@ -48,9 +48,9 @@ def ours(path):
         return terms
 
     Settled.nmer = timed
-    nican_fmo.run(Path(__file__).parents[2] / "examples" / "water3.xyz", method="ri-mp2")
+    nican_fmo.run(Path(__file__).parents[2] / "examples" / "water3.xyz", method=method)
     start = user_s()
-    result = nican_fmo.run(path, method="ri-mp2", basis="6-31g*", cartesian=True)
+    result = nican_fmo.run(path, method=method, basis="6-31g*", cartesian=cartesian)
     if len(result.system.fragments) != 2:
         raise SystemExit(f"{path} must hold two molecules.")
     return result, spent[0, 1], user_s() - start
@@ -82,7 +82,7 @@ def main():
     parser.add_argument("geometry", type=Path)
     parser.add_argument("--psi4", metavar="PYTHON", help="a Python that can import Psi4")
     args = parser.parse_args()
-    result, dimer_s, whole_s = ours(args.geometry)
+    result, dimer_s, whole_s = ours(args.geometry, "ri-mp2", cartesian=True)
     print(
         f"NICAN  dimer {dimer_s:.1f} s, whole run {whole_s:.1f} s, {result.energy:.5f}", flush=True
     )
