@@ -16,9 +16,14 @@ def grid_points(atoms: int, grid_level: int) -> int:
 
 
 def functional_doubles(functions: int, atoms: int, grid_level: int) -> int:
-    """What DFT adds: the grid while PySCF sorts it, one block's values, and a few matrices."""
+    """What DFT adds: its grid, and a few matrices.
+
+    The grid is largest either while PySCF builds and sorts it, or later with one block's values.
+    """
     points = grid_points(atoms, grid_level)
-    return 12 * points + max(1_300_000, 2500 * functions) + 12 * functions**2
+    building = 23 * points
+    integrating = 6 * points + max(1_300_000, 2500 * functions)
+    return max(building, integrating) + 12 * functions**2
 
 
 def mp2_doubles(functions: int, occupied: int, virtual: int, products: int, widest: int) -> int:
