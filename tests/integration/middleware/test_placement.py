@@ -52,7 +52,7 @@ def test_a_node_short_of_memory_misses_the_largest_dimer(bench, split_waters):
     bench.monitor("roomy", "--cores", 1)
     if bench.node("short").cores < 2:
         pytest.skip("needs two cores, so that the short node is the one to ask first")
-    result = run(bench, path, "dsqf")
+    result = run(bench, path, "dsqf", "--ranks", 3)
     slots = result["placement"]["slots"]
     assert [slot["node"] for slot in slots] == ["short", "short", "roomy"]
     assert span_of(bench, "dsqf", "dimer 1-2").ranks == (2,)
