@@ -25,7 +25,7 @@ from nican_fmo.fragmenting.series import joined
 from nican_fmo.fragmenting.wrapping import unwrapped
 from nican_fmo.integrals import basis_sets
 from nican_fmo.model.bases import FALLBACK_NOTE, choose_bases, main_basis
-from nican_fmo.model.combinations import check_combination, check_ligand
+from nican_fmo.model.combinations import check_combination, check_gradient, check_ligand
 from nican_fmo.model.geometry import ANGSTROM_PER_BOHR, Geometry, Models, Stated
 from nican_fmo.model.job import FmoJob
 from nican_fmo.model.ranges import show_ranges
@@ -276,4 +276,5 @@ def _assemble(geometry: Geometry, job: FmoJob) -> System:
         notes=(*geometry.notes, *notes, *basis_notes),
         job=job,
     )
+    check_gradient(system)
     return check_ligand(system)

@@ -56,6 +56,20 @@ def projected(structure: Structure, nmer: Nmer, hybrids: Floats) -> Floats:
     if not nmer.cuts:
         return np.empty((size, 0))
     key = 6 if system.hybrids is None else TABLE_CARBON
+    columns = []
+    for cut, overlap in zip(nmer.cuts, carbon_overlaps(structure, nmer), strict=True):
+        rotation = frame(system, cut, structure.positions)
+        rows = hybrids[:1] if system.fragment_of[cut.detached] in nmer.members else hybrids[1:]
+        columns.append(overlap @ turn(basis.elements[key], rotation) @ rows.T)
+    return np.hstack(columns)
+
+
+def carbon_overlaps(structure: Structure, nmer: Nmer) -> list[Floats]:
+    """For each cut, the overlap of the n-mer's functions with those that the hybrids are over."""
+    system = structure.system
+    basis = structure.basis
+    size = nmer.shells.size
+    key = 6 if system.hybrids is None else TABLE_CARBON
     centres = [cut.detached for cut in nmer.cuts]
     shells = basis.shells(
         system.numbers[nmer.atoms].tolist() + [key] * len(centres),
@@ -63,13 +77,7 @@ def projected(structure: Structure, nmer: Nmer, hybrids: Floats) -> Floats:
     )
     own = len(nmer.shells.types)
     crossing = np.mgrid[:own, own : len(shells.types)].reshape(2, -1).T.copy()
-    overlaps = np.hsplit(Products(basis, shells, crossing).overlap[:size, size:], len(centres))
-    columns = []
-    for cut, overlap in zip(nmer.cuts, overlaps, strict=True):
-        rotation = frame(system, cut, structure.positions)
-        rows = hybrids[:1] if system.fragment_of[cut.detached] in nmer.members else hybrids[1:]
-        columns.append(overlap @ turn(basis.elements[key], rotation) @ rows.T)
-    return np.hstack(columns)
+    return np.hsplit(Products(basis, shells, crossing).overlap[:size, size:], len(centres))
 
 
 def frame(system: System, cut: Cut, positions: Floats) -> Floats:

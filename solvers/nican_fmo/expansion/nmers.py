@@ -73,6 +73,12 @@ class Structure:
                 "an odd number of electrons. Choose another, such as def2-svp."
             )
 
+        if system.job.has_gradient and replaced.any():
+            raise InputError(
+                f'`compute = "{system.job.compute}"` cannot go with core potentials, which the '
+                "basis has for an element here. Choose an all-electron basis, such as 3-21g."
+            )
+
         self.count = len(system.fragments)
         self._sites, self._cuts = _divide(system, self.nuclear_charges)
         self.site_atoms = np.array([atom for own in self._sites for atom in own])

@@ -76,9 +76,13 @@ class Engine:
             self.solvent.follow(sweep.densities, sweep.tolerance, self._comm)
             self._followed = sweep
 
+    def keep_integrals(self, room_bytes: int) -> None:
+        """Drop the monomers' integrals, and keep so many of them from now on."""
+        self._hamiltonians = BoundedCache(room_bytes)
+
     def settle(self, monomers: Sequence[Monomer]) -> "Settled":
         """End the sweeps with these results."""
-        self._hamiltonians = BoundedCache(0)
+        self.keep_integrals(0)
         densities = [monomer.density for monomer in monomers]
         charges = np.concatenate([monomer.charges for monomer in monomers])
         known = [monomer.potential for monomer in monomers]
@@ -111,7 +115,7 @@ class Engine:
             self.structure, densities, site_charges, self.products, room_bytes, threshold, **more
         )
 
-    def _hamiltonian(self, index: int, products: Products, team: Team) -> NmerHamiltonian:
+    def hamiltonian(self, index: int, products: Products, team: Team) -> NmerHamiltonian:
         alone = team.comm.size == 1
         if alone and (kept := self._hamiltonians.find(index)):
             return kept
@@ -127,7 +131,7 @@ class Engine:
         structure = self.structure
         nmer = structure.monomers[index]
         products = self.products(index)
-        hamiltonian = self._hamiltonian(index, products, team)
+        hamiltonian = self.hamiltonian(index, products, team)
         matrices = potentials(environment, nmer, products, team)
         nothing = np.zeros_like(products.overlap)
         potential = sum(matrices.values(), nothing)
@@ -199,6 +203,11 @@ class Settled:
         correlated = self._structure.neighbours.correlated(members)
         solved = self.solve(nmer, products, self.environment, self._tolerance(correlated), team)
         correlation = self._correlation(nmer, products, solved, team) if correlated else 0.0
+        return self.terms(members, solved, correlation, team)
+
+    def terms(
+        self, members: Members, solved: SolvedNmer | None, correlation: float, team: Team
+    ) -> Terms | None:
         is_dimer = len(members) == 2
         electrostatic = 0.0
         if is_dimer:
@@ -212,7 +221,7 @@ class Settled:
             electrostatic=electrostatic,
             exchange=solved.exchange(electrostatic) if is_dimer else 0.0,
             transfer=solved.charge_transfer() if is_dimer else 0.0,
-            atoms=nmer.atoms,
+            atoms=solved.nmer.atoms,
             charges=-solved.populations_gained(),
             moment=solved.moment_change(),
             solvent=solved.response_to(self._solvent.name) if self._solvent else 0.0,

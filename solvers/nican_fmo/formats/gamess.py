@@ -69,6 +69,8 @@ def read_gamess(
         "cut_bonds": cuts,
         "approximations": _approximations(fmo),
     }
+    if "RUNTYP" in control and control["RUNTYP"].word() == "GRADIENT":
+        job["compute"] = "gradient"
     if "PCM" in groups:
         numbers = geometry.numbers.tolist()
         job["solvent"], note = read_solvent(groups["PCM"], tables["PCM"], tables["PCMCAV"], numbers)

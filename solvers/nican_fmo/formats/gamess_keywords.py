@@ -43,7 +43,7 @@ _SCF = ("RHF", "UHF", "ROHF")
 _NONE = ("NONE",)
 _OFF = (".FALSE.", ".F.", "FALSE", "F")
 _ONLY: dict[str, dict[str, tuple[str, ...]]] = {
-    "CONTRL": {"RUNTYP": ("ENERGY",), "EXETYP": ("RUN",), "SCFTYP": _SCF}
+    "CONTRL": {"RUNTYP": ("ENERGY", "GRADIENT"), "EXETYP": ("RUN",), "SCFTYP": _SCF}
     | {"NORMF": ("0",), "NORMP": ("0",)}
     | dict.fromkeys(("CCTYP", "CITYP", "VBTYP", "TDDFT", "RELWFN", "PP", "ECP"), _NONE),
     "PCM": {"IEF": ("-10", "10"), "SMD": _OFF, "IREP": ("0",), "IDP": ("0",)},

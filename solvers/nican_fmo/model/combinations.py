@@ -1,5 +1,7 @@
 """The settings that cannot go together."""
 
+import math
+
 from nican.errors import InputError
 from nican_fmo.model.job import FmoJob
 from nican_fmo.model.levels import MP2_SCALES, WAVE_FUNCTIONS, d3_damping
@@ -51,6 +53,39 @@ def check_combination(job: FmoJob) -> None:
             "A ligand's pairs alone cannot go with `order = 3`, since trimers enter only the total "
             'energy. Use `order = 2`, or `pairs = "all"`.'
         )
+
+
+def check_gradient(system: System) -> None:
+    """Refuse whatever adds a term to the energy that the gradient lacks."""
+    job = system.job
+    if not job.has_gradient:
+        return
+    lacking = {
+        f'`method = "{system.method}"`': system.method != "rhf",
+        f"`order = {system.order}`": system.order != 2,
+        "`solvent`": job.solvent,
+        "`multiplicities`": any(fragment.multiplicity > 1 for fragment in system.fragments),
+        "`counterpoise`": job.counterpoise,
+        "`approximations.modesp = 1`": system.approximations.modesp == 1,
+        "`ligands`": job.ligands,
+        "`models`": job.models,
+        "`binding`": job.binding,
+        '`pairs = "ligand"`': job.pairs == "ligand",
+    }
+    for setting, is_set in lacking.items():
+        if is_set:
+            raise InputError(
+                f'`compute = "{job.compute}"` cannot go with {setting}. Gradients are those of one '
+                "structure's whole FMO2-RHF energy in vacuum, with or without `dispersion`."
+            )
+    for cut in () if system.twist_atoms else system.cuts:
+        x, y, z = system.positions_angstrom[cut.attached] - system.positions_angstrom[cut.detached]
+        if z < 0 and math.hypot(x, y) < 1e-3:
+            raise InputError(
+                f"The cut bond at atom {system.geometry.serials[cut.detached]} points along -z, "
+                "where a table of `hybrids` turns abruptly and the energy has no gradient. Rotate "
+                "the structure, or leave the table out."
+            )
 
 
 def check_ligand(system: System) -> System:

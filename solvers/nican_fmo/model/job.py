@@ -96,6 +96,7 @@ class FmoJob(Settings):
     basis: Name | dict[str, Name] = DEFAULT_BASIS
     cartesian: bool = False
     method: str = "rhf"
+    compute: Literal["energy", "gradient"] = "energy"
     grid_level: Annotated[Whole, Field(ge=1, le=9)] = 3
     """PySCF's level of the grid, in DFT."""
     dispersion: Literal["d3bj"] | None = None
@@ -136,6 +137,10 @@ class FmoJob(Settings):
             if atoms > MAX_ATOMS:
                 raise ValueError(f"this lists more than the limit of {MAX_ATOMS:,} atoms.")
         return spelled
+
+    @property
+    def has_gradient(self) -> bool:
+        return self.compute != "energy"
 
     @property
     def ligand_pairs_only(self) -> bool:

@@ -81,6 +81,8 @@ class Result:
     binding: Binding | None = None
     spin_squared: dict[tuple[int, ...], float] = field(default_factory=dict)
     """<S^2> of each monomer, dimer and trimer that is an open shell, by its fragments."""
+    gradient: Floats | None = None
+    """Of the energy in hartree/bohr, with a row for each atom. The forces are its negative."""
 
     @property
     def energy(self) -> float | None:

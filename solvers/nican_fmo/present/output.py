@@ -142,6 +142,8 @@ def _totals_json(result: Result, bonded: Mask) -> dict[str, Any]:
     }
     if result.solvation is not None:
         totals["solvation_kcal"] = result.solvation * KCAL_PER_HARTREE
+    if result.gradient is not None:
+        totals["gradient_hartree_per_bohr"] = result.gradient.ravel().tolist()
     return totals
 
 

@@ -75,6 +75,12 @@ def show_totals(result: Json) -> list[View]:
             f"The solvent adds {result['solvation_kcal']:z.3f} kcal/mol to these, for a free "
             f"energy of {result['energy']:.6f} hartree."
         )
+    if gradient := result.get("gradient_hartree_per_bohr"):
+        rms = math.hypot(*gradient) / math.sqrt(len(gradient))
+        views.append(
+            f"Gradient: at most {max(map(abs, gradient)):.7f} hartree/bohr, RMS {rms:.7f}. "
+            "The JSON result lists it."
+        )
     dipole = result["dipole_debye"]
     parts = ", ".join(f"{x:z.4f}" for x in dipole)
     return [*views, f"Dipole: {math.hypot(*dipole):.4f} debye ({parts})"]

@@ -41,6 +41,12 @@ _D3_PAIR_BYTES = 32
 """For each element of a matrix over the atoms: dftd3 holds three, and we sum one by fragments."""
 _OPEN_SHELL_TIME = 4
 """Two spins, more cycles, and three kinds of pairs in MP2."""
+_SLOPES_TIME = 10
+"""Of a task with derivative integrals, over that of its SCF."""
+_SLOPES_FIELD = 4
+_SLOPES_PRODUCTS = 16
+_SLOPES_MATRICES = 150
+"""The products with slopes and their matrices, in units of the plain ones."""
 _MP2_PASSES = 8
 """Over the integrals, in the direct implementation."""
 
@@ -53,6 +59,7 @@ _CYCLE_S = 1.5e-4
 _CYCLES = 10
 _SWEEP_CYCLES = 5
 SWEEPS = 8
+_SWEPT = ("monomer", "response")
 _FAR_PAIR_S = 4e-5
 _SERIAL_BELOW_S = 0.05
 _THREE_CENTRE_S = 2e-8
@@ -128,11 +135,44 @@ class TaskCosts:
     def task(self, members: Members) -> Task:
         kind = ("monomer", "dimer", "trimer")[len(members) - 1]
         name = f"{kind} {'-'.join(str(member + 1) for member in members)}"
+        if self.structure.system.job.has_gradient:
+            return self._task(name, f"{kind} forces", members, False, _CYCLES, slopes=True)
         if not self.structure.neighbours.correlated(members):
             return self._task(name, kind, members, False, _CYCLES)
         if len(members) == 1:
             name += " mp2"  # The plain name is its task in a sweep.
         return self._task(name, f"{kind} mp2", members, True, _CYCLES)
+
+    def drive_task(self, index: int) -> Task:
+        """Return the task in which a monomer feels the changes in the dimers' densities."""
+        task = self._task(f"drive {index + 1}", "response drive", (index,), False, _CYCLES)
+        return task.model_copy(update={"size": task.size + self._felt_by_dimers_s(index)})
+
+    def response_task(self, index: int) -> Task:
+        return self._task(f"response {index + 1}", "response", (index,), False, _SWEEP_CYCLES)
+
+    def forces_task(self, index: int) -> Task:
+        name = f"forces {index + 1}"
+        task = self._task(name, "monomer forces", (index,), False, _CYCLES, slopes=True)
+        seconds = task.size + _SLOPES_FIELD * self._felt_by_dimers_s(index)
+        return task.model_copy(update={"size": seconds})
+
+    def _felt_by_dimers_s(self, index: int) -> float:
+        structure = self.structure
+        near = structure.neighbours.near(index, structure.system.approximations.resppc)
+        dimers_each = 2 * len(structure.neighbours.dimers) / structure.count
+        return float(_FIELD_S * self._gaussians[index] * self._gaussians[near].sum() * dimers_each)
+
+    def _gradient_bytes(self) -> int:
+        """Return what each rank holds of the dimers' records, the response and their charges."""
+        structure = self.structure
+        sizes = np.array([own.size for own in self._monomers])
+        dimers = np.array(structure.neighbours.dimers, dtype=np.int64).reshape(-1, 2)
+        doubles = 2 * np.square(sizes[dimers].sum(axis=1)).sum()
+        doubles += 4 * len(structure.site_atoms) * (len(dimers) + structure.count)
+        # The records are held twice while the ranks exchange them.
+        records_bytes = 2 * 8 * int(doubles) + 3 * self.monomers_bytes()
+        return _PYSCF_BYTES + records_bytes + self.caches.sources_bytes
 
     def vacuum_task(self, subject: Members) -> Task:
         """Return a counterpoise task. With ghosts it is sized as the dimer, which bounds it."""
@@ -167,7 +207,9 @@ class TaskCosts:
             return 0.0
         return _SOLVENT_ATOM_S * len(self.structure.positions) + _SURFACE_S * self._gaussians.sum()
 
-    def _task(self, name: str, kind: str, members: Members, mp2: bool, cycles: int) -> Task:
+    def _task(
+        self, name: str, kind: str, members: Members, mp2: bool, cycles: int, slopes: bool = False
+    ) -> Task:
         own = self._monomers[members[0]] if len(members) == 1 else self._estimate(members)
         orbitals = self._orbitals(members, own.size) if mp2 else None
         time = self._seconds(own, members, cycles, orbitals)
@@ -181,8 +223,13 @@ class TaskCosts:
             time = time._replace(divided=time.divided + grid_s)
         if is_open:
             time = _Seconds(*(_OPEN_SHELL_TIME * part for part in time))
-        seconds = time.serial + time.divided
         in_core, direct = _memory(own, scf, orbitals)
+        if slopes:
+            time = time._replace(divided=_SLOPES_TIME * time.divided)
+            needs = _Doubles(_SLOPES_PRODUCTS * own.held + _SLOPES_MATRICES * own.size**2, 0)
+            in_core = in_core.covering(needs)
+            direct = direct.covering(needs)
+        seconds = time.serial + time.divided
 
         def implementation(called: str, doubles: _Doubles, slowdown: float) -> Implementation:
             # Before its integrals, a task holds its products unscreened, on up to eight ranks.
@@ -260,6 +307,8 @@ class TaskCosts:
         job = structure.system.job
         if structure.system.has_functional:
             tables += _PYSCF_BYTES
+        if job.has_gradient:
+            tables += self._gradient_bytes()
         d3_bytes = _D3_PAIR_BYTES * len(structure.positions) ** 2 if job.dispersion else 0
         if job.ligands or job.models:  # Any rank may assemble an entry.
             tables += d3_bytes
@@ -268,7 +317,7 @@ class TaskCosts:
             pairs = structure.count * len(structure.system.ligand)
         largest = max(tasks, key=least_bytes)
         work_s = float(
-            np.dot([t.size * (SWEEPS if t.kind == "monomer" else 1) for t in tasks], stands_for)
+            np.dot([t.size * (SWEEPS if t.kind in _SWEPT else 1) for t in tasks], stands_for)
         )
         work_s += SWEEPS * self.solvent_step_s()
         return Demand(

@@ -51,6 +51,9 @@ class Workload:
             rows += [(task_of(members), members, len(rest) / len(sample)) for members in sample]
         rows += [(costs.far_task(k), (k,), 1.0) for k in structure.neighbours.far_rows()]
         rows += [(costs.screening_task(k), (k,), 1.0) for k in screened_rows(structure.system)]
+        if structure.system.job.has_gradient:
+            for own_task in (costs.drive_task, costs.response_task, costs.forces_task):
+                rows += [(own_task(k), (k,), 1.0) for k in range(structure.count)]
         return cls(costs, *(list(column) for column in zip(*rows, strict=True)))
 
     def demand(self) -> Demand:

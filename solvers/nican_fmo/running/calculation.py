@@ -75,8 +75,15 @@ class Calculation:
         neighbours = self.structure.neighbours
         settled = self.engine.settle(monomers)
         nmers: dict[Members, Terms] = {}
-        for label, listed in neighbours.phases().items():
-            nmers |= phases.run(label, listed, costs.task, settled.nmer, Terms)
+        gradient = None
+        if self.structure.system.job.has_gradient:
+            from nican_fmo.running.gradient import dimers_and_gradient
+
+            dimers, gradient = dimers_and_gradient(self.engine, settled, monomers, costs, phases)
+            nmers.update(dimers)
+        else:
+            for label, listed in neighbours.phases().items():
+                nmers |= phases.run(label, listed, costs.task, settled.nmer, Terms)
         far = phases.run("far pairs", neighbours.far_rows(), costs.far_task, settled.far, Row)
         screened = screened_rows(self.structure.system)
         screening = phases.run("screening", screened, costs.screening_task, settled.screening, Row)
@@ -86,7 +93,7 @@ class Calculation:
             return None
         environment_energy = sum(term.energy() for term in settled.environment)
         findings = Findings(monomers, nmers, far, screening, environment_energy, vacuum)
-        return assemble(self.structure, findings)
+        return replace(assemble(self.structure, findings), gradient=gradient)
 
     def _settled_before(self) -> list[Monomer]:
         """A settled field is taken as it is, since another release might not repeat its sweeps."""

@@ -23,3 +23,9 @@ def by_fragments(structure: Structure) -> Floats:
     atoms = np.arange(len(system.numbers))
     holds = csr_array((np.ones(len(atoms)), (system.fragment_of, atoms)))
     return np.asarray(holds @ (holds @ by_atoms).T)
+
+
+def gradient(structure: Structure) -> Floats:
+    system = structure.system
+    model = DispersionModel(system.numbers, structure.positions)
+    return np.asarray(model.get_dispersion(d3_damping(system.method), grad=True)["gradient"])

@@ -73,7 +73,7 @@ class Embedding:
         members = nmer.members
         potential = products.blank()
         absent = np.full(self._structure.count, ABSENT)
-        together = self._approximations(members, members)
+        together = self.approximations(members, members)
         if not self._known or nmer.bonded:
             self._add(potential, share(products.order, comm), members, together, absent)
             return products.matrix(potential)
@@ -85,8 +85,8 @@ class Embedding:
         blockwise = self._structure.system.approximations.modesp == 1
         for block in itertools.combinations_with_replacement(members, 2):
             chosen = products.order[(sides == block).all(axis=1)]
-            new = self._approximations(block, members) if blockwise else together
-            old = self._approximations(block, block) if block[0] == block[1] else absent
+            new = self.approximations(block, members) if blockwise else together
+            old = self.approximations(block, block) if block[0] == block[1] else absent
             self._add(potential, share(chosen, comm), block, new, old)
         matrix = products.matrix(potential)
         if comm.rank == 0:
@@ -111,16 +111,16 @@ class Embedding:
 
         if (one, other) not in structure.system.bonded_pairs:
             afar = bool(structure.neighbours.separation[one, other] > structure.reach)
-            return between(self._source(one, EXACT, afar), self._source(other, EXACT, afar))
+            return between(self.source(one, EXACT, afar), self.source(other, EXACT, afar))
         # A detached atom and its copy lie on one spot, so the nuclei are taken apart.
         nuclear = nuclear_repulsion(*self._nuclei(one), *self._nuclei(other))
         return (
-            between(self._electrons(one, EXACT), self._source(other, EXACT, afar=False))
+            between(self._electrons(one, EXACT), self.source(other, EXACT, afar=False))
             + between(Charge.nuclei(*self._nuclei(one)), self._electrons(other, EXACT))
             + (nuclear if comm.rank == 0 else 0.0)
         )
 
-    def _approximations(self, feeling: Members, left_out: Members) -> Integers:
+    def approximations(self, feeling: Members, left_out: Members) -> Integers:
         separation = self._structure.neighbours.separation_from(feeling)
         limits = self._structure.system.approximations
         approximations = np.where(within(separation, limits.respap), EXACT, POPULATIONS)
@@ -136,7 +136,7 @@ class Embedding:
         afar = structure.neighbours.separation_from(on) > structure.reach
         for approximations, sign in ((new, 1.0), (old, -1.0)):
             for fragment in np.flatnonzero((new != old) & (approximations < POINTS)).tolist():
-                source = self._source(fragment, int(approximations[fragment]), bool(afar[fragment]))
+                source = self.source(fragment, int(approximations[fragment]), bool(afar[fragment]))
                 add_potential(structure.basis, potential, chosen, source, sign, self._threshold)
         signs = np.zeros(structure.count)
         signs[new == POINTS] += 1
@@ -148,7 +148,7 @@ class Embedding:
             points = Charge.nuclei(self._site_positions[sites], site_charges[sites])
             add_potential(self._structure.basis, potential, chosen, points, 1.0, self._threshold)
 
-    def _source(self, fragment: int, approximation: int, afar: bool) -> Charge:
+    def source(self, fragment: int, approximation: int, afar: bool) -> Charge:
         def make() -> Charge:
             electrons = self._electrons(fragment, approximation)
             nuclei = self._nuclei(fragment)

@@ -1,0 +1,195 @@
+"""The tasks of a gradient, as a team of ranks computes them."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nican_fmo.expansion.environment.embedding import EXACT, POPULATIONS
+from nican_fmo.expansion.neighbours import Members
+from nican_fmo.expansion.nmers import Nmer
+from nican_fmo.expansion.records import Monomer
+from nican_fmo.expansion.tasks import Engine, Settled
+from nican_fmo.expansion.team import Team
+from nican_fmo.forces import response
+from nican_fmo.forces.field import Field, Probes
+from nican_fmo.forces.projector import projector_gradient
+from nican_fmo.forces.records import DimerForces, Matrix, Response
+from nican_fmo.forces.repulsion import repulsion_gradient
+from nican_fmo.integrals.products import Charge, Products
+from nican_fmo.integrals.slopes import SlopeBasis, Slopes, at_points, potential_matrix
+from nican_fmo.methods.scf import Solution
+from nican_fmo.model.arrays import Floats
+
+Dimers = Mapping[Members, DimerForces]
+
+
+class GradientTasks:
+    """In their order: `dimer`, `drive`, sweeps of `respond`, and `monomer`."""
+
+    def __init__(self, engine: Engine, settled: Settled, monomers: Sequence[Monomer]) -> None:
+        self._engine = engine
+        self._settled = settled
+        self._monomers = monomers
+        self._structure = structure = engine.structure
+        self._basis = SlopeBasis(structure.basis.elements)
+        site_charges = np.concatenate([monomer.charges for monomer in monomers])
+        self._field = Field(structure, self._basis, settled.embedding, site_charges)
+        self._dimers_of: dict[int, list[Members]] = defaultdict(list)
+        for members in structure.neighbours.dimers:
+            for member in members:
+                self._dimers_of[member].append(members)
+
+    def probes(
+        self, matrices: Mapping[Members, Floats], site_potentials: Floats, room_bytes: int
+    ) -> Probes:
+        embedding = self._settled.embedding
+        products = self._engine.products
+        return Probes(self._structure, embedding, products, matrices, site_potentials, room_bytes)
+
+    def dimer(self, members: Members, team: Team) -> DimerForces | None:
+        """Solve a dimer, and differentiate E'(IJ) + Tr(dD V) - Tr(Q S), with Q = 2 C e C^T."""
+        structure = self._structure
+        settled = self._settled
+        comm = team.comm
+        nmer = structure.nmer(members)
+        products = Products(structure.basis, nmer.shells)
+        tolerance = structure.system.scf.density_tolerance
+        solved = settled.solve(nmer, products, settled.environment, tolerance, team)
+        terms = settled.terms(members, solved, 0.0, team)
+        matrices = None
+        if solved:
+            solution = solved.solution
+            assert isinstance(solution, Solution)
+            energies, orbitals = solution.canonical()
+            occupied = orbitals[:, : nmer.occupied]
+            q = 2 * (occupied * energies[: nmer.occupied]) @ occupied.T
+            matrices = solution.basis, solution.density, solved.density_change, q
+        basis, density, change, q = comm.bcast(matrices)
+        response.require_independent(basis)
+
+        slopes = self._slopes(nmer)
+        site_potentials, gradient = self._field.on_sites(members, products.electrons(change), comm)
+        gradient += self._alone(nmer, products, slopes, density, q, 1, comm)
+        gradient[nmer.atoms] += repulsion_gradient(structure, nmer, density, None, comm)
+        gradient[nmer.atoms] += slopes.coulomb(2 * change, self._field.sources(members), comm)
+        site_potentials = team.sum(site_potentials)
+        gradient = team.sum(gradient)
+        if solved is None:
+            return None
+        return DimerForces(
+            **vars(terms),
+            density_change=change,
+            potential=solved.potentials[settled.embedding.name],
+            site_potentials=site_potentials,
+            gradient=gradient,
+        )
+
+    def drive(self, dimers: Dimers, changes: Probes, index: int, team: Team) -> Matrix:
+        """Return the derivative of the energy by a monomer's density, less its Fock matrix:
+
+        Y = (n - 1) V - sum_J [its block of V^IJ] + [the far partners' potential] + sum B[dD]
+        """
+        products = self._engine.products(index)
+        share = potential_matrix(self._basis, products, self._field.far_sources(index), team.comm)
+        drive = team.sum(share + changes.by_density(index, team.comm))
+        drive += (len(self._dimers_of[index]) - 1) * self._monomers[index].potential
+        for members in self._dimers_of[index]:
+            places = self._structure.nmer(members).places[members.index(index)]
+            drive -= dimers[members].potential[np.ix_(places, places)]
+        return Matrix(drive)
+
+    def respond(
+        self,
+        drives: Mapping[int, Matrix],
+        last: Sequence[Floats],
+        others: Probes,
+        index: int,
+        team: Team,
+    ) -> Response | None:
+        """Improve a monomer's Z, while the others keep their last."""
+        products = self._engine.products(index)
+        hamiltonian = self._engine.hamiltonian(index, products, team)
+        drive = drives[index].values + team.sum(others.by_density(index, team.comm))
+        monomer = self._monomers[index]
+        dimers = len(self._dimers_of[index])
+        solve = partial(response.solve, hamiltonian, monomer, dimers, drive, last[index])
+        z, q, residual = team.comm.bcast(team.iterate(hamiltonian.repulsion, solve))
+        site_potentials, _ = self._field.on_sites((index,), products.electrons(z), team.comm)
+        return Response(z, q, team.sum(site_potentials), residual)
+
+    def monomer(
+        self, responses: Mapping[int, Response], probes: Probes, index: int, team: Team
+    ) -> Matrix:
+        """Differentiate all the terms of a monomer, given every dD and Z as `probes`."""
+        structure = self._structure
+        field = self._field
+        comm = team.comm
+        nmer = structure.monomers[index]
+        products = self._engine.products(index)
+        slopes = self._slopes(nmer)
+        density = self._monomers[index].density
+        z = responses[index].z
+        weight = 1 - len(self._dimers_of[index])
+
+        _, gradient = field.on_sites(nmer.members, products.electrons(z), comm)
+        q = responses[index].q
+        gradient += self._alone(nmer, products, slopes, weight * density + z, q, weight, comm)
+        own = repulsion_gradient(structure, nmer, density, weight * density / 2 + z, comm)
+        own += slopes.coulomb(2 * z, field.sources(nmer.members), comm)
+
+        # Its electrons as a source of the field.
+        populations = np.diag((density * products.overlap).sum(axis=1))
+        own += slopes.coulomb(2 * density, probes.feeling(index, EXACT), comm)
+        own += slopes.coulomb(2 * populations, probes.feeling(index, POPULATIONS), comm)
+        own += slopes.overlap(2 * density * probes.by_populations(index, comm))
+
+        # Its side of the electrostatic pairs.
+        own += slopes.coulomb(2 * density, field.far_sources(index), comm)
+        positions = structure.positions[nmer.atoms]
+        at_nuclei = at_points(self._basis, positions, field.far_sources(index), comm)
+        own -= nmer.charges[:, None] * at_nuclei[:, 1:]
+        gradient[nmer.atoms] += own
+        return Matrix(team.sum(gradient))
+
+    def _slopes(self, nmer: Nmer) -> Slopes:
+        numbers = self._structure.system.numbers[nmer.atoms].tolist()
+        positions = self._structure.positions[nmer.atoms]
+        return Slopes(self._basis, numbers, positions, numbers, positions)
+
+    def _alone(
+        self,
+        nmer: Nmer,
+        products: Products,
+        slopes: Slopes,
+        density: Floats,
+        q: Floats,
+        weight: int,
+        comm: Any,
+    ) -> Floats:
+        """Return this rank's share of the gradient of Tr(D h) - Tr(Q S) + weight * E_nuclear.
+
+        h holds the kinetic energy, the attraction of the n-mer's own nuclei, and the projector.
+        """
+        structure = self._structure
+        positions = structure.positions[nmer.atoms]
+        own = slopes.coulomb(2 * density, [Charge.nuclei(positions, nmer.charges)], comm)
+        at_nuclei = at_points(self._basis, positions, [products.electrons(density)], comm)
+        own -= nmer.charges[:, None] * at_nuclei[:, 1:]
+        gradient = np.zeros_like(structure.positions)
+        if comm.rank == 0:
+            own += slopes.kinetic(2 * density) - slopes.overlap(2 * q)
+            own += weight * _nuclear_gradient(positions, nmer.charges)
+            table = self._engine.hybrid_table
+            gradient = projector_gradient(structure, self._basis, nmer, table, density)
+        gradient[nmer.atoms] += own
+        return gradient
+
+
+def _nuclear_gradient(positions: Floats, charges: Floats) -> Floats:
+    apart = positions[:, None] - positions
+    distances = np.linalg.norm(apart, axis=2)
+    np.fill_diagonal(distances, np.inf)
+    return -np.einsum("ab,abx->ax", np.outer(charges, charges) / distances**3, apart)

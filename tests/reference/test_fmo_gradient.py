@@ -1,0 +1,81 @@
+"""The analytic gradient against central differences of the energy."""
+
+import numpy as np
+import pytest
+
+import nican_fmo
+from nican.errors import InputError
+from nican_fmo.model.geometry import ANGSTROM_PER_BOHR
+
+ELEMENTS = list("CHHHCHHHOHHOHH")
+POSITIONS = np.array(
+    [
+        [0.02, 0.01, 0.0],
+        [1.02, 0.05, -0.38],
+        [-0.52, 0.88, -0.36],
+        [-0.49, -0.89, -0.35],
+        [0.1, -0.04, 1.53],
+        [-0.92, -0.03, 1.93],
+        [0.63, 0.83, 1.92],
+        [0.6, -0.95, 1.86],
+        [3.3, 0.3, 0.6],
+        [3.9, -0.4, 0.4],
+        [3.8, 1.1, 0.5],
+        [5.2, 2.5, 0.2],
+        [5.9, 2.5, 0.9],
+        [5.7, 2.6, -0.6],
+    ]
+)
+JOB = {"fragments": ["1-4", "5-8", "9-11", "12-14"], "cut_bonds": [[1, 5]], "basis": "sto-3g"}
+# Its hybrids lack the threefold symmetry, so that their twist about the bond matters.
+TABLE = [
+    [-0.12, 0.54, 0.05, 0.0, 0.85],
+    [-0.12, 0.54, 0.8, 0.0, -0.28],
+    [-0.12, 0.54, -0.4, -0.7, -0.28],
+    [-0.12, 0.54, -0.4, 0.7, -0.28],
+    [1.0, -0.015, 0.0, 0.0, 0.0],
+]
+CASES = {
+    "d functions and D3": {"basis": "6-31g*", "dispersion": "d3bj"},
+    "every approximation": {"approximations": {"respap": 0.7, "resppc": 1.3, "resdim": 1.3}},
+    "a table": {"hybrids": TABLE, "approximations": {"resppc": 0, "resdim": 0}},
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CASES)
+def test_gradient_matches_central_differences(case):
+    job = JOB | CASES[case]
+    result = nican_fmo.run(ELEMENTS, POSITIONS, compute="gradient", **job)
+    direction = np.random.default_rng(1).normal(size=POSITIONS.shape)
+    direction /= np.linalg.norm(direction)
+    step = 2e-3 * direction * ANGSTROM_PER_BOHR
+    ahead, behind = (nican_fmo.run(ELEMENTS, POSITIONS + s, **job).energy for s in (step, -step))
+    assert np.vdot(result.gradient, direction) == pytest.approx((ahead - behind) / 4e-3, abs=3e-7)
+    assert abs(result.gradient.sum(axis=0)).max() < 1e-7
+    if case == "d functions and D3":  # A table and respap make the energy depend on the axes.
+        assert abs(np.cross(POSITIONS, result.gradient).sum(axis=0)).max() < 1e-6
+
+
+@pytest.mark.slow
+def test_a_gradient_resumes(tmp_path):
+    first = nican_fmo.run(ELEMENTS, POSITIONS, compute="gradient", out=tmp_path, **JOB)
+    files = sorted(tmp_path.glob("tasks/*"))
+    again = nican_fmo.run(ELEMENTS, POSITIONS, compute="gradient", out=tmp_path, **JOB)
+    assert sorted(tmp_path.glob("tasks/*")) == files
+    assert np.array_equal(again.gradient, first.gradient)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"method": "mp2"},
+        {"order": 3},
+        {"solvent": "water"},
+        {"counterpoise": True},
+        {"approximations": {"modesp": 1}},
+    ],
+)
+def test_terms_that_the_gradient_lacks_are_refused_by_name(setting):
+    with pytest.raises(InputError, match=f"cannot go with `{next(iter(setting))}"):
+        nican_fmo.plan(ELEMENTS, POSITIONS, compute="gradient", **JOB | setting)
