@@ -69,7 +69,7 @@ def run(
     """
 
     def load(keys: dict[str, Any]) -> System:
-        return _system(molecule, positions, job | keys)
+        return system_of(molecule, positions, job | keys)
 
     system = load({} if out is None else resuming.keys_to_resume(load, [Path(out)], True))
     if system.job.ligands or system.job.models:
@@ -92,7 +92,7 @@ def run_series(
     **job: Any,
 ) -> SeriesResult:
     """As `run`, for a job with `ligands` or `models`. An entry that was skipped has an `error`."""
-    series = loading.series_of(_system(molecule, positions, job))
+    series = loading.series_of(system_of(molecule, positions, job))
     if series is None:
         raise InputError("A series needs `ligands` or `models`. For one system, call `run`.")
 
@@ -106,10 +106,10 @@ def run_series(
 
 def plan(molecule: MoleculeLike, positions: ArrayLike | None = None, **job: Any) -> dict[str, Any]:
     """The fragments, charges and tasks that `run` would compute, as `nican plan` gives them."""
-    return planning.plan(_system(molecule, positions, job), detailed=True).summary
+    return planning.plan(system_of(molecule, positions, job), detailed=True).summary
 
 
-def _system(molecule: Any, positions: ArrayLike | None, job: dict[str, Any]) -> System:
+def system_of(molecule: Any, positions: ArrayLike | None, job: dict[str, Any]) -> System:
     has_own_positions = isinstance(molecule, str | os.PathLike | Mole | Atoms)
     if has_own_positions == (positions is not None):
         raise InputError(

@@ -1,6 +1,7 @@
 """An FMO run of one system or of a series, on a session."""
 
 import hashlib
+import itertools
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
@@ -14,7 +15,7 @@ from nican_fmo.expansion import hybrids
 from nican_fmo.expansion.nmers import Structure
 from nican_fmo.integrals.warm_up import warm_up
 from nican_fmo.model.arrays import Floats
-from nican_fmo.model.results import Result
+from nican_fmo.model.results import Result, Step
 from nican_fmo.model.series import Series, SeriesResult
 from nican_fmo.model.system import System
 from nican_fmo.resources.store import Store
@@ -23,6 +24,7 @@ from nican_fmo.running.calculation import Calculation
 from nican_fmo.running.phases import JobPhases
 
 Found = TypeVar("Found", Result, SeriesResult)
+_ENERGY = {"compute": "energy"}
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,21 @@ class Counted(Generic[Found]):
 def run(system: System, session: Session) -> Counted[Result] | None:
     """Call it on every rank alike. The first returns the result."""
     structure = Structure(system)
-    hybrid_table = _prepare(structure, session)
+    hybrid_table = prepare(structure, session)
     with _phases(structure, session) as phases:
-        calculation = Calculation(structure, hybrid_table, phases)
+        steps: list[Step] = []
+        final = phases
+        if system.job.compute == "optimise":
+            from nican_fmo.running.optimisation import name_of
+
+            steps = _optimise(system, hybrid_table, phases)
+            relaxed = system.moved_to(steps[-1].positions_angstrom)
+            structure = Structure(replace(relaxed, job=system.job.model_copy(update=_ENERGY)))
+            final = phases.of(f"relaxed {name_of(relaxed.positions_angstrom)[:8]}")
+        calculation = Calculation(structure, hybrid_table, final)
         result = calculation.run()
+        if result and steps:
+            result = replace(result, system=relaxed, gradient=steps[-1].gradient, steps=steps)
         sweeps = calculation.sweeps
         del calculation  # The partners alone need its room.
         if system.job.binding:
@@ -62,13 +75,30 @@ def run_series(series: Series, session: Session) -> Counted[SeriesResult] | None
     from nican_fmo.running import series as running
 
     host = Structure(series.host)
-    hybrid_table = _prepare(host, session)
+    hybrid_table = prepare(host, session)
     with _phases(host, session) as phases:
         result = running.run(series, host, hybrid_table, phases)
     return None if session.comm.rank else Counted(result, phases.counts())
 
 
-def _prepare(structure: Structure, session: Session) -> Floats:
+def _optimise(system: System, hybrid_table: Floats, phases: JobPhases) -> list[Step]:
+    from nican_fmo.present import trajectory
+    from nican_fmo.running.optimisation import Optimisation
+    from nican_fmo.running.walking import Walk
+
+    session = phases.session
+    numbers = itertools.count(1)
+
+    def report(step: Step) -> None:
+        is_first = next(numbers) == 1
+        if session.out:
+            path = session.out / "trajectory.xyz"
+            on_first(session.comm, lambda: trajectory.add_step(system, step, path, is_first))
+
+    return Optimisation(Walk(system, hybrid_table), phases, report).run()
+
+
+def prepare(structure: Structure, session: Session) -> Floats:
     """Load the kernels, and return the table of hybrids."""
     notice = "compiling the integral kernels (first run only)"
     warm_up(structure.basis, lambda: session.note(notice) if session.comm.rank == 0 else None)

@@ -20,7 +20,7 @@ from nican_fmo.formats.words import element
 from nican_fmo.formats.xyz import read_xyz
 from nican_fmo.fragmenting.first_release import divide_as_first_release
 from nican_fmo.fragmenting.fragments import make_fragments
-from nican_fmo.fragmenting.names import find_ligand
+from nican_fmo.fragmenting.names import find_frozen, find_ligand
 from nican_fmo.fragmenting.series import joined
 from nican_fmo.fragmenting.wrapping import unwrapped
 from nican_fmo.integrals import basis_sets
@@ -273,6 +273,7 @@ def _assemble(geometry: Geometry, job: FmoJob) -> System:
         hybrids=None if job.hybrids is None else np.array(job.hybrids),
         twist_atoms=tuple(twist_atoms) if job.hybrids is None else (),
         ligand=ligand,
+        frozen_atoms=find_frozen(job.optimise.frozen, fragments, geometry),
         notes=(*geometry.notes, *notes, *basis_notes),
         job=job,
     )

@@ -22,6 +22,7 @@ from nican_fmo.resources.costs import DIRECT, IN_CORE, SWEEPS, least_bytes, usef
 from nican_fmo.resources.workload import Workload, entry_tasks, largest_entry
 
 _SHOWN = 12
+_USUAL_STEPS = 50
 _ATOM_BYTES = 100
 _PARTNER_BYTES = 3000
 """What each entry of a series holds for each atom, and the result for each ranked fragment."""
@@ -38,6 +39,8 @@ def plan(system: System, detailed: bool) -> Plan:
     demand = workload.demand()
     if system.job.binding:  # The host alone takes about as long again.
         demand = demand.model_copy(update={"work_s": 2 * demand.work_s})
+    if system.job.compute == "optimise":
+        demand = demand.model_copy(update={"work_s": _USUAL_STEPS * demand.work_s})
     return Plan(demand, system.fingerprint(), summary)
 
 

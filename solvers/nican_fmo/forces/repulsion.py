@@ -1,56 +1,76 @@
-"""The gradient of the electrons' repulsion within one n-mer, from PySCF's derivative integrals."""
+"""The gradient of the electrons' repulsion within one n-mer.
 
+Over the functions and their slopes together, with a density that has no part in the slopes, the
+usual G = J - K / 2 holds the derivatives that are needed in its block between the two.
+"""
+
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from pyscf.scf import _vhf, hf, jk
 
-from nican_fmo.expansion.nmers import Nmer, Structure
-from nican_fmo.integrals.libraries import molecule
-from nican_fmo.model.arrays import Floats
+from nican_fmo.integrals.kernels import digestion, repulsion
+from nican_fmo.integrals.kernels.tables import CLASS, COLUMN, COUNT, LANES, ROW
+from nican_fmo.integrals.products import Products
+from nican_fmo.integrals.slopes import Slopes
+from nican_fmo.model.arrays import Floats, Integers, aligned
 
-_THRESHOLD = 1e-11
+_THRESHOLD = 1e-10
+_BATCH = 2048
+"""The products of plain functions that meet a tile at once, which bounds the memory."""
 
 
-def repulsion_gradient(
-    structure: Structure, nmer: Nmer, density: Floats, other: Floats | None, comm: Any
-) -> Floats:
-    """Return this rank's share of the gradient of Tr(A G[D]), where G = J - K / 2.
+def repulsion_gradient(slopes: Slopes, density: Floats, other: Floats | None, comm: Any) -> Floats:
+    """Return this rank's share of the gradient of Tr(A G[D]), where A is `other` or else D / 2."""
+    matrices = [each for each in (density, other) if each is not None]
+    found = _mean_fields(slopes.with_plain_products(), slopes.count, matrices, comm)
+    parts = [slopes.contract(g, 2 * each) for g, each in zip(found, matrices[::-1], strict=True)]
+    return np.sum(parts, axis=0)
 
-    A is `other`, or else D / 2. Each rank takes the slopes of a range of shells.
+
+def _mean_fields(
+    products: Products, slopes: int, densities: Sequence[Floats], comm: Any
+) -> list[Floats]:
+    """The first so many functions are slopes. Only their block with the others is right.
+
+    The kernels let a tile meet the pairs before it, so each is put behind a batch of plain pairs.
     """
-    system = structure.system
-    numbers = system.numbers[nmer.atoms].tolist()
-    positions = structure.positions[nmer.atoms]
-    mole, ours = molecule(structure.basis.elements, numbers, positions, system.cartesian)
-    matrices = [ours @ each @ ours.T for each in (density, other) if each is not None]
-    bounds = np.searchsorted(mole.ao_loc, np.linspace(0, mole.nao, comm.size + 1))
-    first, end = bounds[comm.rank : comm.rank + 2].tolist()
-    gradient = np.zeros((len(numbers), 3))
-    if first == end:
-        return gradient
+    basis = products.basis
+    shapes = basis.classes.shapes
+    classes = products.pairs[:, CLASS]
+    is_plain = products.pairs[:, [ROW, COLUMN]].min(axis=1) >= slopes
+    plain = np.flatnonzero(is_plain)
+    batches = _runs(plain, basis.products[classes[plain]].cumsum() // _BATCH)
+    sloped = np.flatnonzero(~is_plain)
+    tiles = [
+        run[first : first + LANES]
+        for run in _runs(sloped, classes[sloped])
+        for first in range(0, len(run), LANES)
+    ]
+    padded = [np.pad(density, (slopes, 0)) for density in densities]
+    halves = [np.zeros_like(each) for each in padded]
+    scratch = np.empty(basis.scratch_size(classes, products.pairs[:, COUNT], products.size))
+    widest = int(basis.products[classes].max())
+    column = aligned((_BATCH + (LANES + 1) * widest) * widest * LANES)
+    for tile in tiles[comm.rank :: comm.size]:
+        for batch in batches:
+            chosen = np.concatenate([batch, tile])
+            pairs = products.pairs[chosen]
+            bounds = products.bounds[chosen]
+            span = np.array([[len(batch), len(chosen)]])
+            repulsion.fill(
+                *(basis.hermite, basis.classes, pairs, bounds),
+                *(products.gaussians, products.offsets, products.coefficients),
+                *(span, True, _THRESHOLD, scratch, column),
+            )
+            for density, half in zip(padded, halves, strict=True):
+                digestion.digest(
+                    *(shapes, pairs, bounds, span, _THRESHOLD, _THRESHOLD),
+                    *(column, density, 1.0, -0.5, scratch, half),
+                )
+    return [half + half.T for half in halves]
 
-    screen = _vhf._VHFOpt(
-        mole,
-        "int2e_ip1",
-        "CVHFnrs8_prescreen",
-        dmcondname="CVHFnr_dm_cond",
-        direct_scf_tol=_THRESHOLD,
-    )
-    screen.q_cond = hf.SCF(mole).init_direct_scf().q_cond
-    found = jk.get_jk(
-        mole,
-        [each for each in matrices for _ in "JK"],
-        ["ijkl,lk->ij", "ijkl,jk->il"] * len(matrices),
-        intor="int2e_ip1",
-        aosym="s2kl",
-        comp=3,
-        shls_slice=(first, end, *(0, mole.nbas) * 3),
-        vhfopt=screen,
-    )
-    rows = slice(mole.ao_loc[first], mole.ao_loc[end])
-    atoms = np.arange(len(numbers)).repeat(np.diff(mole.aoslice_by_atom()[:, 2:]).ravel())
-    for coulomb, exchange, partner in zip(found[::2], found[1::2], matrices[::-1], strict=True):
-        by_function = np.einsum("xmn,mn->mx", coulomb - exchange / 2, partner[rows])
-        np.add.at(gradient, atoms[rows], -2 * by_function)
-    return gradient
+
+def _runs(items: Integers, labels: Integers) -> list[Integers]:
+    """Split the items wherever their label changes."""
+    return np.split(items, np.flatnonzero(np.diff(labels)) + 1)

@@ -73,7 +73,7 @@ class GradientTasks:
         slopes = self._slopes(nmer)
         site_potentials, gradient = self._field.on_sites(members, products.electrons(change), comm)
         gradient += self._alone(nmer, products, slopes, density, q, 1, comm)
-        gradient[nmer.atoms] += repulsion_gradient(structure, nmer, density, None, comm)
+        gradient[nmer.atoms] += repulsion_gradient(slopes, density, None, comm)
         gradient[nmer.atoms] += slopes.coulomb(2 * change, self._field.sources(members), comm)
         site_potentials = team.sum(site_potentials)
         gradient = team.sum(gradient)
@@ -137,7 +137,7 @@ class GradientTasks:
         _, gradient = field.on_sites(nmer.members, products.electrons(z), comm)
         q = responses[index].q
         gradient += self._alone(nmer, products, slopes, weight * density + z, q, weight, comm)
-        own = repulsion_gradient(structure, nmer, density, weight * density / 2 + z, comm)
+        own = repulsion_gradient(slopes, density, weight * density / 2 + z, comm)
         own += slopes.coulomb(2 * z, field.sources(nmer.members), comm)
 
         # Its electrons as a source of the field.

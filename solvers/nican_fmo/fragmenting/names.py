@@ -119,6 +119,28 @@ def find_ligand(
     return tuple(sorted(found))
 
 
+def find_frozen(
+    wanted: Sequence[str], fragments: Sequence[Fragment], geometry: Geometry
+) -> tuple[int, ...]:
+    """Return the atoms of these residues or fragments.
+
+    A residue's fragment holds the carbonyl of the one before, so a residue's own atoms are taken.
+    """
+    atoms: set[int] = set()
+    for text in map(str.strip, wanted):
+        named = {
+            residue
+            for residue in set(geometry.residues)
+            if text.upper() in _spellings(residue, False) + _spellings(residue, True)
+        }
+        if named:
+            atoms.update(k for k, residue in enumerate(geometry.residues) if residue in named)
+        else:
+            [found] = find_fragments("optimise.frozen", [text], fragments, geometry)
+            atoms.update(atom for index in found for atom in fragments[index].atoms)
+    return tuple(sorted(atoms))
+
+
 def _fragments_by_name(fragments: Sequence[Fragment], geometry: Geometry) -> dict[str, set[int]]:
     named: dict[str, set[int]] = defaultdict(set)
     sizes = Counter(geometry.residues)

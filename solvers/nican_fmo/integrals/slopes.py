@@ -56,22 +56,32 @@ class Slopes:
         own = int(np.count_nonzero(shells.atoms < len(keys)))
         crossing = np.mgrid[:own, own : len(shells.types)].reshape(2, -1).T.copy()
         self._products = Products(basis, shells, crossing)
-        self._count = int(shells.starts[own])
+        self._shells = shells
+        self._crossing = crossing
+        self.count = int(shells.starts[own])
+        """Of the functions that the slopes are made of, which come first."""
 
     def overlap(self, weights: Floats) -> Floats:
         """Return the gradient of sum_mn W_mn <m|n> as the functions m move, for each atom."""
-        return self._contract(self._products.overlap, weights)
+        return self.contract(self._products.overlap, weights)
 
     def kinetic(self, weights: Floats) -> Floats:
-        return self._contract(self._products.kinetic, weights)
+        return self.contract(self._products.kinetic, weights)
 
     def coulomb(self, weights: Floats, sources: Iterable[Charge], comm: Any) -> Floats:
         """Return this rank's share of the same for <m|V|n>, in the potential of these charges."""
         products = self._products
-        return self._contract(potential_matrix(self._basis, products, sources, comm), weights)
+        return self.contract(potential_matrix(self._basis, products, sources, comm), weights)
 
-    def _contract(self, matrix: Floats, weights: Floats) -> Floats:
-        block = matrix[: self._count, self._count :]
+    def with_plain_products(self) -> Products:
+        """Return these products together with those among the other functions."""
+        own = self._crossing[0, 1]
+        plain = own + np.column_stack(np.tril_indices(len(self._shells.types) - own))
+        return Products(self._basis, self._shells, np.vstack([plain, self._crossing]))
+
+    def contract(self, matrix: Floats, weights: Floats) -> Floats:
+        """Return the same for any operator, given its matrix over the slopes and the functions."""
+        block = matrix[: self.count, self.count :]
         gradient = np.empty((len(self._recipes), 3))
         row = 0
         column = 0

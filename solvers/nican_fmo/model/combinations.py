@@ -3,6 +3,7 @@
 import math
 
 from nican.errors import InputError
+from nican_fmo.model.freezing import free_atoms
 from nican_fmo.model.job import FmoJob
 from nican_fmo.model.levels import MP2_SCALES, WAVE_FUNCTIONS, d3_damping
 from nican_fmo.model.system import System
@@ -37,9 +38,12 @@ def check_combination(job: FmoJob) -> None:
         )
     if job.models and job.model is not None:
         raise InputError("`model` chooses one model, and `models` several. Set only one.")
+    if job.compute != "optimise" and job.optimise != FmoJob().optimise:
+        raise InputError('The keys under `optimise` need `compute = "optimise"`.')
     needs_ligand = {
         "`models`": job.models,
         '`pairs = "ligand"`': job.pairs == "ligand",
+        "`optimise.within_angstrom`": job.optimise.within_angstrom is not None,
         "`binding`": job.binding,
         '`counterpoise = "ligand"`': job.counterpoise == "ligand",
     }
@@ -78,6 +82,8 @@ def check_gradient(system: System) -> None:
                 f'`compute = "{job.compute}"` cannot go with {setting}. Gradients are those of one '
                 "structure's whole FMO2-RHF energy in vacuum, with or without `dispersion`."
             )
+    if job.compute == "optimise" and not free_atoms(system).any():
+        raise InputError("`optimise` freezes every atom. Name fewer in `optimise.frozen`.")
     for cut in () if system.twist_atoms else system.cuts:
         x, y, z = system.positions_angstrom[cut.attached] - system.positions_angstrom[cut.detached]
         if z < 0 and math.hypot(x, y) < 1e-3:

@@ -24,6 +24,8 @@ _NO_EFFECT = {
     "models",
     "binding",
     "within_angstrom",
+    "optimise",
+    "frozen_atoms",
     "max_cycles",
     "max_sweeps",
 }

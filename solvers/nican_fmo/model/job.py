@@ -23,6 +23,11 @@ def _not_a_flag(value: Any) -> Any:
     return value
 
 
+def _as_names(given: Any) -> list[Any]:
+    entries = [] if given is None else given if isinstance(given, list) else [given]
+    return [str(entry) if type(entry) is int else entry for entry in entries]
+
+
 Whole = Annotated[int, BeforeValidator(_not_a_flag)]
 Charge = Annotated[Whole, Field(ge=-MAX_ATOMS, le=MAX_ATOMS)]
 Multiplicity = Annotated[Whole, Field(ge=1, le=100)]
@@ -63,6 +68,21 @@ class Scf(Settings):
     density_tolerance: Annotated[float, Field(ge=1e-11, le=1e-4)] = 1e-7
 
 
+class Optimise(Settings):
+    frozen: list[Name] = Field(default_factory=list)
+    """Residues or fragments, named as a ligand is."""
+    within_angstrom: Annotated[float, Field(ge=0)] | None = None
+    """Atoms that start farther than this from the ligand are frozen too."""
+    gradient_tolerance: Annotated[float, Field(ge=1e-5, le=0.1)] = 4.5e-4
+    """In hartree/bohr, for each component on the free atoms."""
+    max_steps: Annotated[Whole, Field(ge=1, le=10_000)] = 500
+
+    @field_validator("frozen", mode="before")
+    @classmethod
+    def _list_of_names(cls, frozen: Any) -> Any:
+        return _as_names(frozen)
+
+
 class SolventSettings(Settings):
     """C-PCM. The defaults are those of `solvent = "water"`."""
 
@@ -96,7 +116,8 @@ class FmoJob(Settings):
     basis: Name | dict[str, Name] = DEFAULT_BASIS
     cartesian: bool = False
     method: str = "rhf"
-    compute: Literal["energy", "gradient"] = "energy"
+    compute: Literal["energy", "gradient", "optimise"] = "energy"
+    optimise: Optimise = Field(default_factory=Optimise)
     grid_level: Annotated[Whole, Field(ge=1, le=9)] = 3
     """PySCF's level of the grid, in DFT."""
     dispersion: Literal["d3bj"] | None = None
@@ -175,8 +196,12 @@ class FmoJob(Settings):
     @field_validator("ligand", mode="before")
     @classmethod
     def _list_of_names(cls, ligand: Any) -> Any:
-        entries = [] if ligand is None else ligand if isinstance(ligand, list) else [ligand]
-        return [str(entry) if type(entry) is int else entry for entry in entries]
+        return _as_names(ligand)
+
+    @field_validator("compute", mode="before")
+    @classmethod
+    def _either_spelling(cls, compute: Any) -> Any:
+        return "optimise" if compute == "optimize" else compute
 
     @field_validator("add_cuts", "remove_cuts", mode="before")
     @classmethod

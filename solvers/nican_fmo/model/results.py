@@ -61,6 +61,17 @@ class Binding(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
+class Step:
+    """A structure that an optimisation tried."""
+
+    positions_angstrom: Floats
+    energy: float
+    gradient: Floats
+    largest_gradient: float
+    """Of its components on the free atoms."""
+
+
+@dataclass(frozen=True, eq=False)
 class Result:
     """With `pairs = "ligand"`, there are no totals, and the arrays outside `pairs` hold NaN."""
 
@@ -83,6 +94,8 @@ class Result:
     """<S^2> of each monomer, dimer and trimer that is an open shell, by its fragments."""
     gradient: Floats | None = None
     """Of the energy in hartree/bohr, with a row for each atom. The forces are its negative."""
+    steps: Sequence[Step] = ()
+    """Those of an optimisation. `system` then has the relaxed positions."""
 
     @property
     def energy(self) -> float | None:

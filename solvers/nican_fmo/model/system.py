@@ -62,6 +62,8 @@ class System:
     """By atomic number, for the elements whose set is not `basis`."""
     ligand: tuple[int, ...] = ()
     """The fragments whose interactions the result ranks."""
+    frozen_atoms: tuple[int, ...] = ()
+    """Those that `optimise.frozen` names."""
     notes: tuple[str, ...] = ()
     """What was chosen on the user's behalf, as sentences."""
     job: FmoJob = field(default_factory=FmoJob)

@@ -12,6 +12,7 @@ from nican.base.views import csv_text
 from nican_fmo.fragmenting.charges.residues import standard_name
 from nican_fmo.model.arrays import Integers, Mask
 from nican_fmo.model.elements import SYMBOLS
+from nican_fmo.model.freezing import free_atoms
 from nican_fmo.model.limits import MAX_LISTED_PAIRS
 from nican_fmo.model.results import KCAL_PER_HARTREE, Pairs, Result
 from nican_fmo.model.system import System
@@ -144,6 +145,15 @@ def _totals_json(result: Result, bonded: Mask) -> dict[str, Any]:
         totals["solvation_kcal"] = result.solvation * KCAL_PER_HARTREE
     if result.gradient is not None:
         totals["gradient_hartree_per_bohr"] = result.gradient.ravel().tolist()
+    if result.steps:
+        totals["optimisation"] = {
+            "free_atoms": int(
+                free_atoms(result.system.moved_to(result.steps[0].positions_angstrom)).sum()
+            ),
+            "energies": [step.energy for step in result.steps],
+            "largest_gradients": [step.largest_gradient for step in result.steps],
+            "positions_angstrom": result.system.positions_angstrom.tolist(),
+        }
     return totals
 
 

@@ -10,6 +10,7 @@ from nican.base.views import Table, View
 from nican_fmo.model.bases import main_basis
 from nican_fmo.model.levels import MP2_SCALES
 from nican_fmo.model.ranges import show_ranges, some
+from nican_fmo.model.results import KCAL_PER_HARTREE
 from nican_fmo.present.terms import COUNTERPOISE_TERM, SOLVENT_TERM, TERMS
 
 Json = dict[str, Any]
@@ -75,7 +76,14 @@ def show_totals(result: Json) -> list[View]:
             f"The solvent adds {result['solvation_kcal']:z.3f} kcal/mol to these, for a free "
             f"energy of {result['energy']:.6f} hartree."
         )
-    if gradient := result.get("gradient_hartree_per_bohr"):
+    if steps := result.get("optimisation"):
+        gained = (steps["energies"][0] - steps["energies"][-1]) * KCAL_PER_HARTREE
+        views.append(
+            f"Relaxing {steps['free_atoms']} atoms took {len(steps['energies'])} steps and lowered "
+            f"the energy by {gained:z.3f} kcal/mol. Their gradient is at most "
+            f"{steps['largest_gradients'][-1]:.7f} hartree/bohr."
+        )
+    elif gradient := result.get("gradient_hartree_per_bohr"):
         rms = math.hypot(*gradient) / math.sqrt(len(gradient))
         views.append(
             f"Gradient: at most {max(map(abs, gradient)):.7f} hartree/bohr, RMS {rms:.7f}. "

@@ -29,6 +29,8 @@ class Calculation:
         self.engine = Engine(structure, self._costs.caches, hybrid_table, phases.comm)
         self.sweeps = 0
         self.solved_monomers = 0
+        self.response: Floats | None = None
+        """The state that a gradient's response starts from, and then the one that it reached."""
         self._last_was_recalled = False
 
     def run(self) -> Result | None:
@@ -79,7 +81,9 @@ class Calculation:
         if self.structure.system.job.has_gradient:
             from nican_fmo.running.gradient import dimers_and_gradient
 
-            dimers, gradient = dimers_and_gradient(self.engine, settled, monomers, costs, phases)
+            dimers, gradient, self.response = dimers_and_gradient(
+                self.engine, settled, monomers, costs, phases, self.response
+            )
             nmers.update(dimers)
         else:
             for label, listed in neighbours.phases().items():

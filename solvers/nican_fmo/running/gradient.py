@@ -23,9 +23,17 @@ _RESIDUAL_PER_TOLERANCE = 5
 
 
 def dimers_and_gradient(
-    engine: Engine, settled: Settled, monomers: Sequence[Monomer], costs: TaskCosts, phases: Phases
-) -> tuple[dict[Members, DimerForces], Floats]:
-    """Call it on every rank alike. The gradient is whole on the first."""
+    engine: Engine,
+    settled: Settled,
+    monomers: Sequence[Monomer],
+    costs: TaskCosts,
+    phases: Phases,
+    start: Floats | None,
+) -> tuple[dict[Members, DimerForces], Floats, Floats]:
+    """Call it on every rank alike. The gradient is whole on the first.
+
+    The last value is the response's state, which may be the `start` of a nearby structure.
+    """
     structure = engine.structure
     tasks = GradientTasks(engine, settled, monomers)
     every = range(structure.count)
@@ -39,7 +47,7 @@ def dimers_and_gradient(
     drives = phases.run("response drives", every, costs.drive_task, drive, Matrix)
     del drive
     engine.keep_integrals(costs.caches.integrals_bytes)
-    responses = _responses(tasks, drives, costs, phases)
+    responses = _responses(tasks, drives, costs, phases, start)
     engine.keep_integrals(0)
 
     matrices = matrices | {(index,): response.z for index, response in responses.items()}
@@ -51,11 +59,15 @@ def dimers_and_gradient(
         gradient += dimer.gradient
     if structure.system.job.dispersion and phases.comm.rank == 0:
         gradient += dispersion.gradient(structure)
-    return dimers, gradient
+    return dimers, gradient, _state(responses)
 
 
 def _responses(
-    tasks: GradientTasks, drives: Mapping[int, Matrix], costs: TaskCosts, phases: Phases
+    tasks: GradientTasks,
+    drives: Mapping[int, Matrix],
+    costs: TaskCosts,
+    phases: Phases,
+    start: Floats | None,
 ) -> dict[int, Response]:
     """Sweep until every monomer's Z answers the others', with the state extrapolated by DIIS."""
     structure = costs.structure
@@ -63,7 +75,7 @@ def _responses(
     target = _RESIDUAL_PER_TOLERANCE * max(settings.density_tolerance, 1e-8)
     sizes = [monomer.shells.size for monomer in structure.monomers]
     ends = np.cumsum(np.square(sizes))
-    state = np.zeros(ends[-1] + len(structure.site_atoms))
+    state = np.zeros(ends[-1] + len(structure.site_atoms)) if start is None else start
     mix = Diis(_MIXED_SWEEPS, len(state))
     for number in range(1, settings.max_sweeps + 1):
         *flat, at_sites = np.split(state, ends)
@@ -75,10 +87,14 @@ def _responses(
         worst = max(found, key=lambda index: found[index].residual)
         if found[worst].residual < target:
             return found
-        at_sites = np.sum([each.site_potentials for each in found.values()], axis=0)
-        result = np.concatenate([each.z.ravel() for each in found.values()] + [at_sites])
+        result = _state(found)
         state = mix(result, result - state)
     raise NicanError(
         f"The monomers' response did not settle in {settings.max_sweeps} sweeps, least of all in "
         f"{structure.system.describe(worst)}. Check the charge there, or raise scf.max_sweeps."
     )
+
+
+def _state(responses: Mapping[int, Response]) -> Floats:
+    at_sites = np.sum([each.site_potentials for each in responses.values()], axis=0)
+    return np.concatenate([each.z.ravel() for each in responses.values()] + [at_sites])

@@ -120,12 +120,16 @@ def _ranking_rows(result: Json, ligand: Json) -> Iterator[list[Any]]:
 
 
 def _pdb_lines(system: System, ligand: Json, job: Json) -> Iterator[str]:
-    """The ligand has the segment name LIG. A file without residues gets one for each fragment."""
-    geometry = system.geometry
     kcal = {partner["fragment"] - 1: partner["total_kcal"] for partner in ligand["ranking"]}
     level = level_of_theory(job).replace("ε", "epsilon")
     yield "REMARK   1 B-FACTORS ARE PAIR ENERGIES WITH THE LIGAND, IN KCAL/MOL, AT THIS LEVEL:"
     yield f"REMARK   1 {_ascii(level)}"
+    yield from atom_lines(system, kcal)
+
+
+def atom_lines(system: System, kcal: dict[int, float]) -> Iterator[str]:
+    """The ligand has the segment name LIG. A file without residues gets one for each fragment."""
+    geometry = system.geometry
     letters = _chain_letters({residue.chain for residue in geometry.residues})
     symbols = geometry.symbols
     for atom, fragment in enumerate(system.fragment_of.tolist()):
