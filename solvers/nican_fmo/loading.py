@@ -26,6 +26,7 @@ from nican_fmo.fragmenting.wrapping import unwrapped
 from nican_fmo.integrals import basis_sets
 from nican_fmo.model.bases import FALLBACK_NOTE, choose_bases, main_basis
 from nican_fmo.model.combinations import check_combination, check_gradient, check_ligand
+from nican_fmo.model.freezing import with_far_atoms_frozen
 from nican_fmo.model.geometry import ANGSTROM_PER_BOHR, Geometry, Models, Stated
 from nican_fmo.model.job import FmoJob
 from nican_fmo.model.ranges import show_ranges
@@ -277,5 +278,6 @@ def _assemble(geometry: Geometry, job: FmoJob) -> System:
         notes=(*geometry.notes, *notes, *basis_notes),
         job=job,
     )
+    system = with_far_atoms_frozen(system)
     check_gradient(system)
     return check_ligand(system)

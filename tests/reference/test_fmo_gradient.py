@@ -79,3 +79,15 @@ def test_a_gradient_resumes(tmp_path):
 def test_terms_that_the_gradient_lacks_are_refused_by_name(setting):
     with pytest.raises(InputError, match=f"cannot go with `{next(iter(setting))}"):
         nican_fmo.plan(ELEMENTS, POSITIONS, compute="gradient", **JOB | setting)
+
+
+@pytest.mark.slow
+def test_freezing_atoms_leaves_the_gradient_of_the_others():
+    whole = nican_fmo.run(ELEMENTS, POSITIONS, compute="gradient", **JOB).gradient
+    one_step = {"within_angstrom": 2.6, "gradient_tolerance": 0.1}
+    result = nican_fmo.run(
+        ELEMENTS, POSITIONS, compute="optimise", ligand=3, optimise=one_step, **JOB
+    )
+    is_free = result.system.is_free
+    assert is_free[:4].tolist() == [False, True, False, False]
+    assert result.steps[0].gradient == pytest.approx(whole * is_free[:, None], abs=1e-8)

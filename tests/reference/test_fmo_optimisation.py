@@ -8,7 +8,6 @@ import pytest
 import nican_fmo
 from nican.errors import InputError, NicanError
 from nican_fmo import loading
-from nican_fmo.model.freezing import free_atoms
 from nican_fmo.model.geometry import ANGSTROM_PER_BOHR
 from nican_fmo.running.walking import Walk
 
@@ -39,7 +38,7 @@ def test_a_stopped_optimisation_resumes_and_reaches_a_minimum(tmp_path, monkeypa
     assert np.array_equal(relaxed[:3], POSITIONS[:3])
     fresh = nican_fmo.run(ELEMENTS, relaxed, basis="sto-3g", compute="gradient")
     assert abs(fresh.gradient[3:]).max() < 4.5e-4
-    assert result.gradient == pytest.approx(fresh.gradient, abs=1e-6)
+    assert result.gradient[3:] == pytest.approx(fresh.gradient[3:], abs=1e-6)
     assert result.energy == pytest.approx(fresh.energy, abs=1e-8)
     assert result.energy < result.steps[0].energy
 
@@ -47,7 +46,7 @@ def test_a_stopped_optimisation_resumes_and_reaches_a_minimum(tmp_path, monkeypa
 def test_a_frozen_residue_is_its_own_atoms():
     system = loading.from_file(PEPTIDE, compute="optimise", optimise={"frozen": ["ser", "HOH"]})
     named = [residue.name in ("SER", "HOH") for residue in system.geometry.residues]
-    assert (~free_atoms(system)).tolist() == named
+    assert (~system.is_free).tolist() == named
 
 
 def test_freezing_everything_is_refused():

@@ -34,6 +34,7 @@ class GradientTasks:
         self._settled = settled
         self._monomers = monomers
         self._structure = structure = engine.structure
+        self._is_free = structure.system.is_free
         self._basis = SlopeBasis(structure.basis.elements)
         site_charges = np.concatenate([monomer.charges for monomer in monomers])
         self._field = Field(structure, self._basis, settled.embedding, site_charges)
@@ -70,11 +71,13 @@ class GradientTasks:
         basis, density, change, q = comm.bcast(matrices)
         response.require_independent(basis)
 
-        slopes = self._slopes(nmer)
         site_potentials, gradient = self._field.on_sites(members, products.electrons(change), comm)
-        gradient += self._alone(nmer, products, slopes, density, q, 1, comm)
-        gradient[nmer.atoms] += repulsion_gradient(slopes, density, None, comm)
-        gradient[nmer.atoms] += slopes.coulomb(2 * change, self._field.sources(members), comm)
+        gradient += self._projector(nmer, density, comm)
+        if slopes := self._slopes(nmer):
+            own = self._alone(nmer, products, slopes, density, q, 1, comm)
+            own += repulsion_gradient(slopes, density, None, comm)
+            own += slopes.coulomb(2 * change, self._field.sources(members), comm)
+            gradient[nmer.atoms] += own
         site_potentials = team.sum(site_potentials)
         gradient = team.sum(gradient)
         if solved is None:
@@ -135,9 +138,12 @@ class GradientTasks:
         weight = 1 - len(self._dimers_of[index])
 
         _, gradient = field.on_sites(nmer.members, products.electrons(z), comm)
+        gradient += self._projector(nmer, weight * density + z, comm)
+        if slopes is None:
+            return Matrix(team.sum(gradient))
         q = responses[index].q
-        gradient += self._alone(nmer, products, slopes, weight * density + z, q, weight, comm)
-        own = repulsion_gradient(slopes, density, weight * density / 2 + z, comm)
+        own = self._alone(nmer, products, slopes, weight * density + z, q, weight, comm)
+        own += repulsion_gradient(slopes, density, weight * density / 2 + z, comm)
         own += slopes.coulomb(2 * z, field.sources(nmer.members), comm)
 
         # Its electrons as a source of the field.
@@ -154,10 +160,20 @@ class GradientTasks:
         gradient[nmer.atoms] += own
         return Matrix(team.sum(gradient))
 
-    def _slopes(self, nmer: Nmer) -> Slopes:
+    def _slopes(self, nmer: Nmer) -> Slopes | None:
+        """An n-mer whose atoms are all frozen needs none."""
+        moving = self._is_free[nmer.atoms]
+        if not moving.any():
+            return None
         numbers = self._structure.system.numbers[nmer.atoms].tolist()
         positions = self._structure.positions[nmer.atoms]
-        return Slopes(self._basis, numbers, positions, numbers, positions)
+        return Slopes(self._basis, numbers, positions, numbers, positions, moving)
+
+    def _projector(self, nmer: Nmer, density: Floats, comm: Any) -> Floats:
+        if comm.rank:
+            return np.zeros_like(self._structure.positions)
+        table = self._engine.hybrid_table
+        return projector_gradient(self._structure, self._basis, nmer, table, density)
 
     def _alone(
         self,
@@ -171,21 +187,17 @@ class GradientTasks:
     ) -> Floats:
         """Return this rank's share of the gradient of Tr(D h) - Tr(Q S) + weight * E_nuclear.
 
-        h holds the kinetic energy, the attraction of the n-mer's own nuclei, and the projector.
+        It is for the n-mer's atoms. h is the kinetic energy plus the attraction of their nuclei.
         """
         structure = self._structure
         positions = structure.positions[nmer.atoms]
         own = slopes.coulomb(2 * density, [Charge.nuclei(positions, nmer.charges)], comm)
         at_nuclei = at_points(self._basis, positions, [products.electrons(density)], comm)
         own -= nmer.charges[:, None] * at_nuclei[:, 1:]
-        gradient = np.zeros_like(structure.positions)
         if comm.rank == 0:
             own += slopes.kinetic(2 * density) - slopes.overlap(2 * q)
             own += weight * _nuclear_gradient(positions, nmer.charges)
-            table = self._engine.hybrid_table
-            gradient = projector_gradient(structure, self._basis, nmer, table, density)
-        gradient[nmer.atoms] += own
-        return gradient
+        return own
 
 
 def _nuclear_gradient(positions: Floats, charges: Floats) -> Floats:

@@ -14,7 +14,7 @@ from scipy.linalg import block_diag
 from nican_fmo.integrals.functions import ElementBasis, Shell, monomials
 from nican_fmo.integrals.products import Charge, Products, add_potential, share
 from nican_fmo.integrals.shells import Basis
-from nican_fmo.model.arrays import Floats
+from nican_fmo.model.arrays import Floats, Mask
 
 THRESHOLD = 1e-11
 _SLOPES = 1000
@@ -46,7 +46,9 @@ class Slopes:
         positions: Floats,
         other_keys: Sequence[int],
         other_positions: Floats,
+        moving: Mask | None = None,
     ) -> None:
+        """Only the `moving` atoms get slopes. The gradient on the others comes out as zero."""
         self._basis = basis
         self._recipes = [basis.recipes[key] for key in keys]
         shells = basis.shells(
@@ -55,6 +57,8 @@ class Slopes:
         )
         own = int(np.count_nonzero(shells.atoms < len(keys)))
         crossing = np.mgrid[:own, own : len(shells.types)].reshape(2, -1).T.copy()
+        if moving is not None:
+            crossing = crossing[moving[shells.atoms[crossing[:, 0]]]]
         self._products = Products(basis, shells, crossing)
         self._shells = shells
         self._crossing = crossing
@@ -75,7 +79,7 @@ class Slopes:
 
     def with_plain_products(self) -> Products:
         """Return these products together with those among the other functions."""
-        own = self._crossing[0, 1]
+        own = self._crossing[:, 1].min()
         plain = own + np.column_stack(np.tril_indices(len(self._shells.types) - own))
         return Products(self._basis, self._shells, np.vstack([plain, self._crossing]))
 

@@ -3,7 +3,6 @@
 import math
 
 from nican.errors import InputError
-from nican_fmo.model.freezing import free_atoms
 from nican_fmo.model.job import FmoJob
 from nican_fmo.model.levels import MP2_SCALES, WAVE_FUNCTIONS, d3_damping
 from nican_fmo.model.system import System
@@ -82,7 +81,7 @@ def check_gradient(system: System) -> None:
                 f'`compute = "{job.compute}"` cannot go with {setting}. Gradients are those of one '
                 "structure's whole FMO2-RHF energy in vacuum, with or without `dispersion`."
             )
-    if job.compute == "optimise" and not free_atoms(system).any():
+    if job.compute == "optimise" and not system.is_free.any():
         raise InputError("`optimise` freezes every atom. Name fewer in `optimise.frozen`.")
     for cut in () if system.twist_atoms else system.cuts:
         x, y, z = system.positions_angstrom[cut.attached] - system.positions_angstrom[cut.detached]

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from nican_fmo.model.arrays import Floats, Integers
+from nican_fmo.model.arrays import Floats, Integers, Mask
 from nican_fmo.model.elements import H
 from nican_fmo.model.fingerprint import fingerprint
 from nican_fmo.model.geometry import Geometry
@@ -63,7 +63,7 @@ class System:
     ligand: tuple[int, ...] = ()
     """The fragments whose interactions the result ranks."""
     frozen_atoms: tuple[int, ...] = ()
-    """Those that `optimise.frozen` names."""
+    """Those that an optimisation holds in place."""
     notes: tuple[str, ...] = ()
     """What was chosen on the user's behalf, as sentences."""
     job: FmoJob = field(default_factory=FmoJob)
@@ -99,6 +99,11 @@ class System:
     def host(self) -> tuple[int, ...]:
         """The fragments that are not the ligand's."""
         return tuple(k for k in range(len(self.fragments)) if k not in self.ligand)
+
+    @property
+    def is_free(self) -> Mask:
+        """For each atom, whether it is not frozen."""
+        return ~np.isin(np.arange(len(self.numbers)), self.frozen_atoms)
 
     @cached_property
     def fragment_of(self) -> Integers:

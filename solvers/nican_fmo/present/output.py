@@ -12,7 +12,6 @@ from nican.base.views import csv_text
 from nican_fmo.fragmenting.charges.residues import standard_name
 from nican_fmo.model.arrays import Integers, Mask
 from nican_fmo.model.elements import SYMBOLS
-from nican_fmo.model.freezing import free_atoms
 from nican_fmo.model.limits import MAX_LISTED_PAIRS
 from nican_fmo.model.results import KCAL_PER_HARTREE, Pairs, Result
 from nican_fmo.model.system import System
@@ -147,9 +146,7 @@ def _totals_json(result: Result, bonded: Mask) -> dict[str, Any]:
         totals["gradient_hartree_per_bohr"] = result.gradient.ravel().tolist()
     if result.steps:
         totals["optimisation"] = {
-            "free_atoms": int(
-                free_atoms(result.system.moved_to(result.steps[0].positions_angstrom)).sum()
-            ),
+            "free_atoms": int(result.system.is_free.sum()),
             "energies": [step.energy for step in result.steps],
             "largest_gradients": [step.largest_gradient for step in result.steps],
             "positions_angstrom": result.system.positions_angstrom.tolist(),

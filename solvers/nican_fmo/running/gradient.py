@@ -59,6 +59,7 @@ def dimers_and_gradient(
         gradient += dimer.gradient
     if structure.system.job.dispersion and phases.comm.rank == 0:
         gradient += dispersion.gradient(structure)
+    gradient[~structure.system.is_free] = 0  # Most of their terms were left out.
     return dimers, gradient, _state(responses)
 
 

@@ -12,8 +12,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from nican.errors import NicanError
-from nican_fmo.model.arrays import Floats
-from nican_fmo.model.freezing import free_atoms
+from nican_fmo.model.arrays import Floats, Mask
 from nican_fmo.model.geometry import ANGSTROM_PER_BOHR
 from nican_fmo.model.results import Step
 from nican_fmo.running.phases import Phases
@@ -34,7 +33,7 @@ class Optimisation:
         self._phases = phases
         self._report = report
         self._settings = walk.system.job.optimise
-        self._free = free_atoms(walk.system)
+        self._free = walk.system.is_free
         self._steps: list[Step] = []
 
     def run(self) -> list[Step]:
@@ -101,7 +100,7 @@ class Optimisation:
                 "run again in the same folder."
             )
         phases = self._phases
-        key = f"step {name_of(positions, self._walk.listed_at_angstrom)}"
+        key = f"step {name_of(positions, self._walk.listed_at_angstrom, self._free)}"
         [record] = phases.recall([key])
         if record:
             phases.count_as_resumed(1)
@@ -121,5 +120,5 @@ class Optimisation:
         return step
 
 
-def name_of(*positions: Floats) -> str:
-    return hashlib.sha256((np.array(positions) + 0.0).tobytes()).hexdigest()[:24]
+def name_of(*arrays: Floats | Mask) -> str:
+    return hashlib.sha256(b"".join((each + 0.0).tobytes() for each in arrays)).hexdigest()[:24]
