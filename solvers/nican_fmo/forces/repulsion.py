@@ -13,11 +13,10 @@ from nican_fmo.integrals.kernels import digestion, repulsion
 from nican_fmo.integrals.kernels.tables import CLASS, COLUMN, COUNT, LANES, ROW
 from nican_fmo.integrals.products import Products
 from nican_fmo.integrals.slopes import Slopes
+from nican_fmo.methods.memory import SLOPES_BATCH, slopes_column_doubles
 from nican_fmo.model.arrays import Floats, Integers, aligned
 
 _THRESHOLD = 1e-10
-_BATCH = 2048
-"""The products of plain functions that meet a tile at once, which bounds the memory."""
 
 
 def repulsion_gradient(slopes: Slopes, density: Floats, other: Floats | None, comm: Any) -> Floats:
@@ -40,7 +39,7 @@ def _mean_fields(
     classes = products.pairs[:, CLASS]
     is_plain = products.pairs[:, [ROW, COLUMN]].min(axis=1) >= slopes
     plain = np.flatnonzero(is_plain)
-    batches = _runs(plain, basis.products[classes[plain]].cumsum() // _BATCH)
+    batches = _runs(plain, basis.products[classes[plain]].cumsum() // SLOPES_BATCH)
     sloped = np.flatnonzero(~is_plain)
     tiles = [
         run[first : first + LANES]
@@ -51,7 +50,7 @@ def _mean_fields(
     halves = [np.zeros_like(each) for each in padded]
     scratch = np.empty(basis.scratch_size(classes, products.pairs[:, COUNT], products.size))
     widest = int(basis.products[classes].max())
-    column = aligned((_BATCH + (LANES + 1) * widest) * widest * LANES)
+    column = aligned(slopes_column_doubles(widest))
     for tile in tiles[comm.rank :: comm.size]:
         for batch in batches:
             chosen = np.concatenate([batch, tile])

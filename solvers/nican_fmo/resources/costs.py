@@ -21,6 +21,7 @@ from nican_fmo.methods.memory import (
     mp2_doubles,
     ri_mp2_doubles,
     scf_doubles,
+    slopes_column_doubles,
 )
 from nican_fmo.model.limits import MAX_LISTED_PAIRS
 from nican_fmo.model.system import System
@@ -41,9 +42,10 @@ _D3_PAIR_BYTES = 32
 """For each element of a matrix over the atoms: dftd3 holds three, and we sum one by fragments."""
 _OPEN_SHELL_TIME = 4
 """Two spins, more cycles, and three kinds of pairs in MP2."""
-_SLOPES_TIME = 10
+_SLOPES_TIME = 6
 """Of a task with derivative integrals, over that of its SCF."""
 _SLOPES_FIELD = 4
+_SLOPES_WIDTH = 3
 _SLOPES_PRODUCTS = 16
 _SLOPES_MATRICES = 150
 """The products with slopes and their matrices, in units of the plain ones."""
@@ -226,7 +228,8 @@ class TaskCosts:
         in_core, direct = _memory(own, scf, orbitals)
         if slopes:
             time = time._replace(divided=_SLOPES_TIME * time.divided)
-            needs = _Doubles(_SLOPES_PRODUCTS * own.held + _SLOPES_MATRICES * own.size**2, 0)
+            held = _SLOPES_PRODUCTS * own.held + _SLOPES_MATRICES * own.size**2
+            needs = _Doubles(held + slopes_column_doubles(_SLOPES_WIDTH * own.widest), 0)
             in_core = in_core.covering(needs)
             direct = direct.covering(needs)
         seconds = time.serial + time.divided

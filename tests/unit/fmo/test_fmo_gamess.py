@@ -101,6 +101,7 @@ def test_spellings_agree(load, text):
 
 
 def test_functionals_dispersion_scaling_and_open_shells(load):
+    assert load("RUNTYP=ENERGY", "RUNTYP=GRADIENT").job.compute == "gradient"
     assert load("RUNTYP=ENERGY", "DFTTYP=B3LYP").method == "b3lyp5"
     job = load("! A", " $DFT DFTTYP=PBE0 DC=.T. IDCVER=4 NRAD=96 $END !").job
     assert (job.method, job.dispersion) == ("pbe0", "d3bj")
