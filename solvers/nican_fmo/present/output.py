@@ -84,6 +84,7 @@ def _resolved_job(system: System, fragments: list[dict[str, Any]]) -> dict[str, 
         "cut_bonds": [
             [geometry.serials[cut.detached], geometry.serials[cut.attached]] for cut in system.cuts
         ],
+        "optimise": system.job.optimise.model_dump(mode="json", exclude_defaults=True),
         "approximations": system.approximations.model_dump(mode="json"),
     }
     # An empty list of cuts is a choice too.
