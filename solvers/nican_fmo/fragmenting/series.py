@@ -15,6 +15,11 @@ def joined(host: System, ligand: System, name: str) -> System:
     geometry = _joined_geometry(host.geometry, ligand.geometry)
     first_atom = len(host.numbers)
     metals = check_apart(geometry, first_atom)
+    if metals:
+        raise InputError(
+            f"It binds {geometry.label(metals[0])}, so it must share that metal's fragment, which "
+            "a series cannot do. Put the whole complex into `geometry`, and name it in `ligand`."
+        )
     added = []
     for number, fragment in enumerate(ligand.fragments, 1):
         atoms = tuple(first_atom + atom for atom in fragment.atoms)
@@ -22,18 +27,13 @@ def joined(host: System, ligand: System, name: str) -> System:
         added.append(replace(fragment, name=own_name, atoms=atoms))
     if ligand.cuts:
         raise InputError(f"The ligand {name} cannot have cut bonds.")
-    notes = [
-        f"{name} binds {geometry.label(metal)}, but is kept a fragment apart so that it can be "
-        "ranked. Their pair energy holds that bond."
-        for metal in metals
-    ]
     first_fragment = len(host.fragments)
     return replace(
         host,
         geometry=geometry,
         fragments=(*host.fragments, *added),
         ligand=tuple(range(first_fragment, first_fragment + len(added))),
-        notes=(*host.notes, *ligand.notes, *notes),
+        notes=(*host.notes, *ligand.notes),
     )
 
 

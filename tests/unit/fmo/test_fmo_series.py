@@ -59,6 +59,18 @@ def test_each_file_of_ligands_keeps_its_own_default_folder(tmp_path):
     assert folder_of("second.sdf", "CN") != first
 
 
+def test_a_ligand_that_binds_a_d_block_metal_is_refused_and_a_far_one_is_not(tmp_path):
+    path = tmp_path / "ammonia.sdf"
+    path.write_text(sdf_text("N"))
+    [ammonia] = read_ligands(path)
+    nitrogen, *hydrogens = ammonia.geometry.positions_angstrom
+    lone_pair = nitrogen - np.mean(hydrogens, axis=0)
+    lone_pair /= np.linalg.norm(lone_pair)
+    with pytest.raises(InputError, match="must share that metal's fragment"):
+        with_ligand(from_arrays(["Zn"], [nitrogen + 2.0 * lone_pair]), ammonia)
+    assert with_ligand(from_arrays(["Zn"], [nitrogen + 4.5 * lone_pair]), ammonia).charge == 2
+
+
 def test_a_faulty_ligand_does_not_spoil_the_others(tmp_path):
     bare = sdf_text("CCO", shift=20, hydrogens=False)
     clashing = sdf_text("c1ccccc1", shift=from_file(PEPTIDE).positions_angstrom[1])
