@@ -113,8 +113,8 @@ def contacts(geometry: Geometry) -> tuple[Integers, Integers, Floats]:
     return first[order], second[order], length[order]
 
 
-def check_apart(geometry: Geometry, first_added: int) -> list[int]:
-    """Refuse a ligand, whose atoms come last, that clashes. Return the d-block metals it binds."""
+def check_apart(geometry: Geometry, first_added: int) -> None:
+    """Refuse a ligand, whose atoms come last, that clashes or binds a d-block metal."""
     numbers = geometry.numbers
     radii = COVALENT_RADII_ANGSTROM[numbers]
     first, second, length = contacts(geometry)
@@ -132,7 +132,12 @@ def check_apart(geometry: Geometry, first_added: int) -> list[int]:
                 raise overlap_error(geometry, a, b)
         elif length[pair] < radii[a] + radii[b] + 0.25:
             raise overlap_error(geometry, a, b)
-    return sorted(metals)
+    if metals:
+        raise InputError(
+            f"It binds {geometry.label(min(metals))}, so it must share that metal's fragment, "
+            "which a series cannot do. Put the whole complex into `geometry`, and name it in "
+            "`ligand`."
+        )
 
 
 def overlap_error(geometry: Geometry, first: int, second: int, others: int = 0) -> InputError:

@@ -14,12 +14,7 @@ def joined(host: System, ligand: System, name: str) -> System:
     """The ligand's atoms and fragments come last, and the host's keep their places."""
     geometry = _joined_geometry(host.geometry, ligand.geometry)
     first_atom = len(host.numbers)
-    metals = check_apart(geometry, first_atom)
-    if metals:
-        raise InputError(
-            f"It binds {geometry.label(metals[0])}, so it must share that metal's fragment, which "
-            "a series cannot do. Put the whole complex into `geometry`, and name it in `ligand`."
-        )
+    check_apart(geometry, first_atom)
     added = []
     for number, fragment in enumerate(ligand.fragments, 1):
         atoms = tuple(first_atom + atom for atom in fragment.atoms)
