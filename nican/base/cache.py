@@ -12,17 +12,16 @@ import os
 import pickle
 import shutil
 import sys
-import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 import platformdirs
 
-from nican.base.files import replacing
+from nican.base.files import replacing, scratch_folder
 from nican.base.units import GIB
 
 Value = TypeVar("Value")
@@ -88,9 +87,9 @@ def as_file(kind: str, name: str, content: bytes) -> Path:
         with replacing(path) as scratch:
             scratch.write_bytes(content)
         return path
-    folder = tempfile.mkdtemp(prefix="nican-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    path = Path(folder, name)
+    until_exit = ExitStack()
+    atexit.register(until_exit.close)
+    path = until_exit.enter_context(scratch_folder("nican-")) / name
     path.write_bytes(content)
     return path
 

@@ -2,6 +2,8 @@
 
 import gzip
 import os
+import shutil
+import subprocess
 import tempfile
 import zlib
 from collections.abc import Iterator
@@ -66,6 +68,30 @@ def replacing(path: Path, private: bool = False) -> Iterator[Path]:
         _sync(path.parent)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def scratch_folder(prefix: str) -> Iterator[Path]:
+    """A temporary folder that is removed even if this process is killed, with all its family.
+
+    A shell in a session of its own, whose parent leaves at once, waits for a pipe to close.
+    """
+    folder = tempfile.mkdtemp(prefix=prefix)
+    script = 'trap "" HUP INT TERM USR1; exec 3<&0; (read -r line <&3; rm -rf -- "$1") &'
+    with subprocess.Popen(
+        ["/bin/sh", "-c", script, "sh", folder],
+        cwd="/",
+        env={"PATH": os.environ.get("PATH", os.defpath)},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    ) as shell:
+        shell.wait()
+        try:
+            yield Path(folder)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def write_text(path: Path, text: str, private: bool = False) -> None:

@@ -16,7 +16,7 @@ from nican.base.files import look_again, write_text
 from nican.base.home import Home
 from nican.base.processes import die_with_parent
 from nican.errors import InputError, NicanError
-from nican.launch import causes, landing
+from nican.launch import causes, landing, leftovers
 from nican.launch.mpi import OPEN_MPI_DEFAULTS
 from nican.launch.site import Site, with_variables
 from nican.protocol.replies import JobStatus
@@ -95,9 +95,12 @@ class Launch:
 
     def kill(self) -> None:
         family: list[psutil.Process] = []
+        files = []
         if self.exit_code is None:
             with suppress(psutil.Error):
                 family = psutil.Process(self._process.pid).children(recursive=True)
+            # Ranks that are still starting MPI have not removed these themselves.
+            files = leftovers.mpich_files([self._process.pid, *(member.pid for member in family)])
             if self._has_launcher and self._reaches_other_nodes:  # Only it can kill ranks there.
                 self._process.terminate()
                 with suppress(subprocess.TimeoutExpired):
@@ -109,6 +112,7 @@ class Launch:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
+        leftovers.unlink(files)
 
 
 class Ranks(Launch):

@@ -9,6 +9,7 @@ from nican.base.home import Home
 from nican.base.locks import Answer, try_flock
 from nican.errors import InputError
 from nican.launch import landing
+from nican.launch.leftovers import unlink_own_mpich_files
 
 MARK = "nican-trial: "
 """The report is a line of the output, since a shared folder is one of the things on trial."""
@@ -36,8 +37,10 @@ def main(working_folder: Path, folder: Path) -> None:
     from mpi4py import MPI
 
     world = MPI.COMM_WORLD
+    places = world.allgather(landing.Place.here())
+    unlink_own_mpich_files()
     try:
-        landing.check(world.allgather(landing.Place.here()))
+        landing.check(places)
         misplaced = ""
     except InputError as error:
         misplaced = str(error)

@@ -6,6 +6,7 @@ from functools import partial
 from mpi4py import MPI
 
 from nican.launch.children import Children
+from nican.launch.leftovers import unlink_own_mpich_files
 from nican_clients.futures.calling import Caller
 from nican_clients.futures.messages import GroupFailed, Order, Report, Setup
 from nican_clients.futures.pickling import dumps_outcome, held_pieces
@@ -18,7 +19,11 @@ class GroupCalls:
     def __init__(
         self, comm: MPI.Intracomm | None, setup: Setup, send: Callable[[object], None]
     ) -> None:
-        self._groups = Groups(MPI.COMM_WORLD if comm is None else comm)
+        if comm is None:  # The executor's own ranks have only just started MPI.
+            comm = MPI.COMM_WORLD
+            wait(comm.Ibarrier())
+            unlink_own_mpich_files()
+        self._groups = Groups(comm)
         self._caller = Caller(setup)
         self._children = Children(end_with_job=True)
         self._send = send

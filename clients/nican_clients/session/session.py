@@ -12,6 +12,7 @@ from mpi4py import MPI
 from nican.base.home import node_name
 from nican.errors import Interrupted, Relayout
 from nican.launch.children import Children
+from nican.launch.leftovers import unlink_own_mpich_files
 from nican.protocol.replies import Advised
 from nican.protocol.requests import Progress, in_messages
 from nican.protocol.work import Candidate, Slot, Task
@@ -33,6 +34,9 @@ _KEPT_ADAPTATIONS = 200
 _KEPT_NOTES = 200
 
 Result = TypeVar("Result")
+
+if MPI.Is_initialized() and MPI.COMM_WORLD.size == 1:
+    unlink_own_mpich_files()  # The import has started MPI, and there may never be a session.
 
 
 class Session(BaseSession):
@@ -65,6 +69,8 @@ class Session(BaseSession):
     @classmethod
     def unmanaged(cls, comm: MPI.Intracomm, out: Path | None = None, threads: int = 1) -> "Session":
         nodes = comm.allgather(node_name())
+        if comm.size == MPI.COMM_WORLD.size:
+            unlink_own_mpich_files()
         share = 1 / len(nodes)
         slots = [Slot(node=node, host=node, threads=threads, share=share) for node in nodes]
         return cls(comm, slots, out, None)

@@ -16,6 +16,7 @@ from mpi4py import MPI
 from nican.base.home import Home, allowed_cpus, node_name
 from nican.base.processes import identity
 from nican.errors import InputError, Interrupted, ManagerAway, NicanError
+from nican.launch.leftovers import unlink_own_mpich_files
 from nican.launch.services import Services
 from nican.launch.site import Site
 from nican.launch.started import started_ranks
@@ -28,7 +29,6 @@ from nican_clients.session.session import Session
 from nican_clients.session.waiting import on_first, wait
 from nican_clients.starting.aborting import abort, ending_all_on_error
 from nican_clients.starting.naming import new_spec
-from nican_clients.starting.segments import unlink_mpich_segments
 
 _WATCH_S = 0.5
 _START_S = 60.0
@@ -85,7 +85,7 @@ def join(
     here = _Whereabouts(node_name(), socket.gethostname(), identity(), allowed_cpus())
     ranks: list[_Whereabouts] = comm.allgather(here)
     if comm.size == MPI.COMM_WORLD.size:
-        unlink_mpich_segments()
+        unlink_own_mpich_files()
     services = Services(home, Site(list({rank.node: None for rank in ranks})))
     services.listen_widely = len({rank.host for rank in ranks}) > 1
     session = None

@@ -27,6 +27,7 @@ from nican.base.units import show_bytes
 from nican.errors import InputError, Interrupted, NicanError, Relayout
 from nican.launch import landing
 from nican.launch.children import Children
+from nican.launch.leftovers import unlink_own_mpich_files
 from nican.launch.site import Site
 from nican.launch.supervisor import Audience
 from nican.launch.threads import limit_threads
@@ -43,7 +44,6 @@ from nican_clients.session.session import Session
 from nican_clients.session.waiting import on_first, wait
 from nican_clients.starting.aborting import abort, await_abort
 from nican_clients.starting.joining import join, refuse_split_world
-from nican_clients.starting.segments import unlink_mpich_segments
 
 comm = MPI.COMM_WORLD
 SayError = Callable[[str, int], None]
@@ -63,7 +63,7 @@ def run_launched(out: Path) -> None:
     def run() -> list[str]:
         orders = Orders.model_validate_json(folder.orders.read_bytes())
         places = comm.allgather(landing.Place.here())
-        unlink_mpich_segments()
+        unlink_own_mpich_files()
         landing.check(places)
         link = Link(Home.find(), orders.spec, orders.status, comm.allgather(identity()))
         if comm.rank == 0:

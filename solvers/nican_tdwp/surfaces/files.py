@@ -9,11 +9,11 @@ import re
 import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from nican.base import cache
+from nican.base.files import scratch_folder
 from nican.errors import ChangedInput, InputError
 from nican_tdwp.model.digest import digest
 
@@ -86,13 +86,14 @@ def _compile(sources: Sequence[Path], flags: Sequence[str], advice: str) -> byte
             "`conda install -c conda-forge gfortran`; on a cluster, try `module load gcc`."
         )
     print(f"Compiling {sources[-1].name} with gfortran (first use only).", file=sys.stderr)
-    with tempfile.TemporaryDirectory() as scratch:
-        library = Path(scratch, "surface.so")
+    with scratch_folder("nican-compile-") as scratch:
+        library = scratch / "surface.so"
         command = [compiler, *FLAGS, *map(str, sources), *flags, "-o", str(library)]
         try:
             done = subprocess.run(
                 command,
                 cwd=scratch,
+                env=os.environ | {"TMPDIR": str(scratch)},  # A killed compiler leaves its files.
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 timeout=_COMPILE_LIMIT_S,

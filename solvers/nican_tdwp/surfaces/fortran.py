@@ -6,7 +6,6 @@ import json
 import mmap
 import os
 import select
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -17,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
+from nican.base.files import scratch_folder
 from nican.errors import InputError
 from nican_tdwp.coordinates.system import ReactionSystem
 from nican_tdwp.model.constants import Array
@@ -103,8 +103,7 @@ class _Worker:
         self.cpu_seconds = 0.0
         resources = ExitStack()
         weakref.finalize(self, resources.close)
-        home = Path(tempfile.mkdtemp(prefix="nican-surface-"))
-        resources.callback(shutil.rmtree, home, ignore_errors=True)
+        home = resources.enter_context(scratch_folder("nican-surface-"))
         _link(settings.data_files, folder, home)
         self._log = resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         real = np.dtype(np.float64 if settings.precision == "double" else np.float32)
@@ -117,7 +116,7 @@ class _Worker:
             shared = np.frombuffer(mmap.mmap(file.fileno(), 0), real)
             spec = settings.model_dump(mode="json") | {"library": str(library), "width": width}
             spec |= {"capacity": _BATCH, "memory": file.fileno()}
-            spec |= {"requests": requests, "answers": answers, "home": str(home)}
+            spec |= {"requests": requests, "answers": answers}
             script = Path(__file__).with_name("worker.py")
             self._process = subprocess.Popen(
                 [sys.executable, "-I", "-S", str(script), json.dumps(spec)],

@@ -94,8 +94,4 @@ if __name__ == "__main__":
     for request_to_stop in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
         signal.signal(request_to_stop, signal.SIG_IGN)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    settings = json.loads(sys.argv[1])
-    serve(settings)
-    import shutil  # Only a caller that died without tidying up lets this process get here.
-
-    shutil.rmtree(settings["home"], ignore_errors=True)
+    serve(json.loads(sys.argv[1]))

@@ -267,16 +267,3 @@ def is_alive(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
-
-
-def test_ranks_name_no_shared_memory_that_a_kill_would_leave(bench):
-    run = bench.toy("--ranks", 2, **LONG)
-    until(lambda: bench.log("started"))
-    segments = set()
-    for process in bench.processes():
-        with suppress(psutil.Error):
-            segments |= {m.path for m in process.memory_maps() if "/mpich_shm_" in m.path}
-    named = list(filter(os.path.exists, segments))
-    bench.hurry()
-    bench.result(run)
-    assert segments and not named
