@@ -40,6 +40,38 @@ def reduced_mass(a: float, b: float) -> float:
     return a * b / (a + b)
 
 
+def keys_to_freeze(coordinates: Sequence[Coordinate]) -> dict[str, str]:
+    """The `frozen_keys` by which all of these but the breaking bond can be held."""
+    return {f"{each.name}_{each.unit}": each.name for each in coordinates if each.name != "R3"}
+
+
+def radau_momenta(arms: Mapping[str, tuple[str, str]]) -> dict[str, Sequence[Component]]:
+    """The angular momenta of R3 and of the Radau vectors, where β is the angle from R3 to R2.
+
+    `arms` gives each further vector i its polar angles (θi, γi) about R2.
+
+    l_i = (pθi, pγi / sin θi)
+    l2  = (-Lz / sin β + Σ [(cot β + cot θi cos γi) pγi + sin γi pθi],
+           pβ + Σ [-cos γi pθi + cot θi sin γi pγi])
+    l3  = (Lx + cot β Lz - Σ pγi / sin β, Ly - pβ)
+    """
+    l3_x: list[SignedProduct] = [(1, {"L": "x"}), (1, {"L": "z", "beta": "cot"})]
+    l3_y: list[SignedProduct] = [(1, {"L": "y"}), (-1, {"beta": "p"})]
+    l2_x: list[SignedProduct] = [(-1, {"L": "z", "beta": "csc"})]
+    l2_y: list[SignedProduct] = [(1, {"beta": "p"})]
+    momenta: dict[str, Sequence[Component]] = {"R2": [l2_x, l2_y]}
+    for radius, (theta, gamma) in arms.items():
+        momenta[radius] = [[(1, {theta: "p"})], [(1, {theta: "csc", gamma: "p"})]]
+        l2_x += [
+            (1, {"beta": "cot", gamma: "p"}),
+            (1, {theta: "cot", gamma: "cos p"}),
+            (1, {theta: "p", gamma: "sin"}),
+        ]
+        l2_y += [(-1, {theta: "p", gamma: "cos"}), (1, {theta: "cot", gamma: "sin p"})]
+        l3_x += [(-1, {"beta": "csc", gamma: "p"})]
+    return {"R3": [l3_x, l3_y], **dict(sorted(momenta.items()))}
+
+
 class Arrangement(ABC):
     reaction: ClassVar[str]
     """As messages and the manual write it."""
@@ -113,13 +145,13 @@ class OneSpectator(Arrangement):
     """
 
     reaction = "X + YNZ"
-    frozen_keys: ClassVar = {"R2_bohr": "R2", "beta_rad": "beta"}
     roles = ("X", "Y", "N", "Z")
     coordinates = (
         Coordinate("R3", CoordinateKind.RADIUS),
         Coordinate("R2", CoordinateKind.RADIUS),
         Coordinate("beta", CoordinateKind.POLAR, basis="legendre"),
     )
+    frozen_keys: ClassVar = keys_to_freeze(coordinates)
     angular_momenta: ClassVar = {
         "R3": [
             [(1, {"L": "x"}), (1, {"L": "z", "beta": "cot"})],
@@ -145,21 +177,9 @@ class OneSpectator(Arrangement):
 
 
 class TwoSpectators(Arrangement):
-    """X + YNZ2. R1 and R2 are Radau vectors at the angle θ, and (β, γ) turn NZ2 against R3.
-
-    l1 = (pθ, pγ / sin θ)
-    l2 = (-Lz / sin β + (cot β + cot θ cos γ) pγ + sin γ pθ, pβ - cos γ pθ + cot θ sin γ pγ)
-    l3 = (Lx + cot β Lz - pγ / sin β, Ly - pβ)
-    """
+    """X + YNZ2. R1 and R2 are Radau vectors at the angle θ, and (β, γ) turn NZ2 against R3."""
 
     reaction = "X + YNZ2"
-    frozen_keys: ClassVar = {
-        "R1_bohr": "R1",
-        "R2_bohr": "R2",
-        "theta_rad": "theta",
-        "beta_rad": "beta",
-        "gamma_rad": "gamma",
-    }
     roles = ("X", "Y", "N", "Z1", "Z2")
     coordinates = (
         Coordinate("R3", CoordinateKind.RADIUS),
@@ -169,26 +189,8 @@ class TwoSpectators(Arrangement):
         Coordinate("beta", CoordinateKind.POLAR),
         Coordinate("gamma", CoordinateKind.AZIMUTH),
     )
-    angular_momenta: ClassVar = {
-        "R3": [
-            [(1, {"L": "x"}), (1, {"L": "z", "beta": "cot"}), (-1, {"beta": "csc", "gamma": "p"})],
-            [(1, {"L": "y"}), (-1, {"beta": "p"})],
-        ],
-        "R1": [[(1, {"theta": "p"})], [(1, {"theta": "csc", "gamma": "p"})]],
-        "R2": [
-            [
-                (-1, {"L": "z", "beta": "csc"}),
-                (1, {"beta": "cot", "gamma": "p"}),
-                (1, {"theta": "cot", "gamma": "cos p"}),
-                (1, {"theta": "p", "gamma": "sin"}),
-            ],
-            [
-                (1, {"beta": "p"}),
-                (-1, {"theta": "p", "gamma": "cos"}),
-                (1, {"theta": "cot", "gamma": "sin p"}),
-            ],
-        ],
-    }
+    frozen_keys: ClassVar = keys_to_freeze(coordinates)
+    angular_momenta: ClassVar = radau_momenta({"R1": ("theta", "gamma")})
 
     def spectator_masses(self, core_masses: Sequence[float]) -> dict[str, float]:
         return {"R1": core_masses[1], "R2": core_masses[2]}

@@ -52,6 +52,9 @@ class Coordinate:
         return 2 if self.is_odd else 1
 
     @property
+    def unit(self) -> str:
+        return "bohr" if self.kind is CoordinateKind.RADIUS else "rad"
+
+    @property
     def range_key(self) -> str:
-        unit = "bohr" if self.kind is CoordinateKind.RADIUS else "rad"
-        return f"grid.{self.name}.range_{unit}"
+        return f"grid.{self.name}.range_{self.unit}"

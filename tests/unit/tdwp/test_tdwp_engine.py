@@ -16,9 +16,8 @@ from nican_tdwp.engine import sizes
 from nican_tdwp.engine.kernels import arrays
 from nican_tdwp.engine.kernels.cpu.backend import CpuKernels
 from nican_tdwp.engine.observers import flux
-from nican_tdwp.engine.operators.angular import angular_programs
+from nican_tdwp.engine.operators.angular import angular_programs, rows_of
 from nican_tdwp.engine.operators.columns import Columns
-from nican_tdwp.engine.operators.rows import Rows
 from nican_tdwp.engine.problem import Absorber
 from nican_tdwp.engine.propagator import Propagator
 from tdwp_dense import Dense, Springs, assert_same_history, toy_problem
@@ -114,7 +113,7 @@ def test_a_wide_pair_transform_in_two_stages_equals_the_cards_single_one(case):
     problem = toy_problem(**small | case)
     shape, found = sizes.Shape.of(problem), []
     for on_card, stages in ((True, 2), (False, 3)):
-        rows = Rows(problem, shape, on_card)
+        rows = rows_of(problem, shape, on_card)
         assert len(rows.to_basis()) == stages
         level = rows.level()
         arrays.run(rows.to_grid(), level)

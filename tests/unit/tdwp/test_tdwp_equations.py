@@ -17,18 +17,10 @@ from nican_tdwp.numerics.pilot import pilot_error
 from nican_tdwp.reactant.molecule import inverse_metric
 from nican_tdwp.scattering import rates, sums
 from nican_tdwp.scattering.interpolation import interpolated, interpolation_errors
+from tdwp_geometries import geometries
 from tdwp_jobs import hydrogens
 
 quick = settings(max_examples=30, deadline=None, derandomize=True)
-
-
-@st.composite
-def geometries(draw):
-    masses = draw(st.lists(st.floats(1e3, 1e5), min_size=3, max_size=5))
-    system = hydrogens(masses)
-    q = {name: draw(st.floats(1, 4)) for name in system.radii}
-    q |= {name: draw(st.floats(-3 if name == "gamma" else 0.3, 2.8)) for name in system.angles}
-    return system, q
 
 
 @quick

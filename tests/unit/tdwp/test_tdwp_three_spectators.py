@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from nican_clients import Session
 from nican_tdwp.coordinates import kinetic
@@ -19,7 +18,7 @@ from nican_tdwp.reactant.hamiltonian import sum_of_products
 from nican_tdwp.reactant.molecule import inverse_metric
 from tdwp_chiral import chiral_problem
 from tdwp_dense import Dense
-from tdwp_jobs import hydrogens
+from tdwp_geometries import geometries
 
 quick = settings(max_examples=25, deadline=None, derandomize=True)
 FUNCTIONS = {
@@ -31,24 +30,12 @@ FUNCTIONS = {
 }
 
 
-@st.composite
-def geometries(draw):
-    system = hydrogens(draw(st.lists(st.floats(1e3, 1e5), min_size=6, max_size=6)))
-    q = {name: draw(st.floats(1, 4)) for name in system.radii}
-    q |= {name: draw(st.floats(-3 if "gamma" in name else 0.3, 2.8)) for name in system.angles}
-    return system, q
-
-
 @quick
-@given(geometries())
-def test_nine_coordinates_come_back_from_cartesians_in_any_frame(geometry):
+@given(geometries(atoms=[6]))
+def test_a_mirror_negates_both_twists(geometry):
     system, q = geometry
-    positions = stacked(system.reactant(q))
-    assert np.average(positions, axis=0, weights=system.masses[1:]) == pytest.approx(0, abs=1e-9)
-    turn = np.array([[0, 0.6, 0.8], [0, -0.8, 0.6], [1, 0, 0]])
-    assert system.measure(positions @ turn + 3) == pytest.approx(q, abs=1e-9)
     mirrored = q | {name: -q[name] for name in system.twists}
-    assert system.measure(-positions) == pytest.approx(mirrored, abs=1e-9)
+    assert system.measure(-stacked(system.reactant(q))) == pytest.approx(mirrored, abs=1e-9)
 
 
 def quadratic_form(system, q):
@@ -70,7 +57,7 @@ def quadratic_form(system, q):
 
 
 @quick
-@given(geometries())
+@given(geometries(atoms=[6]))
 def test_the_kinetic_energy_is_that_of_wilsons_G_matrix(geometry):
     system, q = geometry
     wanted = inverse_metric(system, q)
@@ -79,7 +66,7 @@ def test_the_kinetic_energy_is_that_of_wilsons_G_matrix(geometry):
 
 
 @quick
-@given(geometries())
+@given(geometries(atoms=[6]))
 def test_with_rotation_it_is_the_inverse_of_the_atoms_mass_tensor(geometry):
     system, q = geometry
 

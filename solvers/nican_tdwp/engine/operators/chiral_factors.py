@@ -24,10 +24,12 @@ import numpy as np
 
 from nican_tdwp.coordinates import kinetic
 from nican_tdwp.coordinates.arrangements import Term
-from nican_tdwp.engine.operators.chiral_rows import ChiralRows, Span
+from nican_tdwp.engine.operators.arms import Span, arms_of, index_on, twist_waves
 from nican_tdwp.engine.operators.columns import Columns
 from nican_tdwp.engine.operators.factors import Factor, KroneckerSum
+from nican_tdwp.engine.operators.orbital import empty_factor
 from nican_tdwp.engine.operators.patterns import NEGLIGIBLE
+from nican_tdwp.engine.operators.rows import Rows
 from nican_tdwp.engine.operators.stages import Blocks, KineticPhase, Mix, Stage
 
 Terms = list[tuple[str, dict[str, np.ndarray]]]
@@ -40,14 +42,16 @@ _AFTER_JOINING = 0.6
 
 
 class ChiralFactors:
-    def __init__(self, rows: ChiralRows, columns: Columns) -> None:
+    def __init__(self, rows: Rows, columns: Columns) -> None:
         self.rows = rows
         self.columns = columns
         self.system = rows.problem.system
         self.axes = {name: rows.problem.axes[name] for name in rows.angles}
+        self.arms = arms_of(rows.problem)
+        self.twist_waves = twist_waves(rows.problem)
         self.plain: list[Span] = [(name,) for name in ("k", *rows.angles)]
         """An axis for each coordinate, in the order of the rows."""
-        self.by_arms: list[Span] = [("k",), ("beta",), *rows.arms]
+        self.by_arms: list[Span] = [("k",), ("beta",), *self.arms]
 
     def departing(self) -> Factor:
         """l² of R3, less its remainder."""
@@ -56,7 +60,7 @@ class ChiralFactors:
             for L in np.unique(sector.L):
                 n, k = sector.at(L)
                 alike[int(L), tuple(k)].append(sector.index[n, k])
-        factor = Factor(self._weights(["R3"]), self.rows.count)
+        factor = empty_factor(self.rows, self.columns, "R3")
         for (L, ks), indices in alike.items():
             if terms := self._departing_terms(L)[0]:  # With frozen angles, L = 0 has none.
                 operator = _summed(terms, ["R3"], self.plain)
@@ -80,8 +84,8 @@ class ChiralFactors:
             return sum(_summed(terms, radii, self.by_arms).cheapest()[0] for terms in groups)
 
         def exponential(terms: Terms, axes: Sequence[Span] = self.by_arms) -> list[Stage]:
-            factor = Factor(self._weights(radii), self.rows.count)
-            factor.add(_summed(terms, radii, axes), self.rows.index_on(axes))
+            factor = empty_factor(self.rows, self.columns, *radii)
+            factor.add(_summed(terms, radii, axes), index_on(self.rows, axes))
             return factor.by_variant(time)
 
         frames, arms, components = (
@@ -105,7 +109,7 @@ class ChiralFactors:
         these commute, so it is a phase once each axis has been turned."""
         radii = ["R3", "R2"]
         operator = _summed(terms, radii, self.plain)
-        index = self.rows.index_on(self.plain)
+        index = index_on(self.rows, self.plain)
         turns = []
         diagonals = []
         for axis, (matrices, pattern) in enumerate(
@@ -119,12 +123,9 @@ class ChiralFactors:
         rates = np.zeros((len(radii), index[0].size))
         for vector, *parts in zip(operator.vector, *diagonals, strict=True):
             rates[vector] += reduce(np.kron, parts).real
-        phase = KineticPhase(time * np.tile(rates, len(index)), self._weights(radii))
+        weights = empty_factor(self.rows, self.columns, *radii).weights
+        phase = KineticPhase(time * np.tile(rates, len(index)), weights)
         return [*turns, phase, *(turn.inverse() for turn in turns)]
-
-    def _weights(self, radii: Sequence[str]) -> np.ndarray:
-        points = self.columns.coordinates
-        return np.array([self.system.inverse_moment(name, points) / 2 for name in radii])
 
     def _products(self, radius: str, L: int) -> Iterator[tuple[Kind, Terms]]:
         """Those of each two summands in a vector's l²."""
@@ -137,7 +138,7 @@ class ChiralFactors:
 
     def _kind(self, left: Mapping[str, str], right: Mapping[str, str], component: int) -> Kind:
         """Of the product of two summands, given the coordinates that each acts on."""
-        arms = [n for n, arm in enumerate(self.rows.arms) for on in (left, right) if arm[0] in on]
+        arms = [n for n, arm in enumerate(self.arms) for on in (left, right) if arm[0] in on]
         if not arms:
             return FRAME
         has_twist = any("beta" in on and set(on) & set(self.system.twists) for on in (left, right))
@@ -168,7 +169,7 @@ class ChiralFactors:
         count = len(self.rows.k)
         found = {"k": np.eye(count) if rotor is None else np.pad(rotor, (count - len(rotor)) // 2)}
         for (name, axis), matrix in zip(self.axes.items(), angles, strict=True):
-            waves = self.rows.twist_waves.get(name)
+            waves = self.twist_waves.get(name)
             if matrix is None:
                 found[name] = np.eye(axis.size)
             else:

@@ -10,30 +10,25 @@ A channel's parity says only how K and -K are combined in the wave that comes in
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Mapping
 
 import numpy as np
 
-from nican_tdwp.coordinates import kinetic
-from nican_tdwp.coordinates.coordinate import CoordinateKind
+from nican_tdwp.engine.operators.arms import Span, arms_of, index_on, twist_waves
+from nican_tdwp.engine.operators.chiral_factors import ChiralFactors
+from nican_tdwp.engine.operators.columns import Columns
+from nican_tdwp.engine.operators.orbital import with_orbital
 from nican_tdwp.engine.operators.patterns import NEGLIGIBLE, real_if_close
 from nican_tdwp.engine.operators.rows import Rows, Sector
 from nican_tdwp.engine.operators.stages import Blocks, Mix, Stage
-
-Span = tuple[str, ...]
-"""The coordinates that one axis of an operator runs over."""
 
 
 class ChiralRows(Rows):
     """A pair is k alone."""
 
-    @cached_property
-    def twist_waves(self) -> dict[str, np.ndarray]:
-        """[point, m] for each twist, where m counts the eigenvalues of its momentum."""
-        axes = self.problem.axes
-        twists = self.problem.system.twists
-        return {name: np.linalg.eigh(kinetic.azimuth_momentum(axes[name]))[1] for name in twists}
+    def factors(self, columns: Columns, time: float) -> list[list[Stage]]:
+        chiral = ChiralFactors(self, columns)
+        return with_orbital(self, columns, chiral.departing(), time) + chiral.others(time)
 
     def _sector(self, K: int, start: int) -> Sector:
         n = np.array(self.shape.excitations(K))
@@ -45,28 +40,13 @@ class ChiralRows(Rows):
         from_grid = [[Blocks.along(index, 1, waves.conj().T)]] if len(self.k) > 1 else []
         return Sector(K, index, np.eye(len(self.k)), self.k, L, from_grid)
 
-    @property
-    def arms(self) -> list[Span]:
-        """The polar angle and the twist of each spectator but Z2."""
-        system = self.problem.system
-        polar = [name for name in system.names_of(CoordinateKind.POLAR) if name != "beta"]
-        return list(zip(polar, system.twists, strict=True))
-
-    def index_on(self, axes: Sequence[Span]) -> np.ndarray:
-        """[(K, n), *axes]: the row numbers. Together the axes span k and all the angles."""
-        index = np.concatenate([sector.index for sector in self.sectors])
-        places = {name: 1 + place for place, name in enumerate(("k", *self.angles))}
-        sizes = [math.prod(index.shape[places[name]] for name in span) for span in axes]
-        order = [places[name] for span in axes for name in span]
-        return index.transpose(0, *order).reshape(-1, *sizes)
-
     def _turn(self, span: Span, matrix: np.ndarray) -> Mix:
         """One matrix along some angles, the same in all rows."""
         others = tuple(name for name in ("k", *self.angles) if name not in span)
-        return Mix([Blocks.along(self.index_on([others, span]), 2, matrix)])
+        return Mix([Blocks.along(index_on(self, [others, span]), 2, matrix)])
 
     def to_basis(self) -> list[Mix]:
-        turns = [((name,), waves.conj().T) for name, waves in self.twist_waves.items()]
+        turns = [((name,), waves.conj().T) for name, waves in twist_waves(self.problem).items()]
         return [*super().to_basis(), *(self._turn(*turn) for turn in turns if len(turn[1]) > 1)]
 
     def with_turns_joined(self, program: list[Stage]) -> list[Stage]:
@@ -74,7 +54,7 @@ class ChiralRows(Rows):
         # A change of basis in all rows is known by the first set of rows that it mixes.
         spans = {
             self._turn(each, np.eye(1)).blocks[0].source[0].tobytes(): each
-            for each in (*self.arms, *((name,) for name in self.angles))
+            for each in (*arms_of(self.problem), *((name,) for name in self.angles))
         }
 
         def span_of(stage: Stage) -> Span | None:
@@ -118,7 +98,7 @@ class ChiralRows(Rows):
     def level(self) -> np.ndarray:
         problem = self.problem
         level = problem.level
-        for name, waves in self.twist_waves.items():
+        for name, waves in twist_waves(problem).items():
             axis = 1 + self.angles.index(name)
             level = np.moveaxis(np.tensordot(level, waves.conj(), (axis, 0)), -1, axis)
         radial = math.prod(level.shape[1 + len(self.angles) :])

@@ -14,11 +14,13 @@ transform square, and so the step unitary.
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
 
 from nican_tdwp.coordinates import kinetic
+from nican_tdwp.engine.operators.columns import Columns
 from nican_tdwp.engine.operators.patterns import eigh_by_groups
 from nican_tdwp.engine.operators.stages import PASS_FLOPS, Blocks, Mix, Stage, flops
 from nican_tdwp.engine.problem import Problem
@@ -47,7 +49,9 @@ class Sector:
         return n, pair
 
 
-class Rows:
+class Rows(ABC):
+    """Each kind of reactant adds its kinetic energy, and may change the basis described above."""
+
     def __init__(self, problem: Problem, shape: Shape, on_card: bool) -> None:
         self.problem = problem
         self.shape = shape
@@ -69,6 +73,14 @@ class Rows:
             self.sectors.append(self._sector(K, self.count))
             self.count += self.sectors[-1].index.size
         self.sectors = [sector for sector in self.sectors if sector.index.size]
+
+    @abstractmethod
+    def factors(self, columns: Columns, time: float) -> list[list[Stage]]:
+        """The stages of exp(-i time T), for each factor T of the angular kinetic energy."""
+
+    def with_turns_joined(self, program: list[Stage]) -> list[Stage]:
+        """The same program, in which changes of basis that follow each other may be made as one."""
+        return program
 
     def _sector(self, K: int, start: int) -> Sector:
         pairs = len(self.k) * len(self.waves)
