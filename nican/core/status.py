@@ -24,7 +24,10 @@ def job_status(tenant: Tenant, now: float, with_slots: bool = False) -> JobStatu
     if phase := tenant.open_phase:
         board = phase.board
         queued = len(board.waiting)
-        waits_for = (board.waits_for if board.idle else "a free core") if queued else ""
+        if queued and not board.idle:
+            waits_for = "a free core"
+        elif queued:
+            waits_for = board.waits_for or "placement"
         running = [
             RunningTask(
                 name=run.tasks[0].name,

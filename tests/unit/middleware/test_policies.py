@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 
 from corekit import Kit, assigned, run, scenario, task
 from nican.base.units import MIB
+from nican.cli.progress import position
 from nican.core.history import Costs, History
 from nican.core.node import Node
 from nican.core.policies import adaptive
 from nican.protocol.replies import Refusal
-from nican.protocol.requests import Attach, Process
+from nican.protocol.requests import Attach, Process, in_messages
 from nican.simulation.bound import lower_bound_s
 from nican.simulation.scenario import load_scenario
 
@@ -139,6 +140,16 @@ def test_small_tasks_do_not_starve_another_jobs_large_one():
         assert assigned(kit.next(rank, small[rank])) is None
     kit.wait()
     assert (0,) in [assigned(kit.next(rank, job="k")) for rank in (0, 1)]
+
+
+def test_tasks_that_are_still_arriving_wait_for_placement():
+    kit = Kit()
+    kit.node("a")
+    kit.submit("j")
+    [first_part] = in_messages("j", 1, "tasks", [task("first")], then="hold")
+    kit.ask(first_part)
+    assert assigned(kit.next(0)) is None
+    assert position(kit.job()).endswith("(waits for placement)")
 
 
 def test_a_job_that_can_start_nothing_says_why_and_gives_up_in_the_end():
