@@ -22,6 +22,8 @@ MOST_LISTED_TASKS = 10_000
 _PARTIAL_SWEEPS = 1.3
 """The sweeps over all fragments that a ligand's partial ones add up to."""
 _PARALLEL_FRACTION = 0.95
+_SHOWN_LETTERS = 60
+"""Of an entry's name, in the name of its task."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +84,7 @@ def largest_entry(series: Series) -> System:
 
 
 def entry_tasks(series: Series) -> dict[int, Task]:
-    """Return a task for each usable entry, by its place. Equal entries have equal tasks.
+    """Return a task for each usable entry, by its place.
 
     Only the largest is estimated in full, since that takes a second for a protein.
     """
@@ -94,23 +96,36 @@ def entry_tasks(series: Series) -> dict[int, Task]:
     implementations = _implementations(workload, sweeps)
     if series.is_frames and largest.job.binding:
         seconds *= 2
-    kind = "frame" if series.is_frames else "ligand"
-    tables: dict[bytes, str] = {}
+    kind = _kind(series)
     tasks = {}
     for index, entry in enumerate(series.entries):
         if system := entry.system:
-            elements = np.unique(system.numbers).tobytes()
-            if elements not in tables:
-                tables[elements] = Structure(system).tables_fingerprint()
             size = seconds * (_ligand_size(system) / _ligand_size(largest)) ** 2
             tasks[index] = Task(
-                name=f"{kind} {_identity(system, tables[elements])}",
+                name=f"{kind} {index + 1} ({entry.name[:_SHOWN_LETTERS]})",
                 kind=kind,
                 size=size,
                 parallel_fraction=_PARALLEL_FRACTION if size > 1 else 0,
                 implementations=implementations,
             )
     return tasks
+
+
+def entry_keys(series: Series) -> dict[int, str]:
+    """Return what each usable entry is stored under, by its place. Equal entries share a key."""
+    tables: dict[bytes, str] = {}
+    keys = {}
+    for index, entry in enumerate(series.entries):
+        if system := entry.system:
+            elements = np.unique(system.numbers).tobytes()
+            if elements not in tables:
+                tables[elements] = Structure(system).tables_fingerprint()
+            keys[index] = f"{_kind(series)} {_identity(system, tables[elements])}"
+    return keys
+
+
+def _kind(series: Series) -> str:
+    return "frame" if series.is_frames else "ligand"
 
 
 def _ligand_size(system: System) -> int:

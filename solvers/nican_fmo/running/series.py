@@ -17,7 +17,7 @@ from nican_fmo.model.results import Binding, Pairs
 from nican_fmo.model.series import EntryResult, Series, SeriesResult
 from nican_fmo.model.system import System
 from nican_fmo.resources.store import StoreFailed
-from nican_fmo.resources.workload import entry_tasks
+from nican_fmo.resources.workload import entry_keys, entry_tasks
 from nican_fmo.running.binding import EnergySums, binding_of, sums_alone
 from nican_fmo.running.calculation import Calculation
 from nican_fmo.running.phases import GroupPhases, JobPhases, StoredPhase, team_of
@@ -39,6 +39,20 @@ class EntryRecord(Pairs):
     solved_monomers: int
 
 
+@dataclass(frozen=True)
+class _StoredEntries:
+    """A task has its entry's name, for the user to read, but is stored under the entry's key."""
+
+    records: StoredPhase[EntryRecord]
+    keys: dict[str, str]
+
+    def get(self, name: str) -> Any:
+        return self.records.get(self.keys[name])
+
+    def put(self, name: str, result: Any) -> None:
+        self.records.put(self.keys[name], result)
+
+
 @dataclass(frozen=True, eq=False)
 class _Start:
     """What every entry starts from."""
@@ -56,30 +70,35 @@ def run(series: Series, host: Structure, hybrid_table: Floats, phases: JobPhases
         start = _settle_host(host, hybrid_table, phases)
     phases.scan_on_every_rank()
     task_of = entry_tasks(series)
-    systems = {task.name: series.entries[index].system for index, task in task_of.items()}
+    key_of = entry_keys(series)
+    # Equal entries have one key, and only the first of them is computed.
+    first_with: dict[str, int] = {}
+    for index, key in key_of.items():
+        first_with.setdefault(key, index)
+    index_of = {task_of[index].name: index for index in first_with.values()}
 
     def work(task: Task, group: Group) -> EntryRecord | str | None:
-        system = systems[task.name]
+        index = index_of[task.name]
+        system = series.entries[index].system
         assert system
         inner = GroupPhases(group, team_of(task, group).budget_bytes, phases.store)
         try:
-            return _run_entry(system, start, inner.of(task.name))
+            return _run_entry(system, start, inner.of(key_of[index]))
         except NicanError as error:
             if isinstance(error, Interrupted | StoreFailed):
                 raise
             return str(error)
 
     label = "frames" if series.is_frames else "ligands"
-    tasks = list({task.name: task for task in task_of.values()}.values())
-    stored: StoredPhase[Any] | None = None
+    tasks = [task_of[index] for index in first_with.values()]
+    stored = None
     if phases.store:
-        stored = StoredPhase(phases.store, label, EntryRecord)
-    found = dict(
-        zip((task.name for task in tasks), session.map(tasks, work, label, stored), strict=True)
-    )
+        keys = {name: key_of[index] for name, index in index_of.items()}
+        stored = _StoredEntries(StoredPhase(phases.store, label, EntryRecord), keys)
+    found = dict(zip(first_with, session.map(tasks, work, label, stored), strict=True))
     results = []
     for index, entry in enumerate(series.entries):
-        record = found[task_of[index].name] if index in task_of else entry.error
+        record = found[key_of[index]] if index in key_of else entry.error
         if isinstance(record, EntryRecord):
             results.append(_result_of(entry.name, entry.system, record))
         else:

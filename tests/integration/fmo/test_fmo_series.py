@@ -134,6 +134,7 @@ def test_from_the_command_line_to_the_report(nican, host, tmp_path):
     assert [ligand["charge"] for ligand in result["ligands"]] == [1, 0, 0]
 
     out = tmp_path / "out"
+    assert '"ligand 1 (lithium)"' in (out / "trace.jsonl").read_text()
     heading, nearest, *_ = csv.reader((out / "ligands.csv").read_text().splitlines())
     assert heading[3:] == ["lithium", f"'{AWKWARD}", "again"]
     strongest = result["ligands"][0]["ranking"][0]
