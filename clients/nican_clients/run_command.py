@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 def run(jobs: tuple[Path, ...], as_json: bool, detach: bool, **asked: Any) -> None:
     """Run jobs, side by side if several. Run again to resume.
 
-    A job is a TOML file, or for FMO an XYZ, PDB, mmCIF or GAMESS file.
+    A job is a TOML file, or for FMO an XYZ, PDB, mmCIF, PQR, SDF, MOL2 or GAMESS file.
     """
     from nican.launch.started import started_ranks
     from nican.launch.threads import limit_threads

@@ -21,14 +21,15 @@ def example(name: str | None, as_json: bool) -> None:
 
     # A wheel carries the examples inside the package; a checkout has them beside it.
     folder = next(f for f in (_PACKAGE / "examples", _PACKAGE.parent / "examples") if f.is_dir())
-    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    files = sorted(filter(Path.is_file, folder.rglob("*")), key=lambda path: path.stem)
     examples = {path.stem: path for path in files if path.suffix in (".toml", ".py")}
     if name is None:
         about = {stem: _first_line(path) for stem, path in examples.items()}
         table = Table("Examples", ["name", "what"], list(about.items()))
         hint = "\nWrite one here with `nican example NAME`."
         return print_json({"examples": about}) if as_json else print_views([table, hint])
-    chosen = examples.get(Path(name).stem.lower())
+    by_file_name = {path.name: path for path in files}
+    chosen = by_file_name.get(name.lower()) or examples.get(Path(name).stem.lower())
     if chosen is None:
         raise InputError(f"There is no example '{name}'. {suggest(name, list(examples))}")
     text = chosen.read_text(encoding="utf-8")
@@ -39,7 +40,7 @@ def example(name: str | None, as_json: bool) -> None:
     for path in needed:
         Path(path.name).write_bytes(path.read_bytes())
     names = [path.name for path in needed]
-    print_json({"written": names}) if as_json else click.echo(f"Wrote {' and '.join(names)}.")
+    print_json({"written": names}) if as_json else click.echo(f"Wrote {', '.join(names)}.")
 
 
 def _first_line(path: Path) -> str:

@@ -178,9 +178,8 @@ def _blas() -> Finding:
     info = libraries[0]
     found = f"{info['internal_api']} {info['version']}, for {info.get('architecture', 'this CPU')}."
     if forced := [name for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE") if name in os.environ]:
-        return Finding(
-            "BLAS", "note", found, f"Unset {' and '.join(forced)}: it can halve the speed."
-        )
+        fix = f"Unset {' and '.join(forced)}, which can halve the speed."
+        return Finding("BLAS", "note", found, fix)
     return Finding("BLAS", "ok", found)
 
 

@@ -124,7 +124,7 @@ def _show_tasks(tasks: list[dict[str, Any]]) -> list[View]:
     by_kind: dict[str, float] = defaultdict(float)
     for task in tasks:
         by_kind[task["kind"]] += task.get("stands_for", 1)
-    counts = ", ".join(f"{round(count):,} {kind}" for kind, count in by_kind.items())
+    counts = ", ".join(f"{kind} ({round(count):,})" for kind, count in by_kind.items())
     solved = [task for task in tasks if IN_CORE in task["memory_bytes"]]
     solved.sort(key=lambda task: -task["memory_bytes"][IN_CORE])
     rows = [
@@ -134,6 +134,6 @@ def _show_tasks(tasks: list[dict[str, Any]]) -> list[View]:
     ]
     title = "Tasks" if len(solved) <= _SHOWN else "The largest tasks (--json lists more)"
     return [
-        f"Tasks: {counts}. Each monomer task runs once in every sweep.",
+        f"Kinds of task: {counts}. Each monomer task runs once in every sweep.",
         Table(title, ["Task", "Functions", "One core", "In-core", "Direct"], rows),
     ]

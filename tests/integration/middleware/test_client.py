@@ -30,6 +30,11 @@ def test_the_examples(bench, name, output, ranks):
     assert not bench.processes()
 
 
+def test_an_example_is_written_by_its_files_name(nican, tmp_path):
+    assert nican("example", "water3.inp").stdout == "Wrote water3.inp.\n"
+    assert (tmp_path / "water3.inp").read_text() == (EXAMPLES / "water3.inp").read_text()
+
+
 def test_ranks_really_regroup(bench):
     program = """
 import time

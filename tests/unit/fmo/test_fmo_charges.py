@@ -224,7 +224,7 @@ def test_a_sound_molecule_does_not_make_up_for_missing_hydrogens():
 
 
 def test_a_nitroxide_is_not_taken_for_an_ion():
-    with pytest.raises(InputError, match=r"bonded to 3.*radical"):
+    with pytest.raises(InputError, match=r"bonded to 3 atoms.*radical"):
         from_arrays(*molecule("nitroxide"))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from nican.base.units import count_of
 from nican.errors import InputError
 from nican_fmo.fragmenting.charges.groups import ChargeGroup, Doubt
 from nican_fmo.fragmenting.charges.skeleton import Skeleton
@@ -63,7 +64,10 @@ def ask(
         )
 
     atoms = sorted(atom for _, each in asked for atom in each.doubtful_atoms)
-    sites = [f"{label(atom)} is bonded to {len(skeleton.partners[atom])}" for atom in atoms]
+    sites = [
+        f"{label(atom)} is bonded to {count_of(len(skeleton.partners[atom]), 'atom')}"
+        for atom in atoms
+    ]
     message = f"{some(sites, 4, '; ')}. {_likeliest_fix(atoms, skeleton, asked)}"
     lacking = [each.states[atom].missing for _, each in asked for atom in each.doubtful_atoms]
     if sum(lacking) > _MOST_LIKELY_IONS and max(lacking) > 1:
