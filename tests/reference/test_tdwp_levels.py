@@ -206,3 +206,19 @@ def test_the_modes_of_HOD_have_their_customary_numbers(elements):
     assert bend < OD < OH
     assert result.labels[1] == "(0,1,0)"
     assert result.labels.index("(1,0,0)") < result.labels.index("(0,0,1)")
+
+
+def test_a_bend_without_points_does_not_take_the_name_of_a_stretch():
+    held = {"grid": {"beta": {"points": 1}}}
+    result = levels("HHOH", 4, **held)
+    assert result.labels == ["(0,0,0)", "(1,0,0)", "(0,0,1)", "(2,0,0)"]
+    collision = {"surface": python_surface(water), "atoms": atoms(*"HHOH"), "accuracy": "draft"}
+    with pytest.raises(InputError, match=r'no level "\(0,1,0\)"'):
+        nican_tdwp.run(collision, energies_ev=[0.5], initial={"level": "(0,1,0)"}, **held)
+
+
+def test_ammonias_stretches_keep_their_names_on_a_tiny_basis_of_angles():
+    grid = {name: {"points": 2} for name in ("R1", "R2", "beta", "gamma")}
+    result = levels("HHNHH", 10, surface="model-nh4", grid=grid | {"theta": {"points": 1}})
+    stretch = result.levels_cm1[result.labels.index("(1,0,0,0)+")] - result.levels_cm1[0]
+    assert stretch == pytest.approx(3300, abs=150)

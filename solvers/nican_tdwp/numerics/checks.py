@@ -51,7 +51,8 @@ def check_stated(job: Job, reactant: Reactant) -> None:
     )
     _require(
         bool(system.angles) or job.flux.products == "all",
-        "A diatom's two products cannot be told apart. Remove flux.products.",
+        "Only a reactant with spectators has products to choose from. Remove flux.products: the "
+        "result gives a diatom's two apart, as products.XY and products.XN.",
     )
     for name, coordinate in system.coordinates.items():
         table = job.grid.of(name)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from dataclasses import dataclass, replace
-from itertools import islice, takewhile
+from itertools import islice, product, takewhile
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,10 @@ _SYMMETRIC_TOP = 2e-3
 """A top is symmetric if two of its constants differ by less than this share."""
 _RECOGNISED = 0.3
 """The share of a trial function in one level above which that level takes its place."""
+_WELL_DESCRIBED = 0.3
+"""The length of a trial function's new part. In a complete basis it is at least 0.5."""
+_ABSENT = 0.01
+"""Below this length, the basis lacks the harmonic level."""
 
 
 @dataclass(frozen=True)
@@ -176,10 +180,10 @@ def _vibrations(
     count = len(levels.energies)
     each = levels.states.shape[1] * reactant.wells
     q = mesh({name: axis.points for name, axis in levels.axes.items()})
-    if reactant.is_linear:  # The cosine goes as the square of the bend, so it adds two quanta.
-        each = 1
-        q |= {name: np.cos(q[name]) for name in reactant.system.angles}
     states = levels.states
+    if reactant.is_linear:
+        each = 1
+        q["beta"] = _squared_bend(q["beta"], (states[0] ** 2).sum(axis=0))
     if reactant.system.has_top:
         states, q = _turning_with_top(levels, q)
     azimuth = reactant.system.azimuth
@@ -211,6 +215,12 @@ def _vibrations(
     return [chosen[level] for level in range(count)]
 
 
+def _squared_bend(beta: Array, density: Array) -> Array:
+    """1 + cos β is half the bend's square, which adds two quanta. It is scaled by the mean bend."""
+    half_square = 1 + np.cos(beta)
+    return half_square / np.sqrt(2 * np.sum(density * half_square))
+
+
 def _first_well(levels: Levels, azimuth: str) -> tuple[int, Array]:
     """The azimuth's place among the axes, and its points that are not negative."""
     return list(levels.axes).index(azimuth), np.flatnonzero(levels.axes[azimuth].points > -1e-6)
@@ -223,31 +233,43 @@ def _harmonic_shares(
 
     A harmonic level's trial function is a lower one's times a normal coordinate. That lower one is
     first replaced by its part in the true levels, so that anharmonicity does not add up on the way.
+
+    On a basis with too few points for a bend, what is left of its trial function is mostly a trace
+    of a stretch, whose name it would take. So the levels that the basis describes well go first.
     """
     waves = states.reshape(*states.shape[:2], -1)
     found = np.zeros((len(harmonic_levels), ground.size))
+    rows: dict[tuple[int, ...], int] = {}
     shares = np.zeros((len(waves), len(harmonic_levels)))
-    for n, quanta in enumerate(harmonic_levels):
+    for least, (n, quanta) in product((_WELL_DESCRIBED, _ABSENT), enumerate(harmonic_levels)):
         trial = ground.ravel()
+        if quanta in rows:
+            continue
         if n:
             mode = int(np.flatnonzero(quanta)[0])
-            lower = harmonic_levels.index((*quanta[:mode], quanta[mode] - 1, *quanta[mode + 1 :]))
-            trial = (found[lower].reshape(ground.shape) * normal[mode]).ravel()
-        trial = _new_direction(trial, found[:n])
+            lower = (*quanta[:mode], quanta[mode] - 1, *quanta[mode + 1 :])
+            if lower not in rows:
+                continue
+            trial = (found[rows[lower]].reshape(ground.shape) * normal[mode]).ravel()
+        known = found[: len(rows)]
+        trial = _new_direction(trial, known, least)
+        if not trial.any():
+            continue
         overlaps = waves @ trial
         shares[:, n] = (overlaps**2).sum(axis=1)
         if shares[:, n].max() > _RECOGNISED:
             own = shares[:, n] > 0.4 * shares[:, n].max()
-            trial = _new_direction(np.tensordot(overlaps[own], waves[own], 2), found[:n])
-        found[n] = trial
+            trial = _new_direction(np.tensordot(overlaps[own], waves[own], 2), known, 1e-6)
+        found[len(rows)] = trial
+        rows[quanta] = len(rows)
     return shares
 
 
-def _new_direction(vector: Array, known: Array) -> Array:
-    """Its part outside the known rows, normalised, or zeros if a small basis leaves it none."""
+def _new_direction(vector: Array, known: Array, least: float) -> Array:
+    """Its part outside the known rows, normalised, or zeros if that is no longer than `least`."""
     rest = vector - (known @ vector) @ known
     size = np.linalg.norm(rest)
-    return rest / size if size > 1e-6 * np.linalg.norm(vector) else np.zeros_like(rest)
+    return rest / size if size > least else np.zeros_like(rest)
 
 
 def _rotation(reactant: Reactant, modes: Modes, levels: Levels, index: int) -> tuple[str, int]:

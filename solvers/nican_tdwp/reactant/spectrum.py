@@ -152,9 +152,10 @@ def _check_bound(reactant: Reactant, levels: Levels, index: int) -> None:
 def initial_level(job: ResolvedJob, reactant: Reactant, modes: Modes, progress: Progress) -> Level:
     wanted = job.state.level
     levels = _solve(job, reactant, levels_needed(job, reactant, modes), progress)
-    labels = [label.text for label in label_levels(reactant, modes, levels)]
-    if isinstance(wanted, str):
-        found = [n for n, label in enumerate(labels) if matches(wanted, label)]
+    named = label_levels(reactant, modes, levels)
+    labels = [label.text for label in named]
+    if isinstance(wanted, str):  # A name with no weight is that of a level which the basis lacks.
+        found = [n for n, label in enumerate(named) if label.weight and matches(wanted, label.text)]
         if not found:
             raise InputError(
                 f'This basis has no level "{wanted}". Its highest are {"; ".join(labels[-8:])}. '
