@@ -105,6 +105,7 @@ def prepare(structure: Structure, session: Session) -> Floats:
         structure.basis,
         lambda: session.note(notice) if session.comm.rank == 0 else None,
         with_slopes=structure.system.job.has_gradient,
+        with_grid=structure.system.has_functional,
     )
     if not structure.system.cuts:
         return np.empty(0)

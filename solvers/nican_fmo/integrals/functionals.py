@@ -1,22 +1,26 @@
-"""A density functional's exchange-correlation term, from PySCF's grids and Libxc."""
+"""A density functional's exchange-correlation term, on PySCF's grids, from Libxc."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from pyscf import dft, lib, scf
+from scipy.spatial import KDTree
 
 from nican_fmo.integrals.functions import ElementBasis
+from nican_fmo.integrals.kernels.grid import BLOCK
 from nican_fmo.integrals.libraries import molecule
+from nican_fmo.integrals.on_grid import GridFunctions
 from nican_fmo.model.arrays import Floats
 from nican_fmo.model.levels import libxc_code
 
 _BLOCK_MB = 8
 """For the functions' values on one block of the grid, in a response."""
-_BLOCK_POINTS = 8 * dft.gen_grid.BLKSIZE
-"""These neighbouring points are integrated together, and go to one rank."""
-_NEGLIGIBLE = 1e-7
-"""A function is left out of a block on which it stays below this."""
+_RESPONSE_CUTOFF = 1e-9
+"""PySCF leaves a function out of such a block if it stays below this there."""
+_HELD_DOUBLES = 1_000_000
+"""Libxc is slow to call, so it gets the points of as many blocks as have their values in these."""
+_MOST_HELD_BLOCKS = 32
 
 
 class Functional:
@@ -43,20 +47,15 @@ class Functional:
         """The part of exact exchange at short range, which is all ranges in a global hybrid."""
         self._long_range = at_long_range - exchange if self._omega and comm.rank == 0 else 0.0
 
-        self._grids = grids = dft.gen_grid.Grids(self._mole)
-        grids.level = grid_level
+        self._functions = GridFunctions(elements, numbers, positions)
+        self._grids = dft.gen_grid.Grids(self._mole)
+        self._grids.level = grid_level
         with lib.with_omp_threads(1):
-            grids.build()
-            mine = np.arange(len(grids.weights)) // _BLOCK_POINTS % comm.size == comm.rank
-            grids.coords = grids.coords[mine]
-            grids.weights = grids.weights[mine]
-            if mine.any():
-                grids.non0tab = grids.screen_index = dft.gen_grid.make_mask(
-                    self._mole, grids.coords, cutoff=_NEGLIGIBLE / 100
-                )
+            self._grids.build(sort_grids=False)
+        _keep_own_blocks(self._grids, comm)
         self._last_density = np.empty(0)
         self._last_potential = np.empty(0)
-        self.nbytes = 6 * 8 * len(mine) + 5 * self._ours.nbytes
+        self.nbytes = 6 * self._grids.weights.nbytes + 5 * self._ours.nbytes
 
     def potential(self, density: Floats) -> Floats:
         """Return E_xc, followed by the elements of V_xc = dE_xc/dD. One array sums over ranks."""
@@ -64,13 +63,11 @@ class Functional:
             return np.zeros(1 + density.size)
         if np.array_equal(density, self._last_density):  # A sweep starts where the last one ended.
             return self._last_potential
-        theirs = self._ours @ density @ self._ours.T
-        with lib.with_omp_threads(1):
-            energy, matrix = self._integrate(theirs)
-            long_range = self._long_range_exchange(theirs)
-        energy += float(np.vdot(theirs, long_range)) / 2
+        energy, matrix = self._integrate(density)
+        long_range = self._long_range_exchange(density)
+        energy += float(np.vdot(density, long_range)) / 2
         self._last_density = density.copy()
-        self._last_potential = np.append(energy, self._ours.T @ (matrix + long_range) @ self._ours)
+        self._last_potential = np.append(energy, matrix + long_range)
         return self._last_potential
 
     def response(self, density: Floats, change: Floats) -> Floats:
@@ -82,60 +79,68 @@ class Functional:
         integrator = self._integrator
         integrate = integrator.nr_rks_fxc if density.ndim == 2 else integrator.nr_uks_fxc
         with lib.with_omp_threads(1):
+            if self._grids.non0tab is None:
+                mask = dft.gen_grid.make_mask(
+                    self._mole, self._grids.coords, cutoff=_RESPONSE_CUTOFF
+                )
+                self._grids.non0tab = self._grids.screen_index = mask
             matrix = integrate(
                 self._mole, self._grids, self._code, theirs, moved, hermi=1, max_memory=_BLOCK_MB
             )
-            matrix = matrix + self._long_range_exchange(moved)
-        return np.asarray(self._ours.T @ matrix @ self._ours)
+        return np.asarray(self._ours.T @ matrix @ self._ours) + self._long_range_exchange(change)
 
     def _integrate(self, density: Floats) -> tuple[float, Floats]:
-        """Return E_xc and V_xc over PySCF's functions f, given the weights w of the grid's points.
-
-            V_mn = sum w [v_rho f_m f_n + v_grad . grad(f_m f_n) + v_tau grad f_m . grad f_n / 2]
-
-        Dense products over the functions that a block has are quicker than PySCF's sparse ones.
-        """
-        kind = dft.libxc.xc_type(self._code)
-        size = density.shape[-1]
-        spins = density.reshape(-1, size, size)
-        halves = np.zeros_like(spins)
+        """Return the grid's part of E_xc and of V_xc."""
+        functions = self._functions
+        spins = density.reshape(-1, functions.size, functions.size).copy()
+        halves = np.zeros(spins.shape)
         energy = 0.0
-        derivatives = 0 if kind == "LDA" else 1
-        blocks = self._integrator.block_loop(
-            self._mole, self._grids, size, derivatives, blksize=_BLOCK_POINTS
-        )
-        for every, _, weights, _ in blocks:
-            every = every.reshape(-1, len(weights), size).mT  # By [derivative][function][point].
-            present = np.flatnonzero(abs(every[0]).max(axis=1) > _NEGLIGIBLE)
-            values = every[:, present]
-            among = np.ix_(present, present)
-            rho = np.array([_density_on_grid(own[among], values, kind) for own in spins])
-            per_electron, slopes = self._integrator.eval_xc_eff(
-                self._code, rho if len(spins) == 2 else rho[0], xctype=kind, spin=len(spins) - 1
-            )[:2]
-            energy += float(rho[:, 0].sum(axis=0) @ (weights * per_electron))
-            for half, weighted in zip(halves, slopes.reshape(rho.shape) * weights, strict=True):
-                weighted[0] /= 2
-                block = values[0] @ np.einsum("dmp,dp->mp", values, weighted[:4]).T
-                if kind == "MGGA":
-                    block += sum(slope * (weighted[4] / 4) @ slope.T for slope in values[1:])
-                half[among] += block
+        with_tau = dft.libxc.xc_type(self._code) == "MGGA"
+        points = self._grids.coords.reshape(-1, BLOCK, 3)
+        weights = self._grids.weights.reshape(-1, BLOCK)
+        fitting = _HELD_DOUBLES // (4 * BLOCK * functions.size)
+        rooms = functions.room_for(min(max(1, fitting), _MOST_HELD_BLOCKS))
+        for first in range(0, len(points), len(rooms)):
+            batch = slice(first, first + len(rooms))
+            blocks = list(map(functions.on_block, points[batch], rooms))
+            rho = np.array(
+                [np.hstack([block.density(spin, with_tau) for block in blocks]) for spin in spins]
+            )
+            part, slopes = self._energy_and_slopes(rho, weights[batch].ravel())
+            energy += part
+            for half, of_spin in zip(halves, slopes, strict=True):
+                for place, block in enumerate(blocks):
+                    block.add_half_potential(of_spin[:, place * BLOCK : (place + 1) * BLOCK], half)
         return energy, (halves + halves.mT).reshape(density.shape)
+
+    def _energy_and_slopes(self, rho: Floats, weights: Floats) -> tuple[float, Floats]:
+        """Return some points' part of E_xc, and its slope by each of `rho`[spin][row][point]."""
+        kind = dft.libxc.xc_type(self._code)
+        used = rho[:, :1] if kind == "LDA" else rho
+        with lib.with_omp_threads(1):
+            per_electron, found = self._integrator.eval_xc_eff(
+                self._code, used if len(rho) == 2 else used[0], xctype=kind, spin=len(rho) - 1
+            )[:2]
+        slopes = np.zeros_like(rho)
+        slopes[:, : used.shape[1]] = found.reshape(used.shape) * weights
+        return float(rho[:, 0].sum(axis=0) @ (weights * per_electron)), slopes
 
     def _long_range_exchange(self, density: Floats) -> Floats:
         """Return the Fock term of erf(omega r) / r, for which we have no kernel of our own."""
         if not self._long_range:
             return np.zeros_like(density)
-        exchange = scf.hf.SCF(self._mole).get_k(self._mole, density, omega=self._omega)
+        theirs = self._ours @ density @ self._ours.T
+        with lib.with_omp_threads(1):
+            exchange = scf.hf.SCF(self._mole).get_k(self._mole, theirs, omega=self._omega)
         one_spin = exchange / 2 if density.ndim == 2 else exchange
-        return np.asarray(-self._long_range * one_spin)
+        return np.asarray(-self._long_range * self._ours.T @ one_spin @ self._ours)
 
 
-def _density_on_grid(density: Floats, values: Floats, kind: str) -> Floats:
-    """Return rho as a row, then its gradient if `values` has one, and tau for a meta-GGA."""
-    rho = np.einsum("dmp,mp->dp", values, density @ values[0])
-    rho[1:] *= 2
-    if kind != "MGGA":
-        return rho
-    tau = np.einsum("dmp,dmp->p", values[1:], density @ values[1:]) / 2
-    return np.vstack([rho, tau])
+def _keep_own_blocks(grids: Any, comm: Any) -> None:
+    """Sort the points into whole blocks of neighbours, and keep this rank's share of those."""
+    order = KDTree(grids.coords, leafsize=BLOCK // 8).indices
+    spare = -len(order) % BLOCK
+    weights = np.pad(grids.weights[order], (0, spare)).reshape(-1, BLOCK)
+    blocks = np.pad(order, (0, spare), mode="edge").reshape(-1, BLOCK)
+    grids.coords = grids.coords[blocks[comm.rank :: comm.size].ravel()]
+    grids.weights = weights[comm.rank :: comm.size].flatten()

@@ -11,7 +11,9 @@ from nican_fmo.integrals.repulsion import IntegralColumns, Repulsion
 from nican_fmo.integrals.shells import Basis, Shells
 
 
-def warm_up(basis: Basis, announce: Callable[[], None], with_slopes: bool = False) -> None:
+def warm_up(
+    basis: Basis, announce: Callable[[], None], with_slopes: bool = False, with_grid: bool = False
+) -> None:
     """Call each kernel on one atom. `announce` is called if they have to be compiled."""
     shells = basis.shells([min(basis.elements, key=abs)], np.zeros((1, 3)))
     with announcing(announce):
@@ -19,6 +21,18 @@ def warm_up(basis: Basis, announce: Callable[[], None], with_slopes: bool = Fals
         _call_each(basis, products)
         if with_slopes:
             _call_slopes(products, shells)
+        if with_grid:
+            _call_grid(basis)
+
+
+def _call_grid(basis: Basis) -> None:
+    from nican_fmo.integrals.kernels.grid import BLOCK
+    from nican_fmo.integrals.on_grid import GridFunctions
+
+    functions = GridFunctions(basis.elements, [min(basis.elements, key=abs)], np.zeros((1, 3)))
+    block = functions.on_block(np.ones((BLOCK, 3)), functions.room_for(1)[0])
+    matrix = np.eye(functions.size)
+    block.add_half_potential(block.density(matrix, with_tau=False), matrix)
 
 
 def _call_slopes(products: Products, shells: Shells) -> None:

@@ -70,7 +70,7 @@ _CHANGE_OF_FIELD = 0.5
 """The part of the whole field's time that its change takes in a sweep, on average."""
 _FITTED_RECOMPUTED = 0.3
 """What RI-MP2's looser SCF leaves of a direct SCF's extra time."""
-_GRID_S = 5e-8
+_GRID_S = 5e-9
 """For each function and each point of the grid, in one cycle."""
 _RECOMPUTED = 0.6
 """The part of the integrals that a direct cycle computes, on average."""
