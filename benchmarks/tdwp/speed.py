@@ -124,8 +124,8 @@ def memory(job: Path) -> None:
     peak = 1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
     arrays = sum(plan["array_bytes"].values())
     print(
-        f"{job.name}: peak {show_bytes(peak)}, planned {show_bytes(plan['memory_bytes'])}; above "
-        f"an idle rank, {(peak - sizes.IDLE_RANK_BYTES) / arrays:.2f} times the arrays; "
+        f"{job.name}: peak {show_bytes(peak)}, planned {show_bytes(plan['memory_bytes'])}, "
+        f"of which the arrays take {show_bytes(arrays)}; "
         f"{result['seconds_per_step'] / result['elements'] * 1e9:.1f} ns an element a step"
     )
 

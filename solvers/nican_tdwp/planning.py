@@ -155,7 +155,7 @@ def _demand(study: Study, resolved: list[ResolvedJob]) -> tuple[Demand, int]:
     changes: dict[str, Any] = {
         "shared_bytes": shared_bytes,
         "work_s": min(level_s + sum(cost.work_s for cost in costs) + pilot_s, MAX_WORK_S),
-        "task_bytes": level_bytes if level_bytes > whole else 0,
+        "task_bytes": level_bytes - largest.rank_bytes if level_bytes > whole else 0,
     }
     if study.job.sums_over_J or len(costs) > 1:
         changes |= {"threaded": False, "max_cores": min(tasks * largest.max_cores, MAX_RANKS)}
@@ -204,4 +204,4 @@ def _pilots(study: Study, job: CollisionJob) -> Iterator[Demand]:
 
 def least_bytes(demand: Demand) -> int:
     """What one rank needs to run the job alone."""
-    return max(demand.task_bytes, demand.rank_bytes + demand.shared_bytes)
+    return demand.rank_bytes + max(demand.task_bytes, demand.shared_bytes)

@@ -15,8 +15,11 @@ from nican_tdwp.engine.problem import Problem
 from nican_tdwp.engine.settings import EngineSettings
 from nican_tdwp.model.extras import install_command
 
-IDLE_RANK_BYTES = 210 * MIB
-"""Python with NumPy, Numba, MPI and HDF5 loaded, and the compiled kernels."""
+IDLE_RANK_BYTES = 400 * MIB
+"""Python with its libraries at the peak of a first run, which compiles kernels and draws figures.
+
+A later run takes 250 to 310 MiB. About 140 of them are the libraries' files, which ranks share.
+"""
 GPU_BLOCK_BYTES = 512 * MIB
 """About the most that a card gathers or streams at a time."""
 GPU_WORK_BYTES = 6 * GPU_BLOCK_BYTES

@@ -2,6 +2,8 @@
 
 import csv
 import json
+import subprocess
+import sys
 import tomllib
 
 import h5py
@@ -9,6 +11,8 @@ import numpy as np
 import pytest
 
 import nican_tdwp
+from harness import NICAN
+from nican_tdwp.engine.sizes import IDLE_RANK_BYTES
 from places import EXAMPLES
 from tdwp_jobs import needs_chempotpy
 
@@ -21,6 +25,19 @@ def run(nican, job, *options):
     done = nican("run", job, "--json", "--out", "out", *options)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
+
+
+def test_a_small_job_peaks_below_its_plan(nican, tmp_path):
+    """Its arrays are tiny, so nearly all of its memory is that of an idle rank."""
+    job = [EXAMPLES / "h-h2.toml", "--json", "--ranks", "1", "--threads", "1"]
+    peak_of = (
+        "import resource, subprocess, sys; subprocess.check_output(sys.argv[1:]);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    command = [sys.executable, "-c", peak_of, *NICAN, "run", *job]
+    peak_bytes = 1024 * int(subprocess.check_output(command, cwd=tmp_path, timeout=280))
+    planned_bytes = json.loads(nican("plan", *job).stdout)["memory_bytes"]
+    assert peak_bytes < IDLE_RANK_BYTES < planned_bytes < 2 * peak_bytes
 
 
 def test_the_files_and_the_api_hold_the_commands_numbers(nican, tmp_path):
