@@ -127,7 +127,10 @@ def main() -> None:
         print(f"The largest state has {reference.max():.3f} bohr².", flush=True)
         theirs = cheapest("ABC", by_abc, ABC_SETTINGS, reference)
         ours = cheapest("NICAN", partial(whole_sum, Js=Js), ("draft", "normal"), reference)
-    print(f"NICAN over ABC: {ours / theirs:.2f}")
+    if np.isnan(ours / theirs):
+        print("There is no ratio, as no setting of one of the programs met the tolerance.")
+    else:
+        print(f"NICAN over ABC: {ours / theirs:.2f}")
 
 
 if __name__ == "__main__":
