@@ -7,6 +7,9 @@ precision and its computing are as 0.29 s to 0.17 s, which they are for Method-I
 cluster. `paper_step` does the same with the paper's splitting, which computes more for each byte.
 `fit` measures what messages cost the cores, and puts that into the model of `engine/network.py`.
 The wave function is filled with noise, so no block is left out for being empty.
+
+The throttle wakes a rank's core with a timer for every packet, which a real wire does not. So
+`throttled` runs twice: with Linux's usual packets of 64 KiB, and with those of BIG TCP.
 """
 
 import argparse
@@ -24,11 +27,14 @@ from typing import Any
 import numpy as np
 
 from benchmarks.common import DEFAULT_CASES
+from nican.launch.leftovers import unlink_own_mpich_files
 from nican.launch.mpi import mpiexec
-from nican_tdwp.engine.network import Cluster, MessageCosts, Step
+from nican_tdwp.engine.exchange_kinds import SQUARE_BYTES
+from nican_tdwp.engine.network import TCP_COSTS, Cluster, MessageCosts, Step
 from nican_tdwp.engine.sizes import Shape
 
 MESSAGES = ("two-sided", "one-sided")
+ALL_BITS = tuple(SQUARE_BYTES)
 PAPER_COMPUTING_S = 0.17
 PAPER_WIRE_S = 0.29
 PAPER_NODES = 30
@@ -38,12 +44,15 @@ GRID = {"grid.L_max": 30} | {f"grid.{name}.points": n for name, n in PAPER_ROWS.
 """Changes to medium.toml, which give it the rows of Method-I and 336 columns."""
 TCP = {"MPIR_CVAR_NOLOCAL": "1", "MPIR_CVAR_CH4_NETMOD": "ofi"}
 TCP |= {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": "wire"}
+PACKET_BYTES = (65536, 185000)
+"""The kernel's default, and a usual size for BIG TCP."""
+_TIMED_ROWS = 512
 Setting = tuple[str, int, int]
 """The exchange, `kcol` and the bits."""
 
 
 def work(orders: dict[str, Any]) -> None:
-    """On each rank: time the settings in turn, and keep each one's quickest pair of steps."""
+    """On each rank: time the settings in turn, and keep each one's median pair of steps."""
     from mpi4py import MPI
 
     from nican_tdwp.engine.kernels.cpu.backend import CpuKernels
@@ -51,6 +60,8 @@ def work(orders: dict[str, Any]) -> None:
     from nican_tdwp.scattering.loading import load_problem
 
     comm = MPI.COMM_WORLD
+    comm.Barrier()
+    unlink_own_mpich_files()
     os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[comm.rank]])
     packet = Propagator(load_problem(Path(orders["job"]), orders["changes"]), comm, CpuKernels(1))
     sharing = [comm.rank] if orders["apart"] else list(range(comm.size))
@@ -66,7 +77,7 @@ def work(orders: dict[str, Any]) -> None:
             packet.step(1 + number % 2)
             comm.Barrier()  # The time loop meets after each step too.
             ends.append(time.perf_counter())
-        found["seconds"].append(min(np.subtract(ends[2:], ends[:-2])) / 2)
+        found["seconds"].append(np.median(np.subtract(ends[2:], ends[:-2])) / 2)
     if orders["parts"]:
         found |= _parts(packet)
     packet.release()
@@ -75,9 +86,9 @@ def work(orders: dict[str, Any]) -> None:
 
 
 def _parts(packet: Any) -> dict[str, Any]:
-    """The seconds of packing and unpacking an element, and of one more message in a batch."""
+    """The seconds of packing or unpacking an element, and of one more message in a batch."""
     from nican_tdwp.engine.exchange import EXCHANGES
-    from nican_tdwp.engine.exchange.forms import Parcel, SixteenBits
+    from nican_tdwp.engine.exchange.forms import Form, Parcel
     from nican_tdwp.engine.layout import aligned_zeros
 
     def quickest(work: Any, *arguments: Any) -> float:
@@ -90,31 +101,37 @@ def _parts(packet: Any) -> dict[str, Any]:
         return min(times)
 
     own = packet.state.own
-    form = SixteenBits(packet.kernels, own.size)
-    box = aligned_zeros([len(own) * form.tile_bytes(8)], np.uint8)
+    form = Form(16, packet.kernels, own.size)
+    box = aligned_zeros([len(own) * 8 * form.square_bytes], np.uint8)
 
     def pack_all() -> None:
-        for first in range(0, own.shape[1], 64):
-            parcels = [Parcel(0, own[:, first : first + 64], box, 0, 0)]
-            form.unpack(parcels, box, form.pack(parcels, box))
+        for first in range(0, own.shape[1] - 63, 64):
+            parcels = [Parcel(0, own[:, first : first + 64], box, 0)]
+            form.unpack(parcels, form.pack(parcels))
 
     def exchange(link: Any, count: int) -> None:
-        half = len(link.boxes) // 2
-        size = half // count
+        """The first rows of eight tiles of columns, in this many messages."""
+        rows = _TIMED_ROWS // count
+        size = rows * 8 * form.square_bytes
+        half = count * size
         peer = 1 - packet.comm.rank
-        out = [
-            Parcel(peer, None, link.boxes[at : at + size], at, half + at)
-            for at in range(0, half, size)
-        ]
-        back = [Parcel(peer, None, link.boxes[p.far_start :][:size], 0, 0) for p in out]
-        link.wait([link.receive(back, 0), link.send(out, [size] * count, 0)])
+        out = []
+        back = []
+        for number in range(count):
+            values = own[number * rows : (number + 1) * rows, :64]
+            start = number * size
+            out.append(Parcel(peer, values, link.boxes[start:][:size], half + start))
+            back.append(Parcel(peer, values, link.boxes[half + start :][:size], 0))
+        arriving = link.receive(back, 0)
+        link.wait([arriving, link.send(out, form.pack(out), 0)])
+        form.unpack(back, arriving.sizes)
 
     message_s = {}
     for name in MESSAGES:
         link = EXCHANGES[name].link_type(packet.state, 2**23)  # type: ignore[attr-defined]
         message_s[name] = (quickest(exchange, link, 64) - quickest(exchange, link, 4)) / 60
         link.close()
-    return {"packing_s": quickest(pack_all) / own.size, "message_s": message_s}
+    return {"packing_s": quickest(pack_all) / own.size / 2, "message_s": message_s}
 
 
 def measure(
@@ -122,7 +139,7 @@ def measure(
     changes: dict[str, Any],
     settings: Sequence[Setting],
     where: int | Sequence[str],
-    steps: int = 4,
+    steps: int = 10,
     parts: bool = False,
 ) -> dict[str, Any]:
     """`where` is a number of ranks on this node, or a namespace for each rank."""
@@ -142,44 +159,45 @@ def measure(
     return json.loads(output.splitlines()[-1])
 
 
-def throttled(cases: Path, splitting: str = "unitary", bits: Sequence[int] = (16, 32)) -> None:
+def throttled(cases: Path, splitting: str = "unitary", bits: Sequence[int] = ALL_BITS) -> None:
     job = cases / "speed" / "medium.toml"
     changes = GRID | {"propagation.splitting": splitting}
-    alone = measure(job, changes, [("shared", 8, 32)], 1, steps=2)
-    step = Step(alone["seconds"][0], alone["elements"], alone["column_tiles"], 0.14)
-    (shared_s,) = measure(job, changes, [("shared", 8, 32)], 2, steps=3)["seconds"]
+    alone = measure(job, changes, [("shared", 8, 32)], 1)
+    step = Step(alone["seconds"][0], alone["elements"], alone["column_tiles"], 0.13)
+    (shared_s,) = measure(job, changes, [("shared", 8, 32)], 2)["seconds"]
     wire_s = step.seconds / 2 * PAPER_WIRE_S / PAPER_COMPUTING_S
     cluster = Cluster(cores=1, bytes_per_s=4 * step.elements / wire_s)
     on_busy_cores = step._replace(seconds=2 * shared_s)
-    settings = [(name, 8, each) for each, name in product(bits, MESSAGES)]
-    with two_namespaces(cluster.bytes_per_s) as names:
-        times = measure(job, changes, settings, names)["seconds"]
     print(f"{step.elements:,} elements take {step.seconds:.3f} s a step on one core, and")
     print(f"{shared_s:.3f} s on two in shared memory. At {cluster.bytes_per_s / 1e6:.0f} MB/s,")
     print(f"the wire needs {wire_s:.3f} s in single precision.")
-    print(f"  {'':20}{'seconds':>8}{'model':>8}{'efficiency':>12}{'beside shared':>15}")
-    for (name, _, each), seconds in zip(settings, times, strict=True):
-        modelled_s = cluster.seconds_with(on_busy_cores, 2, each, 1, 1, has_mpi_thread=False)
-        shares = f"{step.seconds / 2 / seconds:12.0%}{shared_s / seconds:15.0%}"
-        print(f"  {name}, {each} bits  {seconds:8.3f}{modelled_s:8.3f}{shares}")
+    settings = [(name, 8, each) for each, name in product(bits, MESSAGES)]
+    for packet_bytes in PACKET_BYTES:
+        with two_namespaces(cluster.bytes_per_s, packet_bytes) as names:
+            times = measure(job, changes, settings, names)["seconds"]
+        print(f"{f'Packets of {packet_bytes} B':24}{'seconds':>8}{'model':>8}{'efficiency':>12}")
+        for (name, _, each), seconds in zip(settings, times, strict=True):
+            modelled_s = cluster.seconds_with(on_busy_cores, 2, each, 1, 1, has_mpi_thread=False)
+            efficiency = step.seconds / 2 / seconds
+            print(f"  {name}, {each} bits    {seconds:8.3f}{modelled_s:8.3f}{efficiency:12.1%}")
 
 
 def paper_step(cases: Path) -> None:
-    throttled(cases, "paper", bits=[16])
+    throttled(cases, "paper", bits=[16, 20])
 
 
 def fit(cases: Path) -> None:
     """Beyond its computing and packing, a step costs so much for each byte and for each round."""
     job = cases / "speed" / "sample.toml"
     changes = {"grid.L_max": 14}
-    (shared_s,) = measure(job, changes, [("shared", 16, 32)], 2, steps=8)["seconds"]
+    (shared_s,) = measure(job, changes, [("shared", 16, 32)], 2)["seconds"]
     kcols = (8, 16, 32, 64, 128)
     settings = [(name, kcol, 16) for name, kcol in product(MESSAGES, kcols)]
     with two_namespaces() as names:
-        found = measure(job, changes, settings, names, steps=8, parts=True)
+        found = measure(job, changes, settings, names, parts=True)
     sent = found["elements"] / 2
     rounds = [found["column_tiles"] * 4 / kcol for kcol in kcols]
-    (core_s,) = measure(cases / "speed" / "medium.toml", GRID, [("shared", 8, 32)], 1, 2)["seconds"]
+    (core_s,) = measure(cases / "speed" / "medium.toml", GRID, [("shared", 8, 32)], 1)["seconds"]
     here = Step.of(METHOD_1)
     small = Shape(56, 16, 16, 2, (1, 1), METHOD_1.angles, 30, 3)
     here = here._replace(seconds=here.seconds * core_s / Step.of(small).seconds)
@@ -189,7 +207,11 @@ def fit(cases: Path) -> None:
         round_s, rest_s = np.polyfit(rounds, times - shared_s - found["packing_s"] * sent, 1)
         message_s = found["message_s"][name]
         costs = MessageCosts(
-            found["packing_s"], rest_s / (4 * sent), message_s, round_s - 2 * message_s
+            found["packing_s"],
+            rest_s / (4 * sent),
+            message_s,
+            round_s - 2 * message_s,
+            TCP_COSTS.wire_share,
         )
         print("  " + ", ".join(f"{key} {value:.1e}" for key, value in costs._asdict().items()))
         byte_costs_s.append(costs.byte_s)
@@ -207,27 +229,33 @@ def project(step: Step, costs: MessageCosts, tcp_byte_s: float) -> None:
     cases = {
         f"these cores, {here_s:.3f} s of computing": (step, costs),
         f"{PAPER_COMPUTING_S} s of computing": (slow_step, costs),
-        "the same, with RDMA": (slow_step, costs._replace(byte_s=costs.byte_s - tcp_byte_s)),
+        "the same, with RDMA": (
+            slow_step,
+            costs._replace(byte_s=costs.byte_s - tcp_byte_s, wire_share=1),
+        ),
         "the same, with messages as much dearer": (
             slow_step,
-            MessageCosts(*(slower * each for each in costs)),
+            MessageCosts(*(slower * each for each in costs[:4]), costs.wire_share),
         ),
     }
     for title, (work, its_costs) in cases.items():
         cluster = Cluster(costs=its_costs)
-        shares = [f"{cluster.efficiency(work, PAPER_NODES, n):.0%} in {n} bits" for n in (16, 32)]
-        print(f"  MODEL of Method-I on {PAPER_NODES} nodes, {title}: {', '.join(shares)}")
+        shares = [f"{cluster.efficiency(work, PAPER_NODES, n):.0%} in {n}" for n in ALL_BITS]
+        print(f"  MODEL of Method-I on {PAPER_NODES} nodes, {title}: {', '.join(shares)} bits")
 
 
 @contextmanager
-def two_namespaces(bytes_per_s: float | None = None) -> Iterator[list[str]]:
+def two_namespaces(
+    bytes_per_s: float | None = None, packet_bytes: int = PACKET_BYTES[0]
+) -> Iterator[list[str]]:
     """Their wire has jumbo frames and a TCP that does not pace itself, as a cluster's would."""
     names = [f"nican-{os.getpid()}-{side}" for side in "ab"]
     commands = [f"ip netns add {name}" for name in names]
     commands.append(f"ip link add wire netns {names[0]} type veth peer name wire netns {names[1]}")
     for number, name in enumerate(names, 1):
-        commands.append(f"ip -n {name} link set wire addrgenmode none mtu 9000")
-        commands.append(f"ip -n {name} address add 10.0.0.{number}/24 dev wire")
+        sizes = f"mtu 9000 gso_max_size {packet_bytes}"
+        commands.append(f"ip -n {name} link set wire addrgenmode none {sizes}")
+        commands.append(f"ip -n {name} address add fd00::{number}/64 dev wire nodad")
         commands += [f"ip -n {name} link set {device} up" for device in ("wire", "lo")]
         commands.append(f"ip netns exec {name} sysctl -q net.ipv4.tcp_congestion_control=reno")
         if bytes_per_s:

@@ -52,8 +52,8 @@ def propagate(
     comm = session.comm
     store = Checkpoint(comm, checkpoint, problem) if checkpoint else None
     progress = store.progress() if store and not afresh else None
-    if progress and options.bits is None and not progress.may_use_16_bits:
-        options = replace(options, bits=32)
+    if progress:
+        options = replace(options, fewest_bits=max(options.fewest_bits, progress.fewest_bits))
     setup_seconds = 0.0
     details: dict[str, Any] = {}
     on_products = {}
@@ -76,7 +76,7 @@ def propagate(
         setup_seconds=setup_seconds,
         details=details,
         on_products=on_products,
-        steps_in_16_bits=progress.steps_in_16_bits,
+        rounded_steps=progress.rounded_steps,
     )
 
 
@@ -137,7 +137,7 @@ class _TimeLoop:
         else:
             self.packet.start()
             self.progress = Reached(0, 0.0, self.packet.measure(0), self.packet.stride)
-        self.progress = replace(self.progress, may_use_16_bits=options.bits != 32)
+        self.progress = replace(self.progress, fewest_bits=options.bits or options.fewest_bits)
         self.bits = 32
         situation = tuning.situation(self.packet.shape, session.slots, self.on_cards)
         self.tuner = session.tuner(situation, candidates)
@@ -256,9 +256,10 @@ class _TimeLoop:
         # The closing measurement is no part of a step's cost.
         counted = seconds if self.progress.at_end_time else time.perf_counter() - start
         self.progress = replace(self.progress, seconds=self.progress.seconds + counted)
-        if self.bits == 16:
-            rounded = self.progress.steps_in_16_bits + 1
-            self.progress = replace(self.progress, steps_in_16_bits=rounded)
+        if self.bits < 32:
+            so_far = self.progress.rounded_steps
+            rounded = so_far | {self.bits: so_far.get(self.bits, 0) + 1}
+            self.progress = replace(self.progress, rounded_steps=rounded)
         return _StepTime(seconds, seconds - (state.waited_s - waited_before)), stop
 
     def _likely_steps(self) -> int:

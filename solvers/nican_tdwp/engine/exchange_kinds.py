@@ -4,10 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+SCALE_BYTES = 4
+SQUARE_BYTES = {bits: SCALE_BYTES + 16 * bits for bits in (16, 20, 24)} | {32: 16 * 32}
+"""Those of 8 rows of 8 columns in a message, by the bits of a real number."""
+ROUNDED_BITS = (16, 20, 24)
+
 SLOTS = 3
 """One block arrives, one is worked on and one leaves."""
-SLABS = 4
-"""The parts in which the blocks before and after the radial step travel."""
+SLABS = (1, 4, 6, 4, 1)
+"""The shares of the rows in which the blocks before and after the radial step travel.
+
+No work hides the first on its way back, nor the last on its way out, so those are thin.
+"""
 
 
 @dataclass(frozen=True)
@@ -34,7 +42,7 @@ class ExchangeKind:
 
 
 SHARED = ExchangeKind("shared", blocks=0, needs_shared_memory=True, joins_cards=False)
-# A slot has a rank's own block, and its rows of the others' blocks. In 16 bits they need less.
+# A slot has a rank's own block, and its rows of the others' blocks. In fewer bits they need less.
 TWO_SIDED = ExchangeKind("two-sided", blocks=2 * SLOTS, needs_shared_memory=False, joins_cards=True)
 ONE_SIDED = ExchangeKind(
     "one-sided", blocks=2 * SLOTS, needs_shared_memory=False, joins_cards=False

@@ -49,7 +49,8 @@ class Propagated:
     """The layout, `kcol`, the exchange and the device, for the result."""
     on_products: dict[str, np.ndarray] = field(default_factory=dict)
     """S at each product's points, on (energy, K, surface, node of beta_Y, point in R)."""
-    steps_in_16_bits: int = 0
+    rounded_steps: dict[int, int] = field(default_factory=dict)
+    """By the bits of their messages, the steps that did not travel in single precision."""
 
     @property
     def reactive(self) -> np.ndarray:
@@ -58,3 +59,8 @@ class Propagated:
     @property
     def nonreactive(self) -> np.ndarray:
         return self.history.nonreactive[-1]
+
+
+def steps_key(bits: int) -> str:
+    """The name of an entry of `rounded_steps` in a checkpoint, and in a result."""
+    return f"steps_in_{bits}_bits"

@@ -19,12 +19,11 @@ from itertools import product
 from typing import NamedTuple
 
 from nican_tdwp.engine import sizes
-from nican_tdwp.engine.exchange_kinds import SLABS
-from nican_tdwp.engine.layout import tiles
+from nican_tdwp.engine.exchange_kinds import SLABS, SQUARE_BYTES
+from nican_tdwp.engine.layout import LANES, tiles
 from nican_tdwp.engine.sizes import Shape
 
 _RADIAL_SHARE = 0.2
-_ELEMENT_BYTES = {32: 8, 16: 4 + 2 / 64}
 _WORTH_MORE_NODES = 0.75
 """More nodes pay if a step then takes at most this part of its time on fewer."""
 _LEAST_EFFICIENCY = 0.25
@@ -53,9 +52,13 @@ class MessageCosts(NamedTuple):
     byte_s: float
     message_s: float
     round_s: float
+    wire_share: float = 1.0
+    """Not seconds: the part of the wire's rate that a step reaches when the wire is its limit."""
 
 
-TCP_COSTS = MessageCosts(packing_s=7.4e-10, byte_s=4.5e-10, message_s=1.9e-5, round_s=1.2e-4)
+TCP_COSTS = MessageCosts(
+    packing_s=2.7e-10, byte_s=4.1e-10, message_s=1.9e-5, round_s=8e-5, wire_share=0.9
+)
 """Of the two-sided exchange, as `benchmarks/tdwp/network.py` fits them."""
 
 
@@ -90,19 +93,19 @@ class Cluster:
         radial_s = step.radial_share * step.seconds / (nodes * ranks * workers)
 
         sent_elements = 2 * step.elements / nodes * (1 - 1 / nodes)
-        sent_bytes = sent_elements * _ELEMENT_BYTES[bits]
-        messages = 2 * (rounds + SLABS - 1) * (nodes - 1) * ranks
+        sent_bytes = sent_elements * SQUARE_BYTES[bits] / LANES**2
+        messages = 2 * (rounds + len(SLABS) - 1) * (nodes - 1) * ranks
         mpi_s = self.costs.byte_s * sent_bytes / ranks + self.costs.message_s * messages
         packing_s = self.costs.packing_s * sent_elements / self.cores
         busy_s = angular_s + radial_s + packing_s + self.costs.round_s * rounds
-        moving_s = sent_bytes / self.bytes_per_s
+        moving_s = sent_bytes / (self.costs.wire_share * self.bytes_per_s)
         if has_mpi_thread:
             moving_s = max(moving_s, mpi_s)
         else:
             busy_s += mpi_s
 
         seam_s = moving_s / rounds  # The last block's way back, and the first one's way out.
-        exposed_s = max(seam_s / SLABS, seam_s - radial_s)
+        exposed_s = max(seam_s * SLABS[0] / sum(SLABS), seam_s - radial_s)
         # In the first round nothing comes back, and in the last nothing goes out.
         half_idle_s = max(0, angular_s / rounds - seam_s / 2)
         idle_s = max(0, radial_s - seam_s) + min(rounds, 2) * half_idle_s
@@ -131,7 +134,7 @@ def forecast(shape: Shape) -> dict[str, dict[str, float]]:
     cluster = Cluster()
     step = Step.of(shape)
     found = {}
-    for bits in _ELEMENT_BYTES:
+    for bits in SQUARE_BYTES:
         nodes = cluster.nodes_that_pay(step, bits)
         speed_up = nodes * cluster.efficiency(step, nodes, bits)
         found[f"{bits}_bits"] = {"nodes": nodes, "speed_up": round(speed_up, 1)}

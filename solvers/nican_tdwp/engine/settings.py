@@ -14,4 +14,6 @@ class EngineSettings:
     """A name from `exchange_kinds`, or None to tune it."""
     checkpoint_every_s: float = 600.0
     bits: int | None = 32
-    """Those of a real number in a message: 32, 16, or None to tune them."""
+    """Those of a real number in a message: 16, 20, 24, 32, or None to tune them."""
+    fewest_bits: int = 16
+    """The tuner chooses between these and 32."""

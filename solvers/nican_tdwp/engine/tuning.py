@@ -62,7 +62,7 @@ def candidates(
     shared = SHARED in exchanges
     widths = [options.kcol] if options.kcol else _widths(shape, shared, on_cards, threads)
     # Within a node, a message is as quick as packing it would be.
-    tuned_bits = [32] if nodes == 1 else [16, 32]
+    tuned_bits = [32] if nodes == 1 else sorted({options.fewest_bits, 32})
     forms = [32] if shared or on_cards else [options.bits] if options.bits else tuned_bits
     # Buffers stay within a tenth of what `nican plan` said a rank would hold.
     budget = (sizes.IDLE_RANK_BYTES + sum(sizes.memory(shape).values()) // ranks) // 10

@@ -246,7 +246,7 @@ class Absorbers(Settings):
 class Parallel(Settings):
     kcol: Annotated[Whole, Field(ge=1)] | None = None
     exchange: Literal["shared", "two-sided", "one-sided"] | None = None
-    bits: Literal[16, 32] | None = None
+    bits: Literal[16, 20, 24, 32] | None = None
     checkpoint_every_s: Annotated[float, Field(ge=0)] = 600
 
 

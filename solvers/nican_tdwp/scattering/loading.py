@@ -18,13 +18,13 @@ from nican_tdwp.scattering.probability import FluxAnalysis
 
 def load_problem(path: Path, changes: Mapping[str, Any] | None = None) -> Problem:
     """The propagation of a probability job file, with new values at some dotted keys."""
-    return load_with_analysis(path, changes)[0]
+    return load_with_analysis(path, changes)[1]
 
 
 def load_with_analysis(
     path: Path, changes: Mapping[str, Any] | None = None
-) -> tuple[Problem, FluxAnalysis]:
-    """The same, with what turns its fluxes into probabilities."""
+) -> tuple[Collision, Problem, FluxAnalysis]:
+    """The same, with its collision, and with what turns its fluxes into probabilities."""
     job = validate(Job, read_toml(path).get("tdwp"), path, "tdwp").changed(dict(changes or {}))
     study = Study.of(job, path.parent)
     resolved = study.resolved[0]
@@ -33,4 +33,4 @@ def load_with_analysis(
     level = initial_level(collision.job, study.reactant, study.modes, lambda *_: None)
     channel = collision.stated_channel(level.reflection)
     analysis = collision.flux_analysis(channel, level)
-    return collision.problem(channel, level, analysis), analysis
+    return collision, collision.problem(channel, level, analysis), analysis

@@ -14,7 +14,7 @@ import numpy as np
 from nican.protocol.work import Implementation, Slot, Task
 from nican_clients import BaseSession, Group, Session
 from nican_clients.session.waiting import on_first
-from nican_tdwp.engine.history import Propagated
+from nican_tdwp.engine.history import Propagated, steps_key
 from nican_tdwp.engine.network import Cluster, Step
 from nican_tdwp.engine.problem import Problem
 from nican_tdwp.engine.settings import EngineSettings
@@ -146,7 +146,7 @@ def _propagate(
     if goes_on and problem.finished:  # A stated time may have taken it past this job's own end.
         history = analysis.until_died_away(history)
     record = records.record_of(problem, analysis, outcome, history)
-    if outcome.steps_in_16_bits:
+    if outcome.rounded_steps:
         record = _with_rounding(record, rounding.bound(problem, analysis, outcome), outcome)
     if not (run.collision.job.sums_over_J and run.channel.J):
         record = replace(record, density=records.density_of(problem, history))
@@ -163,25 +163,28 @@ def _within_rounding(
     options: EngineSettings,
     checkpoint: Path | None,
 ) -> Propagated:
-    """Offer the tuner 16 bits where they should be harmless, and start over if they were not."""
+    """Offer the tuner as few bits as should be harmless, and start over if they were not."""
     from nican_tdwp.driver import propagate  # Levels and stored results need no Numba.
 
     exact = replace(options, bits=32)
     if problem.product_points:  # Nothing bounds what rounding does to one product state.
-        if options.bits == 16:
-            session.note("Product states need 32 bits, so parallel.bits = 16 is passed over.")
+        if options.bits not in (None, 32):
+            session.note(
+                f"Product states need 32 bits, so parallel.bits = {options.bits} is passed over."
+            )
         options = exact
     elif options.bits is None and node_count(session.slots) > 1:
-        is_promising = partial(rounding.is_promising, collision, problem, analysis)
-        options = options if on_first(session.comm, is_promising) else exact
+        fewest_bits = partial(rounding.fewest_bits, collision, problem, analysis)
+        options = replace(options, fewest_bits=on_first(session.comm, fewest_bits))
     outcome = propagate(problem, session, options, checkpoint)
-    if not outcome.steps_in_16_bits or options.bits == 16:
+    if all(bits >= (options.bits or 32) for bits in outcome.rounded_steps):
         return outcome
     if on_first(session.comm, partial(rounding.is_harmless, collision, problem, analysis, outcome)):
         return outcome
     session.note(
-        "Sending the wave function in 16 bits may have moved P by over a tenth of its error, so "
-        "the propagation starts over in 32. With parallel.bits = 32, a job uses those at once."
+        f"Sending the wave function in {min(outcome.rounded_steps)} bits may have moved P by over "
+        "a tenth of its error, so the propagation starts over in 32. With parallel.bits = 32, a "
+        "job uses those at once."
     )
     return propagate(problem, session, exact, checkpoint, afresh=True)
 
@@ -189,10 +192,8 @@ def _within_rounding(
 def _with_rounding(
     record: PropagationRecord, bound: Array, outcome: Propagated
 ) -> PropagationRecord:
-    engine = record.engine | {
-        "steps_in_16_bits": outcome.steps_in_16_bits,
-        "largest_rounding_error": float(np.nan_to_num(bound).max()),
-    }
+    engine = record.engine | {steps_key(bits): n for bits, n in outcome.rounded_steps.items()}
+    engine["largest_rounding_error"] = float(np.nan_to_num(bound).max())
     return replace(record, probability_error=record.probability_error + bound, engine=engine)
 
 

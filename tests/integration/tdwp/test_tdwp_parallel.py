@@ -39,13 +39,14 @@ def every_layout(comm, folder):
             assert outcome.details["exchange"] == (exchange or usual)
             assert_same_history(outcome.history, alone, 1e-12)
         for exchange in ("two-sided", "one-sided"):
-            settings = EngineSettings("cpu", 8, exchange, bits=16)
-            rounded = propagate(problem, placed(comm, *layouts[1]), settings)
-            assert rounded.steps_in_16_bits == 6
-            assert_same_history(rounded.history, alone, 1e-3)
-            whole = propagate(problem, placed(comm, *layouts[1]), replace(settings, bits=32))
-            sent = whole.details["sent_bytes"]
-            assert 0.45 * sent <= rounded.details["sent_bytes"] <= 0.65 * sent
+            where = layouts[1]
+            settings = EngineSettings("cpu", 8, exchange)
+            sent = propagate(problem, placed(comm, *where), settings).details["sent_bytes"]
+            for bits, tolerance in ((16, 1e-3), (20, 6e-5), (24, 1e-5)):
+                rounded = propagate(problem, placed(comm, *where), replace(settings, bits=bits))
+                assert rounded.rounded_steps == {bits: 6}
+                assert_same_history(rounded.history, alone, tolerance)
+                assert rounded.details["sent_bytes"] == pytest.approx(sent * bits / 32, rel=0.05)
     with pytest.raises(InputError, match="needs one node"):
         propagate(problem, placed(comm, "abc"), EngineSettings(exchange="shared"))
 

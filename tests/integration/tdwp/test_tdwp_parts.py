@@ -15,6 +15,7 @@ from nican_tdwp.driver import propagate
 from nican_tdwp.engine.layout import deal
 from nican_tdwp.engine.settings import EngineSettings
 from nican_tdwp.engine.storage import parts, tilefile
+from nican_tdwp.engine.storage.checkpoint import Checkpoint
 from nican_tdwp.engine.storage.part_names import parts_of
 from nican_tdwp.engine.storage.tilefile import Divided
 from nican_tdwp.scattering.loading import load_problem
@@ -163,3 +164,16 @@ def test_a_stored_checkpoint_in_parts_resumes(tmp_path):
     resumed = propagate(problem, session, EngineSettings(), tmp_path / "checkpoint.h5")
     assert "going on from step 47" in notes
     assert_same_history(resumed.history, propagate(problem, Session.alone()).history, 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("sample", "rounded_steps", "fewest_bits"),
+    [("tdwp-checkpoint-3", {}, 32), ("tdwp-checkpoint-4", {16: 10, 20: 20}, 20)],
+)
+def test_stored_checkpoints_tell_their_rounding(sample, rounded_steps, fewest_bits):
+    problem = load_problem(STORED / "tdwp-checkpoint-1.toml")
+    progress = Checkpoint(
+        Session.alone().comm, STORED / sample / "checkpoint.h5", problem
+    ).progress()
+    assert progress.rounded_steps == rounded_steps
+    assert progress.fewest_bits == fewest_bits

@@ -1,25 +1,22 @@
-"""The forms in which the wave function travels: single precision, or 16 bits a number.
+"""The forms in which the wave function travels: single precision, or fewer bits a number.
 
-Both leave out what holds no amplitude. Each has a floor for the real and imaginary parts, so low
-that all that lies below it has a norm under `dropped_norm`, where the packet starts with 1.
+A message that holds no amplitude is left out. For that, its real and imaginary parts must lie under
+a floor, so low that all that lies under it has a norm below `dropped_norm`. The packet's is 1.
 """
 
 from __future__ import annotations
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from nican_tdwp.engine.exchange_kinds import SQUARE_BYTES
 from nican_tdwp.engine.kernels import Kernels
 from nican_tdwp.engine.kernels.cpu import packing
 from nican_tdwp.engine.kernels.cpu.backend import CpuKernels
-from nican_tdwp.engine.layout import LANES, LINE_BYTES
-
-_GLANCE = 61
-"""So many of a message's numbers are looked at, before all are."""
+from nican_tdwp.engine.layout import LANES
 
 
 class Parcel(NamedTuple):
@@ -27,117 +24,76 @@ class Parcel(NamedTuple):
 
     peer: int
     values: Any
-    """[row tile, column, lane], or None if they are used where they lie in the box."""
+    """[row tile, column, lane], or None if they are worked on where they lie in the box."""
     box: np.ndarray
     """The bytes in which it travels."""
-    start: int
-    """Where the box lies among this rank's."""
     far_start: int
-    """Where its twin lies among the peer's."""
+    """Where the box's twin lies among the peer's."""
 
 
-class Form(ABC):
-    bits: ClassVar[int]
-    dropped_norm: ClassVar[float]
-    """The most that is left out each time that the whole wave function travels."""
-    is_usable_in_place: ClassVar[bool]
-    """Whether a box can be worked on as it arrives."""
+class Form:
+    """`bits` under 32 need ranks on CPUs. `elements` are those of the whole wave function."""
 
-    def __init__(self, kernels: Kernels, elements: int) -> None:
+    def __init__(self, bits: int, kernels: Kernels, elements: int) -> None:
         self.kernels = kernels
+        self.square_bytes = SQUARE_BYTES[bits]
+        self.is_rounded = bits < 32
+        # About a twentieth of one rounding to these bits, or one rounding in single precision.
+        self.dropped_norm = 2.0 ** -(bits + 4) if self.is_rounded else 2.0**-24
+        """The most that is left out each time that the whole wave function travels."""
         self.floor = self.dropped_norm / math.sqrt(2 * elements)
 
-    @staticmethod
-    @abstractmethod
-    def tile_bytes(column_tiles: int) -> int:
-        """The room that a box needs for each tile of rows."""
+    def as_part(self, box: np.ndarray, row_tiles: int, column_tiles: int) -> np.ndarray:
+        """A box, as `Kernels.along_columns` works on it."""
+        if self.is_rounded:
+            return box.reshape(row_tiles, column_tiles, self.square_bytes)
+        return box.view(np.complex64).reshape(row_tiles, column_tiles * LANES, LANES)
 
-    @abstractmethod
-    def pack(self, parcels: Sequence[Parcel], boxes: np.ndarray) -> list[int]:
+    def pack(self, parcels: Sequence[Parcel]) -> list[int]:
         """Fill their boxes. Returns the bytes of each that have to be sent."""
-
-    @abstractmethod
-    def unpack(self, parcels: Sequence[Parcel], boxes: np.ndarray, sizes: Sequence[int]) -> None:
-        """Set their values from boxes of which so many bytes came."""
-
-
-class SinglePrecision(Form):
-    """The numbers as they are. A message is sent whole, or not at all."""
-
-    bits = 32
-    dropped_norm = 2.0**-24  # That of one rounding in single precision.
-    is_usable_in_place = True
-
-    @staticmethod
-    def tile_bytes(column_tiles: int) -> int:
-        return column_tiles * LANES * LINE_BYTES
-
-    def pack(self, parcels: Sequence[Parcel], boxes: np.ndarray) -> list[int]:
-        for _, values, box, *_ in parcels:
-            if values is not None:
-                self.kernels.copy(np.ndarray(values.shape, np.complex64, box), values)
+        self._convert(parcels, packs=True)
         return [0 if self._is_empty(parcel.box) else len(parcel.box) for parcel in parcels]
 
-    def _is_empty(self, box: np.ndarray) -> bool:
-        parts = box.view(np.float32)
-        glance = parts[:: len(parts) // _GLANCE]
-        return all(self.floor > each.max() and -self.floor < each.min() for each in (glance, parts))
-
-    def unpack(self, parcels: Sequence[Parcel], boxes: np.ndarray, sizes: Sequence[int]) -> None:
-        for (_, values, box, *_), size in zip(parcels, sizes, strict=True):
-            if not size:
-                box.fill(0)
-            if values is not None:
-                self.kernels.copy(values, np.ndarray(values.shape, np.complex64, box))
-
-
-class SixteenBits(Form):
-    """Integers with a shared scale, for ranks on CPUs. Empty squares of 8 by 8 are left out."""
-
-    bits = 16
-    dropped_norm = 2.0**-20  # About a twentieth of one rounding to 16 bits.
-    is_usable_in_place = False
-
-    @staticmethod
-    def tile_bytes(column_tiles: int) -> int:
-        return packing.message_bytes(column_tiles)
-
-    def pack(self, parcels: Sequence[Parcel], boxes: np.ndarray) -> list[int]:
-        table = _table(parcels)
-        sizes = np.zeros(len(parcels), np.int64)
-        self._run(packing.find_scales, table, boxes, packing.scale_bits(self.floor))
-        self._run(packing.shorten, table, boxes, sizes)
-        return sizes.tolist()
-
-    def unpack(self, parcels: Sequence[Parcel], boxes: np.ndarray, sizes: Sequence[int]) -> None:
+    def unpack(self, parcels: Sequence[Parcel], sizes: Sequence[int]) -> None:
+        """Set their values from boxes of which so many bytes came."""
         for parcel, size in zip(parcels, sizes, strict=True):
-            if not size:  # It had only scales of 0.
-                parcel.box[: 2 * parcel.values.size // LANES**2] = 0
-        self._run(packing.restore, _table(parcels), boxes)
+            if not size:
+                parcel.box.fill(0)
+        self._convert(parcels, packs=False)
 
-    def _run(
-        self, kernel: Callable[..., None], table: np.ndarray, boxes: np.ndarray, *more: Any
-    ) -> None:
+    def _is_empty(self, box: np.ndarray) -> bool:
+        numbers = box.view(np.float32)
+        if self.is_rounded:
+            numbers = numbers[:: self.square_bytes // 4]  # The squares' scales.
+        glance = numbers[len(numbers) // 2]
+        return abs(glance) < self.floor and max(numbers.max(), -numbers.min()) < self.floor
+
+    def _convert(self, parcels: Sequence[Parcel], packs: bool) -> None:
+        pairs = [(values, box) for _, values, box, _ in parcels if values is not None]
+        if pairs and self.is_rounded:
+            self._convert_rounded(pairs, packs)
+            return
+        for values, box in pairs:
+            boxed = box.view(np.complex64).reshape(values.shape)
+            if packs:
+                self.kernels.copy(boxed, values)
+            else:
+                self.kernels.copy(values, boxed)
+
+    def _convert_rounded(self, pairs: Sequence[tuple[np.ndarray, np.ndarray]], packs: bool) -> None:
         assert isinstance(self.kernels, CpuKernels)
-        shorts = boxes.view(np.uint16)
+        table = np.array([_where(values, box) for values, box in pairs])
         parts = self.kernels.threads
 
         def run(thread: int, piece: slice) -> None:
             for part in range(piece.start, piece.stop):
-                kernel(table, shorts, part, parts, *more)
+                packing.convert(table, self.square_bytes, packs, part, parts)
 
         # An element is packed far sooner than it is propagated, so threads need more of them.
-        elements = int(table[:, 1] @ table[:, 3]) * LANES * LANES
-        self.kernels.spread(run, parts, elements // 16)
+        self.kernels.spread(run, parts, sum(values.size for values, _ in pairs) // 16)
 
 
-def _table(parcels: Sequence[Parcel]) -> np.ndarray:
-    """As the kernels of `packing` take it."""
-    lines = [
-        (values.ctypes.data, len(values), values.strides[0], values.shape[1] // LANES, start // 2)
-        for _, values, _, start, _ in parcels
-    ]
-    return np.array(lines, np.int64).reshape(len(parcels), 5)
-
-
-FORMS: dict[int, type[Form]] = {form.bits: form for form in (SinglePrecision, SixteenBits)}
+def _where(values: np.ndarray, box: np.ndarray) -> tuple[int, ...]:
+    """A line of the table of `packing.convert`."""
+    column_tiles = values.shape[1] // LANES
+    return values.ctypes.data, len(values), values.strides[0], column_tiles, box.ctypes.data

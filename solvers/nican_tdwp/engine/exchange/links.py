@@ -184,4 +184,5 @@ class OneSidedLink(Link):
 
 def _checksum(box: np.ndarray) -> int:
     """The sum of its words, which is as quick as reading them."""
-    return int(box.view(np.int64).sum())
+    whole = len(box) // 8 * 8
+    return int(box[:whole].view(np.int64).sum()) ^ int.from_bytes(box[whole:])

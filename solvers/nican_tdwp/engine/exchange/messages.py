@@ -2,7 +2,7 @@
 
 In each round of the angular step a rank works on one block of its columns. The other ranks lend it
 their rows of that block, and get them back. Meanwhile the next block is on its way in, and the
-last one on its way back.
+last one on its way back. A block is worked on in the boxes in which it came, and leaves in them.
 
 The radial step needs the last block back, and the next step's first block needs the radial step.
 So those two travel in slabs of rows: while one slab takes its radial step, the next comes back and
@@ -19,12 +19,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from nican_tdwp.engine.exchange.forms import FORMS, Parcel
+from nican_tdwp.engine.exchange.forms import Form, Parcel
 from nican_tdwp.engine.exchange.links import Link, OneSidedLink, Transfer, TwoSidedLink
 from nican_tdwp.engine.exchange.sweep import AngularWork, Exchange, RadialWork, columns_of
 from nican_tdwp.engine.exchange.wave_function import WaveFunction
 from nican_tdwp.engine.exchange_kinds import ONE_SIDED, SLABS, SLOTS, TWO_SIDED
-from nican_tdwp.engine.layout import LANES, aligned_zeros
+from nican_tdwp.engine.layout import LINE_BYTES
 
 _Starts = dict[tuple[int, int], list[int]]
 """By the rank that holds some rows and the rank that works on them: their box in each slot."""
@@ -32,13 +32,18 @@ _Starts = dict[tuple[int, int], list[int]]
 
 @dataclass(frozen=True)
 class _Slab:
-    """One of `count` equal parts of every rank's rows."""
+    """A part of every rank's rows, when those are cut into these `shares`."""
 
     number: int
-    count: int
+    shares: tuple[int, ...]
 
     def of(self, row_tiles: int) -> slice:
-        return slice(*(row_tiles * end // self.count for end in (self.number, self.number + 1)))
+        before = sum(self.shares[: self.number])
+        ends = (before, before + self.shares[self.number])
+        return slice(*(row_tiles * end // sum(self.shares) for end in ends))
+
+
+_ALL_ROWS = _Slab(0, (1,))
 
 
 @dataclass
@@ -66,16 +71,10 @@ class Pipeline(Exchange):
         ring = np.roll(np.arange(self.comm.size), -rank).tolist()
         self.near = {rank: state.own} if state.is_all_shared else state.reachable
         self.remote = [peer for peer in ring if peer not in self.near]
-        self.form = FORMS[bits](state.kernels, self.layout.elements)
+        self.form = Form(bits, state.kernels, self.layout.elements)
         self._box_starts, box_bytes = self._lay_out_boxes()
         self._far_starts = self._twins()
         self.link = self.link_type(state, box_bytes)
-        widest = max(map(len, self.blocks[rank]))
-        self._unpacked = {
-            peer: aligned_zeros([len(self.layout.rows[peer]) * widest * LANES * LANES])
-            for peer in self.remote
-            if not self.form.is_usable_in_place
-        }
         self._rounds = [_Round(0, slot) for slot in range(SLOTS)]
         """The latest in each slot."""
         self._opened = 0
@@ -91,7 +90,8 @@ class Pipeline(Exchange):
         for peer in self.remote:
             for holder, worker in ((rank, peer), (peer, rank)):
                 widest = max(map(len, self.blocks[worker]))
-                size = len(self.layout.rows[holder]) * self.form.tile_bytes(widest)
+                size = len(self.layout.rows[holder]) * widest * self.form.square_bytes
+                size += -size % LINE_BYTES
                 starts[holder, worker] = [end + slot * size for slot in range(SLOTS)]
                 end += SLOTS * size
         return starts, end
@@ -164,7 +164,7 @@ class Pipeline(Exchange):
             parcels = self._owned(this, slab)
             this.returned.append(self.link.receive(parcels, _tag(this, slab, is_back=True)))
         for transfer in this.fetched:
-            self.form.unpack(transfer.parcels, self.link.boxes, transfer.sizes)
+            self.form.unpack(transfer.parcels, transfer.sizes)
         block = self.blocks[self.comm.rank][this.turn]
         parts = {rank: columns_of(rows, block) for rank, rows in self.near.items()}
         parts |= {rank: self._gathered_rows(rank, this) for rank in self.remote}
@@ -178,10 +178,10 @@ class Pipeline(Exchange):
     def _take_back(self, this: _Round, slab_number: int) -> None:
         transfer = this.returned[slab_number]
         self.link.wait([transfer])
-        self.form.unpack(transfer.parcels, self.link.boxes, transfer.sizes)
+        self.form.unpack(transfer.parcels, transfer.sizes)
 
     def _send(self, parcels: list[Parcel], tag: int) -> Transfer:
-        sizes = self.form.pack(parcels, self.link.boxes)
+        sizes = self.form.pack(parcels)
         self._sent_bytes += sum(sizes)
         return self.link.send(parcels, sizes, tag)
 
@@ -196,42 +196,35 @@ class Pipeline(Exchange):
 
     def _borrowed(self, this: _Round, slab: _Slab) -> list[Parcel]:
         """The others' rows of this rank's block."""
-        parcels = []
-        for peer in self.remote:
-            values = None
-            if not self.form.is_usable_in_place:
-                values = self._gathered_rows(peer, this)[slab.of(len(self.layout.rows[peer]))]
-            parcels.append(self._parcel(peer, self.comm.rank, this, slab, values))
+        parcels = [self._parcel(peer, self.comm.rank, this, slab, None) for peer in self.remote]
         return [parcel for parcel in parcels if len(parcel.box)]
 
     def _parcel(self, holder: int, worker: int, this: _Round, slab: _Slab, values: Any) -> Parcel:
         rows = slab.of(len(self.layout.rows[holder]))
-        tile_bytes = self.form.tile_bytes(len(self.blocks[worker][this.turn]))
+        tile_bytes = len(self.blocks[worker][this.turn]) * self.form.square_bytes
         start = self._box_starts[holder, worker][this.slot] + rows.start * tile_bytes
         far_start = self._far_starts[holder, worker][this.slot] + rows.start * tile_bytes
         box = self.link.boxes[start : start + (rows.stop - rows.start) * tile_bytes]
         peer = worker if holder == self.comm.rank else holder
-        return Parcel(peer, values, box, start, far_start)
+        return Parcel(peer, values, box, far_start)
 
     def _gathered_rows(self, holder: int, this: _Round) -> np.ndarray:
-        """Where another rank's rows of this rank's block lie while they are worked on."""
+        """Another rank's rows of this rank's block."""
         rank = self.comm.rank
-        if self.form.is_usable_in_place:
-            room = self._parcel(holder, rank, this, _Slab(0, 1), None).box
-        else:
-            room = self._unpacked[holder]
-        shape = (len(self.layout.rows[holder]), len(self.blocks[rank][this.turn]) * LANES, LANES)
-        return np.ndarray(shape, np.complex64, room)
+        block = self.blocks[rank][this.turn]
+        box = self._parcel(holder, rank, this, _ALL_ROWS, None).box
+        return self.form.as_part(box, len(self.layout.rows[holder]), len(block))
 
 
 def _slabs(is_beside_radial_step: bool) -> list[_Slab]:
-    count = SLABS if is_beside_radial_step else 1
-    return [_Slab(number, count) for number in range(count)]
+    if is_beside_radial_step:
+        return [_Slab(number, SLABS) for number in range(len(SLABS))]
+    return [_ALL_ROWS]
 
 
 def _tag(this: _Round, slab: _Slab, is_back: bool) -> int:
-    number = this.slot * SLABS + slab.number
-    return SLOTS * SLABS + number if is_back else number
+    number = 2 * (this.slot * len(SLABS) + slab.number)
+    return number + 1 if is_back else number
 
 
 class TwoSided(Pipeline):

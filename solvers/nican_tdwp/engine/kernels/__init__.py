@@ -55,6 +55,7 @@ class Kernels(Protocol):
         """Run a program on each column of a block, `kcol` columns at a time.
 
         The block is `parts`, one under another, and starts at column tile `first`.
+        On a CPU, a part may also be a packed message, as [row tile, column tile, byte].
         `potential[tile, point, lane]` is the block's own. `poll` is called now and then.
         """
 

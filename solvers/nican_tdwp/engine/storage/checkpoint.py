@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from mpi4py import MPI
 
 from nican.errors import InputError
-from nican_tdwp.engine.history import PacketHistory
+from nican_tdwp.engine.exchange_kinds import ROUNDED_BITS
+from nican_tdwp.engine.history import PacketHistory, steps_key
 from nican_tdwp.engine.problem import Problem
 from nican_tdwp.engine.storage import parts, tilefile
 from nican_tdwp.engine.storage.fingerprint import Fingerprint, fingerprint, first_difference
 from nican_tdwp.engine.storage.tilefile import Divided
 
 FORMAT = "nican-tdwp-checkpoint"
-VERSION = 3
-"""Version 2 has no parts and no steps in 16 bits, and version 1 has no checksums either."""
+VERSION = 4
+"""Version 3 rounds only to 16 bits. Version 2 has no rounding or parts, and 1 no checksums."""
 _DAMAGED = "is damaged, or is no checkpoint"
 
 
@@ -34,9 +35,10 @@ class Reached:
     """Every how many steps the flux is sampled. A run keeps the one that it began with."""
     at_end_time: bool = False
     """Whether the last entry of the history closes the flux sums at this very step."""
-    steps_in_16_bits: int = 0
-    may_use_16_bits: bool = False
-    """A run that was started over without them must not take them up again when it resumes."""
+    rounded_steps: dict[int, int] = field(default_factory=dict)
+    """As in `Propagated`."""
+    fewest_bits: int = 32
+    """A run that was started over with more bits must not go back to fewer when it resumes."""
 
 
 class Checkpoint:
@@ -60,8 +62,8 @@ class Checkpoint:
             "seconds": progress.seconds,
             "flux_sampled_every_steps": progress.stride,
             "at_end_time": int(progress.at_end_time),
-            "steps_in_16_bits": progress.steps_in_16_bits,
-            "may_use_16_bits": int(progress.may_use_16_bits),
+            "fewest_bits": progress.fewest_bits,
+            **{steps_key(bits): progress.rounded_steps.get(bits, 0) for bits in ROUNDED_BITS},
         }
         groups = {"history": vars(progress.history), "problem": self._fingerprint}
         return parts.write(self.comm, self.path, arrays, groups, attributes)
@@ -92,8 +94,8 @@ class Checkpoint:
                 history=PacketHistory(**groups["history"]),
                 stride=int(attributes["flux_sampled_every_steps"]),
                 at_end_time=bool(attributes["at_end_time"]),
-                steps_in_16_bits=int(attributes.get("steps_in_16_bits", 0)),
-                may_use_16_bits=bool(attributes.get("may_use_16_bits", True)),
+                rounded_steps=_rounded_steps(attributes),
+                fewest_bits=_fewest_bits(attributes),
             )
         except (KeyError, TypeError, ValueError):
             raise self._refusal(_DAMAGED) from None
@@ -122,3 +124,13 @@ class Checkpoint:
         return InputError(
             f"The checkpoint {self.path} {fault}. Choose another --out, or delete it to start over."
         )
+
+
+def _rounded_steps(attributes: tilefile.Attributes) -> dict[int, int]:
+    counts = {bits: int(attributes.get(steps_key(bits), 0)) for bits in ROUNDED_BITS}
+    return {bits: steps for bits, steps in counts.items() if steps}
+
+
+def _fewest_bits(attributes: tilefile.Attributes) -> int:
+    before_version_4 = 16 if attributes.get("may_use_16_bits", True) else 32
+    return int(attributes.get("fewest_bits", before_version_4))

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from nican_tdwp.engine.exchange_kinds import SQUARE_BYTES
 from nican_tdwp.engine.kernels.cpu import products, tiles
 from nican_tdwp.engine.kernels.encoding import Code, encode
 from nican_tdwp.engine.layout import LANES, aligned_zeros
@@ -20,8 +21,8 @@ _PIECES = 16
 """Pieces of a pass for each thread. They are taken in turn, so a slow thread takes fewer."""
 _SMALLEST_PIECE = 2**14
 """Elements. Less takes about as long to hand over as to compute."""
-_LONGEST_UNPOLLED = 2**18
-"""Elements. In the milliseconds that more take, a network's buffers run empty."""
+_BUFFERED_BYTES = 3 * 2**20
+"""About what a socket of Linux holds. If more travels for each tile, it would run empty."""
 _POLL_EVERY_S = 2e-3
 
 
@@ -75,7 +76,7 @@ class CpuKernels:
         kcol: int | None,
         poll: Callable[[], object] | None,
     ) -> None:
-        table = np.array([(part.ctypes.data, len(part), part.strides[0]) for part in parts])
+        table = np.array([_where(part) for part in parts])
         rows = sum(map(len, parts)) * LANES
         shape = (math.ceil((kcol or 1) / LANES), rows, LANES)
 
@@ -86,7 +87,9 @@ class CpuKernels:
                 program[:3], table, piece.start, piece.stop, first, potential, work, scratch
             )
 
-        self.spread(run, len(potential), len(potential) * rows * LANES, poll)
+        travelling_bytes = rows // LANES * table[:, 3].min()
+        elements = len(potential) * rows * LANES
+        self.spread(run, len(potential), elements, poll, travelling_bytes > _BUFFERED_BYTES)
 
     def densities(self, state: np.ndarray) -> np.ndarray:
         return self._summed(tiles.add_densities, [state], (state.shape[1],))
@@ -112,14 +115,14 @@ class CpuKernels:
         count: int,
         elements: int,
         poll: Callable[[], object] | None = None,
+        is_slow: bool = False,
     ) -> list[T]:
         """Call `work(thread, piece)` on pieces of `count` items.
 
         The caller is thread 0. It polls before each of its pieces, and while it waits for the other
-        threads. It only polls if there is a thread to spare, or if an item takes long.
+        threads. It only polls if there is a thread to spare, or if each item `is_slow`.
         """
         pieces = min(_PIECES * self.threads, elements // _SMALLEST_PIECE)
-        is_slow = elements > count * _LONGEST_UNPOLLED
         if pieces < 2 or (self.threads == 1 and poll is None):
             if poll:
                 poll()
@@ -156,8 +159,15 @@ class CpuKernels:
         return self._buffers[key]
 
     def _scratch(self, thread: int, program: Code) -> int:
-        lines = program.scratch_lines
+        lines = max(program.scratch_lines, LANES)
         return self._buffer(f"{lines} lines", thread, (lines, LANES)).ctypes.data
+
+
+def _where(part: np.ndarray) -> tuple[int, int, int, int]:
+    """A line of the `parts` of `tiles.run_columns`."""
+    is_packed = part.dtype == np.uint8
+    square_bytes = part.shape[2] if is_packed else SQUARE_BYTES[32]
+    return part.ctypes.data, len(part), part.strides[0], square_bytes
 
 
 def _tapering(count: int, longest: int, threads: int) -> Iterator[slice]:

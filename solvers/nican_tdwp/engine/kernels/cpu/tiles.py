@@ -10,7 +10,8 @@ from functools import partial
 import numpy as np
 
 from nican.base.compiling import helper, kernel
-from nican_tdwp.engine.kernels.cpu import lines, products
+from nican_tdwp.engine.exchange_kinds import SQUARE_BYTES
+from nican_tdwp.engine.kernels.cpu import lines, packing, products
 from nican_tdwp.engine.kernels.cpu.products import PANEL
 from nican_tdwp.engine.kernels.encoding import (
     COMPLEX,
@@ -22,7 +23,7 @@ from nican_tdwp.engine.kernels.encoding import (
 )
 from nican_tdwp.engine.layout import LANES, LINE_BYTES
 
-SQUARE_BYTES = LANES * LINE_BYTES
+_WHOLE_BYTES = SQUARE_BYTES[32]
 _AHEAD = 4
 """How many squares ahead a gather asks for memory; its stride hides it from the prefetcher."""
 
@@ -165,23 +166,33 @@ def run_rows(
 
 
 @helper
-def _move(parts: np.ndarray, first: int, count: int, work: int, stride: int, back: bool) -> None:
-    """Between `count` tiles of the parts' columns and the work buffer's, `stride` bytes apart."""
+def _move(
+    parts: np.ndarray, first: int, count: int, work: int, stride: int, spare: int, back: bool
+) -> None:
+    """Between `count` tiles of the parts' columns and the work buffer's, `stride` bytes apart.
+
+    A square that lies packed in a message goes through the one at `spare`.
+    """
     for part in range(len(parts)):
-        address, squares, step = parts[part]
-        address += first * SQUARE_BYTES
+        address, squares, step, square_bytes = parts[part]
+        address += first * square_bytes
         for _ in range(squares):
             for tile in range(count):
                 here = work + tile * stride
-                there = address + tile * SQUARE_BYTES
-                for offset in range(0, SQUARE_BYTES, LINE_BYTES):
-                    lines.prefetch(there + _AHEAD * step + offset)
-                if back:
+                there = address + tile * square_bytes
+                packing.prefetch_square(there + _AHEAD * step, square_bytes)
+                if square_bytes == _WHOLE_BYTES and back:
                     lines.transpose(here, there)
-                else:
+                elif square_bytes == _WHOLE_BYTES:
                     lines.transpose(there, here)
+                elif back:
+                    lines.transpose(here, spare)
+                    packing.pack_square(spare, there, square_bytes)
+                else:
+                    packing.unpack_square(there, spare, square_bytes)
+                    lines.transpose(spare, here)
             address += step
-            work += SQUARE_BYTES
+            work += _WHOLE_BYTES
 
 
 @kernel
@@ -197,8 +208,9 @@ def run_columns(
 ) -> None:
     """Gather all rows of some tiles of columns, run a program along them, and put them back.
 
-    `parts` holds an address, a count of row tiles and their stride for each owner of rows. Of the
-    block that they hold, whose first tile has this `number`, take tiles `start` to `stop`.
+    `parts` holds an address, a count of row tiles, their stride and the bytes of a square for each
+    owner of rows. Of the block that they hold, whose first tile has this `number`, take tiles
+    `start` to `stop`.
     """
     no_phases = work[0, 0, :0]
     no_probes = np.int64(0)
@@ -206,12 +218,12 @@ def run_columns(
     stride = work.strides[0]
     for first in range(start, stop, len(work)):
         count = min(len(work), stop - first)
-        _move(parts, first, count, buffer, stride, np.bool_(False))
+        _move(parts, first, count, buffer, stride, packed, np.bool_(False))
         for i in range(count):
             tile = buffer + i * stride
             beside = _address(potential) + (first + i) * potential.strides[0]
             _run(program, tile, number + first + i, beside, no_phases, no_probes, packed)
-        _move(parts, first, count, buffer, stride, np.bool_(True))
+        _move(parts, first, count, buffer, stride, packed, np.bool_(True))
 
 
 @partial(kernel, fastmath=True)
