@@ -9,7 +9,8 @@ cluster. `paper_step` does the same with the paper's splitting, which computes m
 The wave function is filled with noise, so no block is left out for being empty.
 
 The throttle wakes a rank's core with a timer for every packet, which a real wire does not. So
-`throttled` runs twice: with Linux's usual packets of 64 KiB, and with those of BIG TCP.
+`throttled` runs with Linux's usual packets of 64 KiB and with those of BIG TCP, and then with no
+throttle, which shows what the exchange itself costs.
 """
 
 import argparse
@@ -180,6 +181,10 @@ def throttled(cases: Path, splitting: str = "unitary", bits: Sequence[int] = ALL
             modelled_s = cluster.seconds_with(on_busy_cores, 2, each, 1, 1, has_mpi_thread=False)
             efficiency = step.seconds / 2 / seconds
             print(f"  {name}, {each} bits    {seconds:8.3f}{modelled_s:8.3f}{efficiency:12.1%}")
+    with two_namespaces() as names:
+        times = measure(job, changes, settings[:2], names)["seconds"]
+    shares = " and ".join(f"{step.seconds / 2 / seconds:.1%}" for seconds in times)
+    print(f"With no throttle, the first two have {shares}.")
 
 
 def paper_step(cases: Path) -> None:
