@@ -25,7 +25,12 @@ _TOOLS = [sys.version, numba.__version__, llvmlite.__version__, np.__version__]
 
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """For a function that Python calls. It releases the GIL."""
-    return kept(njit(function, nogil=True, **_OPTIONS, **options))
+    dispatcher = kept(njit(function, nogil=True, **_OPTIONS, **options))
+    # Before it loads machine code, Numba sets up its compiler and its memory management, and
+    # imports SciPy. That takes 0.2 s, and a kernel needs none of it. Compiling sets them up itself.
+    if load := getattr(dispatcher._cache, "_load_overload", None):
+        dispatcher._cache.load_overload = load
+    return dispatcher
 
 
 def helper(function: Callable[..., Any], **options: Any) -> Any:

@@ -10,11 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
+from nican.base import cache
 from nican.errors import InputError
 from nican_tdwp.coordinates.atoms import bond_length, system_of
 from nican_tdwp.coordinates.coordinate import CoordinateKind
 from nican_tdwp.coordinates.system import ReactionSystem
 from nican_tdwp.model.constants import Array
+from nican_tdwp.model.digest import digest
 from nican_tdwp.model.job import Atom, Job
 from nican_tdwp.reactant import plausibility
 from nican_tdwp.reactant.molecule import CUT_CAP, NEARLY_LINEAR, Reactant, positions_at
@@ -52,7 +54,8 @@ def _at_minimum(job: Job, potential: Potential, roles: Sequence[str]) -> Reactan
     def as_point(q: dict[str, float]) -> Array:
         return np.array([q[name] for name in searched])
 
-    point, is_minimum = _minimise(energy, _best_size(energy, as_point(start), len(system.radii)))
+    scaled = _best_size(energy, as_point(start), len(system.radii))
+    point, is_minimum = _kept_minimum(energy, scaled, potential.surface.identity)
     found = dict(zip(searched, point.tolist(), strict=True), **at_rest)
     minimum = system.measure(positions_at(system, found))  # With its angles in their ranges.
     if not is_minimum:
@@ -154,6 +157,30 @@ def _derivatives(energy: Callable[[Array], Array], point: Array) -> tuple[Array,
     near = energy(point + shifts) - energy(point - shifts)
     far = np.diag(up_up - down_down)
     return (8 * near - far) / (12 * step), (up_up + down_down - up_down - down_up) / (4 * step**2)
+
+
+def _kept_minimum(
+    energy: Callable[[Array], Array], start: Array, surface_identity: str
+) -> tuple[Array, bool]:
+    """As `_minimise`, from the cache if it can be: importing the search takes longer than it runs.
+
+    A surface may read files that its identity leaves out. So an entry serves only if the
+    derivatives at both ends of its search are still the same to the last bit.
+    """
+
+    def derivatives_digest(point: Array) -> str:
+        return digest(point, *_derivatives(energy, point))
+
+    code = digest(Path(__file__).read_bytes())
+    path = cache.path_of("tdwp/minima", code, surface_identity, derivatives_digest(start))
+    if entry := cache.load(path):
+        point, expected = entry
+        if derivatives_digest(point) == expected:
+            return point, True
+    point, is_minimum = _minimise(energy, start)
+    if is_minimum:
+        cache.save(path, (point, derivatives_digest(point)))
+    return point, is_minimum
 
 
 def _minimise(energy: Callable[[Array], Array], start: Array) -> tuple[Array, bool]:

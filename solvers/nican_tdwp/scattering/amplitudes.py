@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from scipy.linalg import eigh_tridiagonal
 
 from nican_tdwp.engine.problem import Problem, ProductPoints
 from nican_tdwp.model.constants import Array
@@ -70,6 +69,8 @@ def wigner_d(J: int, left: Array, right: Array, angles: Array) -> Array:
 
 @lru_cache(maxsize=64)
 def _eigenvectors_of_Jx(J: int) -> Array:
+    from scipy.linalg import eigh_tridiagonal  # Slow to import.
+
     m = np.arange(-J, J)
     return eigh_tridiagonal(np.zeros(2 * J + 1), np.sqrt(J * (J + 1.0) - m * (m + 1)) / 2)[1]
 

@@ -18,7 +18,6 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from nican_tdwp.coordinates.diatoms import clebsch_gordan, coupled_square, raising
 from nican_tdwp.engine.operators.columns import Columns
@@ -69,6 +68,8 @@ class TwoDiatomRows(Rows):
 
     def with_rotations(self, j1: int, j2: int) -> tuple[np.ndarray, np.ndarray]:
         """The rows that have these, and their functions as columns on (K of each sector, k)."""
+        from scipy.linalg import block_diag  # Slow to import.
+
         rows = []
         functions = []
         for sector in self.sectors:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
 
 NEGLIGIBLE = 1e-9
 """An element this small, in a matrix whose largest is about one, is a rounded zero."""
@@ -11,6 +10,8 @@ NEGLIGIBLE = 1e-9
 
 def coupled_groups(matrix: np.ndarray) -> list[np.ndarray]:
     """The sets of entries that a square matrix couples, directly or not."""
+    from scipy.sparse.csgraph import connected_components  # Slow to import.
+
     count, labels = connected_components(np.abs(matrix) + np.abs(matrix.T) > NEGLIGIBLE)
     return [np.flatnonzero(labels == label) for label in range(count)]
 
