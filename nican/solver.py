@@ -40,6 +40,8 @@ class Plan:
 
     Each subject gets its own default folder, so that one job's tables never replace another's.
     """
+    frees_task_bytes_first: bool = False
+    """Whether the demand's `task_bytes` are given back before its `shared_bytes` are taken."""
 
 
 class Solver(Protocol):

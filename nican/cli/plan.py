@@ -32,13 +32,14 @@ def plan(job: Path, as_json: bool, **asked: Any) -> None:
         spec = services.confine(run.spec)
         [status] = services.channel.request(Preview(spec=spec), Jobs).jobs
     demand, fits = run.plan.demand, status.state == "running"
-    memory = demand.shared_bytes + max(1, status.ranks) * demand.rank_bytes + demand.task_bytes
+    memory = demand.least_bytes(max(1, status.ranks), run.plan.frees_task_bytes_first)
     expected_s = demand.work_s / status.cores if fits and demand.work_s else None
     if as_json:
         placement = status.model_dump(include={"policy", "ranks", "cores", "slots", "reason"})
         sizes = {"memory_bytes": memory, "expected_s": expected_s}
         return print_json({**sizes, **run.plan.summary, "placement": {"fits": fits, **placement}})
-    lines = [f"\nMemory: at least {show_bytes(memory)}."]
+    on_ranks = f" on {status.ranks} ranks" if status.ranks > 1 else ""
+    lines = [f"\nMemory: at least {show_bytes(memory)}{on_ranks}."]
     lines.append(f"Placement: {status.reason}." if fits else f"It cannot run here. {status.reason}")
     lines += [f"Expected time: about {show_seconds(expected_s)}."] if expected_s else []
     print_views([*run.job.solver.show_plan(run.plan.summary), "\n".join(lines)])

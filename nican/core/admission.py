@@ -137,7 +137,7 @@ def _shortfall(job: ManagedJob, rooms: list[Room]) -> str:
             f"free, but the monitors report {found if cards else 'no GPU'}. Run it on a node "
             "that has that, or on the CPU."
         )
-    need = demand.shared_bytes + ranks * demand.rank_bytes + demand.task_bytes
+    need = demand.least_bytes(ranks)
     on_one = f" (one task alone takes {show_bytes(demand.task_bytes)})" if demand.task_bytes else ""
     have = f"{show_bytes(sum(max(0, room.bytes) for room in rooms))} free"
     if len(rooms) > 1:

@@ -42,6 +42,12 @@ class Demand(Value):
     shrink: Text = ""
     """What takes the memory and how to need less, for the message that refuses the job."""
 
+    def least_bytes(self, ranks: int, frees_task_bytes_first: bool = False) -> int:
+        """On all ranks together. `task_bytes` may be given back before `shared_bytes` are taken."""
+        if frees_task_bytes_first:
+            return ranks * self.rank_bytes + max(self.task_bytes, self.shared_bytes)
+        return ranks * self.rank_bytes + self.task_bytes + self.shared_bytes
+
 
 class Slot(Value):
     """One rank's place."""

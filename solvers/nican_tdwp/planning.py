@@ -61,7 +61,8 @@ def plan(study: Study, detailed: bool) -> Plan:
         summary |= _sizes(study, jobs[0]) | {"job": jobs[0].table()}
         summary["accuracies"] = {name: cost for name, cost in costs.items() if cost}
     fingerprint = digest(study.job.physics(), study.reactant.potential.key)
-    return Plan(demand, fingerprint, summary, partial(_demand_in, study, demand))
+    demand_in = partial(_demand_in, study, demand)
+    return Plan(demand, fingerprint, summary, demand_in, frees_task_bytes_first=True)
 
 
 def _demand_in(study: Study, fresh: Demand, folder: Path) -> Demand:
@@ -100,7 +101,7 @@ def _cost(study: Study, jobs: list[ResolvedJob], demand: Demand, tasks: int) -> 
     return {
         "elements": _sizes(study, jobs[0])["elements"],
         "tasks": tasks,
-        "memory_bytes": least_bytes(demand),
+        "memory_bytes": demand.least_bytes(1, frees_task_bytes_first=True),
         "core_seconds": demand.work_s,
     }
 
@@ -200,8 +201,3 @@ def _pilots(study: Study, job: CollisionJob) -> Iterator[Demand]:
             J = job.state.J or 0
             parity = job.state.parity or (-1) ** J
             yield collision.demand(IncomingChannel(J, parity, job.state.K or 0))
-
-
-def least_bytes(demand: Demand) -> int:
-    """What one rank needs to run the job alone."""
-    return demand.rank_bytes + max(demand.task_bytes, demand.shared_bytes)

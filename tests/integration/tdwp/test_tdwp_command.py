@@ -27,8 +27,9 @@ def run(nican, job, *options):
     return json.loads(done.stdout)
 
 
-def test_a_small_job_peaks_below_its_plan(nican, tmp_path):
-    """Its arrays are tiny, so nearly all of its memory is that of an idle rank."""
+def test_a_small_job_peaks_below_its_plan(nican, tmp_path, monkeypatch):
+    """Its arrays are tiny, and it needs the most in a first run, which compiles the kernels."""
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "kernels"))
     job = [EXAMPLES / "h-h2.toml", "--json", "--ranks", "1", "--threads", "1"]
     peak_of = (
         "import resource, subprocess, sys; subprocess.check_output(sys.argv[1:]);"
@@ -38,6 +39,15 @@ def test_a_small_job_peaks_below_its_plan(nican, tmp_path):
     peak_bytes = 1024 * int(subprocess.check_output(command, cwd=tmp_path, timeout=280))
     planned_bytes = json.loads(nican("plan", *job).stdout)["memory_bytes"]
     assert peak_bytes < IDLE_RANK_BYTES < planned_bytes < 2 * peak_bytes
+
+
+def test_a_plan_states_one_memory_where_the_level_needs_more_than_the_packet(nican):
+    """The level's arrays are freed before the packet's are made, so the two do not add."""
+    job = [EXAMPLES / "h-nh3.toml", "--json", "--ranks", "1"]
+    plan = json.loads(nican("plan", *job).stdout)
+    own = plan["accuracies"][plan["job"]["accuracy"]]["memory_bytes"]
+    assert own > IDLE_RANK_BYTES + 1.5 * sum(plan["array_bytes"].values())
+    assert plan["memory_bytes"] == own
 
 
 def test_the_files_and_the_api_hold_the_commands_numbers(nican, tmp_path):
