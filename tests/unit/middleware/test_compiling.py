@@ -54,6 +54,13 @@ def test_a_kernel_is_compiled_again_when_what_it_imports_changes_even_on_a_full_
     assert run_with(4) == ["compiling", "8"]
 
 
+def test_a_kept_kernel_is_loaded_without_numbas_compiler(run_with):
+    at_exit = "import atexit, sys\n"
+    at_exit += "atexit.register(lambda: print('numba.np.linalg' in sys.modules))\n"
+    assert run_with(3, before=at_exit) == ["compiling", "6", "True"]
+    assert run_with(3, before=at_exit) == ["6", "False"]
+
+
 def test_each_processor_has_its_own_file_and_a_damaged_one_is_made_again(run_with, tmp_path):
     run_with(3)
     [native] = entries(tmp_path)

@@ -16,6 +16,7 @@ from nican.errors import InputError
 from nican_tdwp.model import extras
 from nican_tdwp.model.constants import ANGSTROM, EV
 from nican_tdwp.model.surface_settings import SurfaceSettings
+from nican_tdwp.reactant import minimum
 from nican_tdwp.surfaces import fortran
 from nican_tdwp.surfaces.files import files_digest, sources_digest
 from nican_tdwp.surfaces.mending import mended
@@ -35,6 +36,24 @@ from tdwp_jobs import study as studied
 def energy_ev(surface, elements, bohr):
     potential = studied(h3(surface=surface, atoms=atoms(*elements))).reactant.potential
     return potential.surface.energy([tuple(atom) for atom in np.array(bohr)]) / EV, potential.zero
+
+
+def test_a_kept_minimum_serves_until_the_surface_changes_around_it(monkeypatch):
+    """The surface's code stays the same, and so do its values where the search starts."""
+    searches = []
+    search = minimum._minimise
+    monkeypatch.setattr(minimum, "_minimise", lambda *given: searches.append(1) or search(*given))
+
+    def found(tilt):
+        def energy(points):
+            x = points[:, 0]
+            return (x - 2) ** 2 - tilt * np.maximum(x - 1.5, 0)
+
+        return minimum._kept_minimum(energy, np.ones(1), "a parabola")[0][0]
+
+    assert found(0) == found(0) == pytest.approx(2)
+    assert len(searches) == 1
+    assert found(0.2) == pytest.approx(2.1)
 
 
 @pytest.mark.parametrize(
