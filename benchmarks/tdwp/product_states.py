@@ -38,7 +38,8 @@ MASS = 1836.4
 """The reduced mass of D and H2."""
 # ABC's (emax, jmax, kmax, rmax, mtr).
 ABC_SETTINGS = [(1.5, 12, 4, 9, 50), (1.8, 13, 4, 10, 70), (2.1, 15, 5, 10, 90)]
-ABC_REFERENCE = (2.4, 17, 6, 12, 120)
+ABC_REFERENCE = (2.4, 17, 6, 12, 300)
+"""At J = 0, (3.2, 24, 6, 12, 300) is within 0.04 of the tolerance of it. mtr = 120 is 0.77 off."""
 
 _REACTIVE = re.compile(r"\n +1 +0 +0 +0 +2 +(\d+) +(\d+) +-?\d+ +\S+ +\S+ +(\S+)")
 

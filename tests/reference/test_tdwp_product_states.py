@@ -25,6 +25,17 @@ ABC_DIFFERENTIAL = {
     "j1": [0.001024, 0.000067, 0.000291, 0.002832, 0.010703],
     "j4": [0.000352, 0.000165, 0.000206, 0.002107, 0.006746],
 }
+# D + H2(v = 0, j = 0) at J = 0 into v' = 0 and j' = 0, from ABC with emax = 3.2 and mtr = 300.
+ABC_GROUND_STATE = [0.00603, 0.01327, 0.0142, 0.03807]
+
+
+def test_products_that_outrun_the_survey_meet_no_wall_before_their_absorber_ends():
+    """The echo from such a wall would put these up to 0.0006 off."""
+    job = h3(atoms=atoms(*"DHH"), products="states", accuracy="high", pilot=False)
+    job |= {"energies_ev": [0.26, 0.33, 0.4, 0.75], "flux": {"longest_bond_bohr": {"XY": 2.9}}}
+    state = nican_tdwp.run(job).data["products"]["XY"]["v0"]["j0"]
+    missed = np.abs(np.subtract(state["probability"], ABC_GROUND_STATE))
+    assert np.all(missed < np.minimum(state["probability_error"], 2e-4))
 
 
 def test_a_product_that_cannot_form_has_no_states():

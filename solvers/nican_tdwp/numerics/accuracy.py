@@ -7,7 +7,7 @@ from typing import Any
 from nican_tdwp.model.constants import EV, Array
 from nican_tdwp.model.job import Accuracy, Job
 
-RULES = 3
+RULES = 4
 """The edition of the rules below. A run folder keeps the one that it began with."""
 
 _TUNNELLING = 0.01
@@ -59,6 +59,8 @@ class Targets:
     """That of the basis and the step, over `error_scale`, in tests against converged runs."""
     has_trials: bool = True
     """Whether further pilots test what the first one leaves as it is."""
+    follows_products_past_scan: bool = False
+    """Whether the interaction region holds the products also where R3 outruns the `Survey`."""
     is_first_edition: bool = False
     """Those rules have sines in every angle, a smaller `L_max` for a light Y, and no pilot."""
 
@@ -210,6 +212,8 @@ _OF_STATES: dict[str, Any] = {
 
 
 def targets_for(job: Job, rules: int = RULES) -> Targets:
+    if rules > 3:
+        return replace(targets_for(job, 3), follows_products_past_scan=True)
     has_spectators = len(job.atoms.listed()) > 3
     first = _FIRST_EDITION[job.accuracy]
     if rules == 1:

@@ -309,8 +309,12 @@ class _CollisionChooser(ReactantChooser):
 
     @cached_property
     def _interaction_end(self) -> float:
+        """Its end is a wall to the products, which must get through their absorber before it."""
         turning = min(self.range("R3", self.total)[1], self.flux_R3)
-        return self.survey.interaction_end(self.ceiling, (turning, self.R3_bounds[1])) + 0.3
+        end = self.survey.interaction_end(self.ceiling, (turning, self.R3_bounds[1])) + 0.3
+        if self.targets.follows_products_past_scan:
+            end += self.survey.drift_past_scan(self.ceiling, self.R3_bounds[1])
+        return end
 
     @cached_property
     def interaction_points(self) -> int:

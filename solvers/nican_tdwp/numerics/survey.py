@@ -46,14 +46,19 @@ class Survey:
             coarse[nearest] = np.minimum(coarse[nearest], energy)
         return coarse
 
-    @cached_property
-    def _valleys(self) -> list[tuple[Array, Array]]:
-        """For each atom that X can take, the lowest energy in line with it, and R there, by R3."""
+    @property
+    def _ends(self) -> list[tuple[float, float]]:
+        """For each atom that X can take, its beta_Y, and its distance from the centre over R3."""
         masses = self.reactant.system.masses
         share = masses[1] / sum(masses[1:])
         ends = [(_ASKEW, 1 - share), (np.pi - _ASKEW, share)]
+        return ends[: 1 if self.reactant.system.angles else 2]
+
+    @cached_property
+    def _valleys(self) -> list[tuple[Array, Array]]:
+        """For each atom that X can take, the lowest energy in line with it, and R there, by R3."""
         valleys = []
-        for angle, lever in ends[: 1 if self.reactant.system.angles else 2]:
+        for angle, lever in self._ends:
             R = lever * self.R3[:, None] + np.arange(0.8, 8, 0.04)
             energy = self._energy({"R": R, "R3": self.R3[:, None], "beta_Y": angle})
             best = (np.arange(len(self.R3)), energy.argmin(axis=1))
@@ -116,6 +121,15 @@ class Survey:
         stretched = (R3_span[0] <= self.R3) & (R3_span[1] >= self.R3)
         reached = (self.relaxed[:, stretched] < energy).any(axis=1)
         return float(self.R[reached].max(initial=self.bond + 3))
+
+    def drift_past_scan(self, energy: float, R3_end: float) -> float:
+        """How much further out in R the products go while R3 grows from the scan's end to this."""
+        levers = [
+            lever
+            for (_, lever), (profile, _) in zip(self._ends, self._valleys, strict=True)
+            if profile[-1] < energy
+        ]
+        return max(levers, default=0) * max(0, R3_end - float(self.R3[-1]))
 
     def reactants_parted(self, interaction: float) -> float:
         """The R beyond which the reactants interact by less than this."""

@@ -14,10 +14,11 @@ from nican.errors import InputError
 from nican.runs.run_folder import RunFolder
 from nican_tdwp import driver, planning
 from nican_tdwp.numerics import accuracy
+from nican_tdwp.numerics.stored import StoredNumerics
 from nican_tdwp.present.output import write_outputs
 from nican_tdwp.scattering import records
 from places import STORED
-from tdwp_jobs import h3, study
+from tdwp_jobs import atoms, h3, study
 
 MAIN_KEYS = {"levels": "levels_cm1", "probability": "probability", "rate": "rate_cm3_per_s"}
 
@@ -87,7 +88,8 @@ def test_version_2_of_the_records_and_of_the_checkpoint_resume(tmp_path, monkeyp
     job["propagation"]["time_au"] += 200
     extended = nican_tdwp.run(job, out=folder)
     assert "going on from step 200" in caplog.messages
-    assert extended.probability == pytest.approx(nican_tdwp.run(job).probability, rel=1e-4)
+    # In single precision, whole runs on two kinds of processor differ by up to 1.2e-6.
+    assert extended.probability == pytest.approx(nican_tdwp.run(job).probability, abs=3e-6)
 
 
 def test_a_script_does_not_write_over_another_jobs_results(folder):
@@ -134,6 +136,17 @@ def test_a_folder_whose_numerics_the_first_release_chose_goes_on_with_them(tmp_p
     further = nican_tdwp.run(folder / "job.toml", J_max=2, out=folder)
     assert further.cross_section_bohr2 == pytest.approx([0.0262026, 0.409789], rel=1e-4)
     assert len(list((folder / "tasks").iterdir())) == 3
+
+
+def test_the_third_edition_keeps_its_shorter_interaction_region():
+    today = study(h3(atoms=atoms(*"DHH"), products="states", accuracy="high"))
+    third = replace(today, stored=StoredNumerics(rules=3, jobs=[]))
+    lengths = [
+        each.resolved[0].grid.R.interaction_points * each.resolved[0].grid.R.spacing
+        for each in (third, today)
+    ]
+    R3_end = today.resolved[0].grid.R3.range_bohr[1]
+    assert lengths[0] < R3_end / 2 + 1.4 < lengths[1]  # Where HD is, at the absorber's end.
 
 
 def test_a_folder_keeps_its_numerics_when_the_rules_change(tmp_path, monkeypatch):
