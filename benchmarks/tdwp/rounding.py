@@ -28,14 +28,15 @@ from nican_tdwp.scattering.loading import load_with_analysis
 EXAMPLES = Path(__file__).parents[2] / "examples"
 TUNNELLING_EV = [0.05, 0.08, 0.1, 0.13, 0.16, 0.2, 0.25, 0.3, 0.4, 0.6, 0.8, 1.0]
 RIGID = {"grid.R1.points": 1, "grid.R2.points": 1}
-MORE_ROWS = {"grid.theta.points": 3, "grid.beta.points": 5, "grid.gamma.points": 6}
+LARGER = {"grid.theta.points": 3, "grid.beta.points": 5, "grid.gamma.points": 6, "grid.L_max": 12}
 CASES: dict[str, tuple[str, dict[str, Any]]] = {
     "h-h2": ("h-h2.toml", {"energies_ev": TUNNELLING_EV}),
     "h-h2-shallow": ("h-h2.toml", {"energies_ev": TUNNELLING_EV[5:]}),
     "h-h2-high": ("h-h2.toml", {"energies_ev": TUNNELLING_EV[:-2], "accuracy": "high"}),
     "h-h2-J10": ("h-h2.toml", {"initial.J": 10}),
     "h-nh3": ("h-nh3.toml", RIGID | {"energies_ev": [*TUNNELLING_EV[4:], 1.2]}),
-    "h-nh3-larger": ("h-nh3.toml", RIGID | MORE_ROWS | {"grid.L_max": 12}),
+    "h-nh3-larger": ("h-nh3.toml", RIGID | LARGER),
+    "h-nh3-above": ("h-nh3.toml", RIGID | LARGER | {"energies_ev": [0.6, 0.8, 1.0, 1.2]}),
     "h-nh3-2010": ("h-nh3-stretch.toml", {}),
     "h-h2o": ("h-h2o.toml", {}),
 }
