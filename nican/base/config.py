@@ -136,7 +136,9 @@ def _explain(fault: Any, path: Path | str, under: str) -> str:
     elif fault["type"] == "too_long":
         reason = f"this has over the limit of {fault['ctx']['max_length']:,} entries. Give fewer."
     else:
-        reason = f"{fault['msg']}, not {str(fault['input'])[:60]!r}."
+        shown = str(fault["input"])[:60]
+        is_number = isinstance(fault["input"], int | float)
+        reason = f"{fault['msg']}, not {shown if is_number else repr(shown)}."
     unknown = re.match(r"unknown key '(.*?)'", reason)
     names = [unknown[1]] if unknown else [p for p in fault["loc"] if isinstance(p, str)]
     where = [f"{path}{_line_of(path, names[-1]) if names else ''}", key.lstrip("."), reason]

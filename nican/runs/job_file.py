@@ -39,7 +39,14 @@ def load_solver(name: str) -> Solver:
     solvers = offered("solvers")
     if name not in solvers:
         raise InputError(f"The solver '{name}' is not installed. Install its package.")
-    return solvers[name].load()
+    solver = solvers[name].load()
+    functions = [function for function in vars(Solver) if not function.startswith("_")]
+    if missing := [function for function in functions if not hasattr(solver, function)]:
+        raise InputError(
+            f"The solver '{name}' lacks {' and '.join(missing)}. Its module {solvers[name].value} "
+            "must define every function of nican.solver.Solver."
+        )
+    return solver
 
 
 def open_job(path: Path, settings: Sequence[str] = ()) -> JobFile:

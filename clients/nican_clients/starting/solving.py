@@ -165,7 +165,9 @@ def _solve(job: JobFile, session: Session, folder: RunFolder) -> list[str]:
     notes = comm.gather(session.notes)
     if notes is None:
         return []
-    assert result is not None and session.link
+    if not isinstance(result, dict):
+        raise NicanError(f"The solver '{job.solver_name}' must return a dict from `run` on rank 0.")
+    assert session.link
     timing = {**result.get("timing", {}), "wall_s": session.elapsed_s(), "cpu_s": cpu_s}
     about: dict[str, Any] = {
         "solver": job.solver_name,
