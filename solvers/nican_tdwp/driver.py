@@ -203,6 +203,12 @@ class _TimeLoop:
         self.progress = stored
         self._record_step(stored.steps, earlier)
         self.session.note(f"going on from step {stored.steps}")
+        fewest = min(stored.rounded_steps, default=32)
+        if self.options.bits and fewest < self.options.bits:
+            self.session.note(
+                f"Earlier steps took {fewest} bits, and if that proves too few, all are taken "
+                "again at the end. To start over now, choose another --out."
+            )
 
     def _record_step(self, number: int, history: PacketHistory) -> None:
         """Note that step `number` has been taken, given the history before it."""

@@ -11,7 +11,7 @@ from nican.errors import InputError
 from nican.protocol.work import Candidate, Slot
 from nican_tdwp.engine import sizes
 from nican_tdwp.engine.exchange_kinds import KINDS, SHARED, ExchangeKind
-from nican_tdwp.engine.layout import LANES
+from nican_tdwp.engine.layout import LANES, tiles
 from nican_tdwp.engine.settings import EngineSettings
 from nican_tdwp.engine.sizes import Shape
 from nican_tdwp.model.digest import digest
@@ -60,7 +60,9 @@ def candidates(
 ) -> list[Candidate]:
     """The settings worth trying, likeliest first."""
     shared = SHARED in exchanges
-    widths = [options.kcol] if options.kcol else _widths(shape, shared, on_cards, threads)
+    widths = _widths(shape, shared, on_cards, threads)
+    if options.kcol:
+        widths = [tiles(options.kcol) * LANES]
     # Within a node, a message is as quick as packing it would be.
     tuned_bits = [32] if nodes == 1 else sorted({options.fewest_bits, 32})
     forms = [32] if shared or on_cards else [options.bits] if options.bits else tuned_bits

@@ -115,10 +115,10 @@ def _nodes_that_pay(summary: Result) -> str:
         return f"up to {found['nodes']} nodes pay, at {found['speed_up']:g} times the speed of one"
 
     exact = verdict(summary["nodes_that_pay"]["32_bits"])
-    rounded = verdict(summary["nodes_that_pay"]["20_bits"])
+    rounded = verdict(summary["nodes_that_pay"]["24_bits"])
     text = f"For one propagation, {exact}, by a model of 20-core nodes on a 4 GB/s network."
     if rounded != exact:
-        text += f" In the 20 bits that serve all but deep tunnelling, {rounded}."
+        text += f" In the 24 bits that serve all but deep tunnelling, {rounded}."
     if summary["tasks"] > 1:
         text += " Several run side by side, on any number of nodes."
     return text

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -14,6 +14,7 @@ import numpy as np
 from nican.protocol.work import Implementation, Slot, Task
 from nican_clients import BaseSession, Group, Session
 from nican_clients.session.waiting import on_first
+from nican_tdwp.engine.exchange_kinds import ROUNDED_BITS
 from nican_tdwp.engine.history import Propagated, steps_key
 from nican_tdwp.engine.network import Cluster, Step
 from nican_tdwp.engine.problem import Problem
@@ -91,7 +92,15 @@ class _RecordFiles:
         return self._folder / f"{run.key}.h5"
 
     def get(self, name: str) -> PropagationRecord | None:
-        return records.read(self._path(self._runs[name]), self._session.note)
+        run = self._runs[name]
+        record = records.read(self._path(run), self._session.note)
+        if record is None or record.engine.get("rounding_is_harmless", True):
+            return record
+        used = [bits for bits in ROUNDED_BITS if steps_key(bits) in record.engine]
+        if _are_asked_for(used, run.collision.options):
+            return record
+        self._session.note(f"What was computed in {min(used)} bits is computed again in more.")
+        return None
 
     def put(self, name: str, record: PropagationRecord) -> None:
         run = self._runs[name]
@@ -147,7 +156,14 @@ def _propagate(
         history = analysis.until_died_away(history)
     record = records.record_of(problem, analysis, outcome, history)
     if outcome.rounded_steps:
-        record = _with_rounding(record, rounding.bound(problem, analysis, outcome), outcome)
+        is_harmless = rounding.is_harmless(run.collision, problem, analysis, outcome)
+        bound = rounding.bound(problem, analysis, outcome)
+        record = _with_rounding(record, outcome, bound, is_harmless)
+        if not is_harmless:
+            session.note(
+                f"parallel.bits = {options.bits} adds over a tenth to the error of P. Leave it "
+                "out, and NICAN takes as many bits as the energies need."
+            )
     if not (run.collision.job.sums_over_J and run.channel.J):
         record = replace(record, density=records.density_of(problem, history))
     if run.collision.job.products == "states":
@@ -166,34 +182,39 @@ def _within_rounding(
     """Offer the tuner as few bits as should be harmless, and start over if they were not."""
     from nican_tdwp.driver import propagate  # Levels and stored results need no Numba.
 
-    exact = replace(options, bits=32)
     if problem.product_points:  # Nothing bounds what rounding does to one product state.
         if options.bits not in (None, 32):
             session.note(
                 f"Product states need 32 bits, so parallel.bits = {options.bits} is passed over."
             )
-        options = exact
+        options = replace(options, bits=32)
     elif options.bits is None and node_count(session.slots) > 1:
         fewest_bits = partial(rounding.fewest_bits, collision, problem, analysis)
         options = replace(options, fewest_bits=on_first(session.comm, fewest_bits))
     outcome = propagate(problem, session, options, checkpoint)
-    if all(bits >= (options.bits or 32) for bits in outcome.rounded_steps):
+    if _are_asked_for(outcome.rounded_steps, options):
         return outcome
     if on_first(session.comm, partial(rounding.is_harmless, collision, problem, analysis, outcome)):
         return outcome
+    options = replace(options, bits=options.bits or 32)
     session.note(
         f"Sending the wave function in {min(outcome.rounded_steps)} bits may have moved P by over "
-        "a tenth of its error, so the propagation starts over in 32. With parallel.bits = 32, a "
-        "job uses those at once."
+        f"a tenth of its error, so the propagation starts over in {options.bits}."
     )
-    return propagate(problem, session, exact, checkpoint, afresh=True)
+    return propagate(problem, session, options, checkpoint, afresh=True)
+
+
+def _are_asked_for(used_bits: Iterable[int], options: EngineSettings) -> bool:
+    """Fewer bits than the job states may be the tuner's, or those of an earlier run."""
+    return all(bits >= (options.bits or 32) for bits in used_bits)
 
 
 def _with_rounding(
-    record: PropagationRecord, bound: Array, outcome: Propagated
+    record: PropagationRecord, outcome: Propagated, bound: Array, is_harmless: bool
 ) -> PropagationRecord:
     engine = record.engine | {steps_key(bits): n for bits, n in outcome.rounded_steps.items()}
     engine["largest_rounding_error"] = float(np.nan_to_num(bound).max())
+    engine["rounding_is_harmless"] = is_harmless
     return replace(record, probability_error=record.probability_error + bound, engine=engine)
 
 

@@ -95,3 +95,8 @@ def test_a_cross_section_resumes_from_its_finished_tasks(nican, tmp_path):
 )
 def test_each_example_can_be_planned(path):
     assert json.loads(json.dumps(nican_tdwp.plan(path)))["elements"] > 1000
+
+
+def test_the_result_gives_the_block_width_that_was_used():
+    settings = {"accuracy": "draft", "pilot": False, "parallel": {"kcol": 13}}
+    assert nican_tdwp.run(EXAMPLES / "h-h2.toml", **settings).data["engine"]["kcol"] == 16

@@ -79,17 +79,50 @@ def test_the_less_that_reacts_the_more_bits_are_offered(changes, bits):
 def resuming(comm, folder):
     """A run keeps count of each rounding, and never goes back to fewer bits than it has had."""
     slots = tuple(Slot(node=node, host="here", share=0.5) for node in "ab")
+    notes = []
 
     def up_to(steps, **settings):
         session = Session(comm, slots, None, None)
+        session.note = notes.append
         options = EngineSettings(**settings)
         return propagate(toy_problem(steps=steps), session, options, folder / "a.h5").rounded_steps
 
     assert up_to(3, bits=16) == {16: 3}
     assert up_to(5, bits=None, fewest_bits=24) == {16: 3, 24: 2}
     assert up_to(9, bits=None, fewest_bits=20) == {16: 3, 24: 6}
+    assert "Earlier steps" not in " ".join(notes)
     assert up_to(10, bits=32) == {16: 3, 24: 6}
+    assert "Earlier steps took 16 bits" in notes[-1]
     assert up_to(12, bits=None) == {16: 3, 24: 6}
+
+
+def asking_for_more_bits(comm, folder):
+    slots = tuple(Slot(node=node, host="here", share=0.5) for node in "ab")
+
+    def solved(energies_ev, out, **parallel):
+        session, notes = Session(comm, slots, folder / out, None), []
+        session.note = notes.append
+        parallel["kcol"] = 4096
+        job = h3(energies_ev=energies_ev, accuracy="draft", pilot=False, parallel=parallel)
+        result, notes = comm.bcast((compute(study(job), session), notes))
+        used = [bits for bits in ROUNDED_BITS if f"steps_in_{bits}_bits" in result["engine"]]
+        return used, " ".join(notes)
+
+    deep = [0.12, 0.3]
+    used, notes = solved(deep, "deep", bits=16)
+    assert used == [16] and "parallel.bits = 16 adds over a tenth" in notes
+    assert solved(deep, "deep", bits=16) == ([16], "")
+    used, notes = solved(deep, "deep", bits=24)
+    assert used == [24] and "starts over in 24" in notes
+
+    assert solved([0.6, 0.7], "above", bits=16)[0] == [16]
+    assert solved([0.6, 0.7], "above", bits=32) == ([16], "")
+
+
+def test_a_finished_run_is_repeated_in_more_bits_only_if_its_own_did_harm(tmp_path):
+    for name in ("deep", "above"):
+        (tmp_path / name).mkdir()
+    on_ranks(2, asking_for_more_bits, tmp_path)
 
 
 def test_a_resumed_run_remembers_its_rounding(tmp_path):
