@@ -9,11 +9,22 @@ NEGLIGIBLE = 1e-9
 
 
 def coupled_groups(matrix: np.ndarray) -> list[np.ndarray]:
-    """The sets of entries that a square matrix couples, directly or not."""
-    from scipy.sparse.csgraph import connected_components  # Slow to import.
+    """The sets of entries that a square matrix couples, directly or not.
 
-    count, labels = connected_components(np.abs(matrix) + np.abs(matrix.T) > NEGLIGIBLE)
-    return [np.flatnonzero(labels == label) for label in range(count)]
+    SciPy's `connected_components` does the same, but importing it would add 0.1 s to every run.
+    """
+    coupled = np.abs(matrix) + np.abs(matrix.T) > NEGLIGIBLE
+    is_left = np.ones(len(matrix), bool)
+    groups = []
+    while is_left.any():
+        group = [int(is_left.argmax())]
+        is_left[group] = False
+        for entry in group:  # The list grows meanwhile.
+            found = np.flatnonzero(coupled[entry] & is_left)
+            is_left[found] = False
+            group += found.tolist()
+        groups.append(np.sort(group))
+    return groups
 
 
 def eigh_by_groups(
