@@ -70,7 +70,7 @@ def run_script(bench, wrapper, script, **variables):
         )
     logs = [path for path in bench.folder.rglob("*") if path.suffix in (".log", ".out")]
     tails = [f"{path}:\n{path.read_text(errors='replace')[-2000:]}" for path in logs]
-    assert done.returncode == 0, "\n".join(tails)
+    assert done.returncode == 0, "\n".join([f"Exit code {done.returncode}.", *tails])
     return Left(bench.folder)
 
 
