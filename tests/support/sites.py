@@ -74,6 +74,15 @@ def run_script(bench, wrapper, script, **variables):
     return Left(bench.folder)
 
 
+def run_on_slurm(bench, shared, script, **variables):
+    """The cluster is stopped only once every job has left the queue.
+
+    The node daemon of Slurm 24.11 can hang if it is stopped while it hears that a job has ended.
+    """
+    script += '\nwhile [ -n "$(squeue -h)" ]; do sleep 0.1; done'
+    return run_script(bench, shared / "cluster/with-slurm", script, **variables)
+
+
 def patch_python(bench, monkeypatch, code):
     """Run `code` at the start of every Python process, to stand in for a file system."""
     (bench.folder / "sitecustomize.py").write_text(code)

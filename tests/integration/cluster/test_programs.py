@@ -2,7 +2,15 @@
 
 import pytest
 
-from sites import TWO_HOSTS, USE_OPEN_MPI, needs_open_mpi, needs_root, needs_slurm, run_script
+from sites import (
+    TWO_HOSTS,
+    USE_OPEN_MPI,
+    needs_open_mpi,
+    needs_root,
+    needs_slurm,
+    run_on_slurm,
+    run_script,
+)
 
 pytestmark = needs_root
 
@@ -37,7 +45,7 @@ if nodes:
         salloc -Q -N 2 -n 2 python calls.py '' > calls
         salloc -Q -N 2 -n 4 nican run job.toml
     """
-    left = run_script(bench, shared / "cluster/with-slurm", script, SLURM_SUITE="trixie")
+    left = run_on_slurm(bench, shared, script, SLURM_SUITE="trixie")
     assert left.text("calls").split() == ["2", "WorkerDied", "2"]
     assert {left.text("a.txt"), left.text("b.txt")} == {"n1 n1\n", "n2 n2\n"}
 

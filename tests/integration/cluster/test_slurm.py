@@ -7,7 +7,7 @@ import pytest
 from harness import LONG, MANY, squares
 from nican.base.units import MIB
 from places import ROOT
-from sites import USE_OPEN_MPI, needs_open_mpi, needs_root, needs_slurm, run_script
+from sites import USE_OPEN_MPI, needs_open_mpi, needs_root, needs_slurm, run_on_slurm
 
 pytestmark = [needs_root, needs_slurm]
 
@@ -17,8 +17,7 @@ RUN = "nican run toy.toml --json --out"
 @pytest.fixture(params=["", "trixie"], ids=["installed", "24.11"])
 def slurm(request, bench, shared):
     def run(script, **settings):
-        wrapper = shared / "cluster/with-slurm"
-        return run_script(bench, wrapper, script, SLURM_SUITE=request.param, **settings)
+        return run_on_slurm(bench, shared, script, SLURM_SUITE=request.param, **settings)
 
     return run
 
@@ -115,7 +114,6 @@ def test_monitors_offer_the_grant_and_steps_get_every_card(bench, slurm):
         salloc -Q -n 1 --hint=nomultithread bash offer one-thread 1
         salloc -Q -n 2 --gpus-per-task=1 --mem-per-gpu=300 -w n1 bash offer per-task 1
         sbatch --gpus=2 --ntasks-per-gpu=1 --mem=0 -w n2 -o batch.out --wrap 'bash offer all 2'
-        while [ -n "$(squeue -h)" ]; do sleep 0.2; done
         """,
         SLURM_NODE="CPUs=2 ThreadsPerCore=2 Gres=gpu:2",
         SLURM_EXTRA="GresTypes=gpu",
@@ -153,7 +151,6 @@ def test_an_arrays_task_stops_before_its_limit_and_requeues_itself_alone(bench, 
         touch out2/hurry
         sleep 1.5  # A node refuses a job that starts again in the second of its requeue.
         scontrol update JobId=${job}_2 StartTime=now
-        while [ -n "$(squeue -h)" ]; do sleep 0.5; done
     """)
     assert left.text("queued") == "1_2\n"
     assert "Stopped before the time limit" in left.text("batch-2.out")
