@@ -163,17 +163,16 @@ def measure(
 def throttled(cases: Path, splitting: str = "unitary", bits: Sequence[int] = ALL_BITS) -> None:
     job = cases / "speed" / "medium.toml"
     changes = GRID | {"propagation.splitting": splitting}
-    alone = measure(job, changes, [("shared", 8, 32)], 1)
-    step = Step(alone["seconds"][0], alone["elements"], alone["column_tiles"], 0.13)
-    (shared_s,) = measure(job, changes, [("shared", 8, 32)], 2)["seconds"]
-    wire_s = step.seconds / 2 * PAPER_WIRE_S / PAPER_COMPUTING_S
-    cluster = Cluster(cores=1, bytes_per_s=4 * step.elements / wire_s)
-    on_busy_cores = step._replace(seconds=2 * shared_s)
-    print(f"{step.elements:,} elements take {step.seconds:.3f} s a step on one core, and")
-    print(f"{shared_s:.3f} s on two in shared memory. At {cluster.bytes_per_s / 1e6:.0f} MB/s,")
-    print(f"the wire needs {wire_s:.3f} s in single precision.")
     settings = [(name, 8, each) for each, name in product(bits, MESSAGES)]
     for packet_bytes in PACKET_BYTES:
+        step = on_one_core(job, changes)
+        (shared_s,) = measure(job, changes, [("shared", 8, 32)], 2)["seconds"]
+        wire_s = step.seconds / 2 * PAPER_WIRE_S / PAPER_COMPUTING_S
+        cluster = Cluster(cores=1, bytes_per_s=4 * step.elements / wire_s)
+        on_busy_cores = step._replace(seconds=2 * shared_s)
+        print(f"{step.elements:,} elements take {step.seconds:.3f} s a step on one core, and")
+        print(f"{shared_s:.3f} s on two in shared memory. At {cluster.bytes_per_s / 1e6:.0f} MB/s,")
+        print(f"the wire needs {wire_s:.3f} s in single precision.")
         with two_namespaces(cluster.bytes_per_s, packet_bytes) as names:
             times = measure(job, changes, settings, names)["seconds"]
         print(f"{f'Packets of {packet_bytes} B':24}{'seconds':>8}{'model':>8}{'efficiency':>12}")
@@ -181,10 +180,17 @@ def throttled(cases: Path, splitting: str = "unitary", bits: Sequence[int] = ALL
             modelled_s = cluster.seconds_with(on_busy_cores, 2, each, 1, 1, has_mpi_thread=False)
             efficiency = step.seconds / 2 / seconds
             print(f"  {name}, {each} bits    {seconds:8.3f}{modelled_s:8.3f}{efficiency:12.1%}")
+    step = on_one_core(job, changes)
     with two_namespaces() as names:
         times = measure(job, changes, settings[:2], names)["seconds"]
     shares = " and ".join(f"{step.seconds / 2 / seconds:.1%}" for seconds in times)
     print(f"With no throttle, the first two have {shares}.")
+
+
+def on_one_core(job: Path, changes: dict[str, Any]) -> Step:
+    """Time this just before each comparison, since a shared host's speed drifts within minutes."""
+    alone = measure(job, changes, [("shared", 8, 32)], 1)
+    return Step(alone["seconds"][0], alone["elements"], alone["column_tiles"], 0.13)
 
 
 def paper_step(cases: Path) -> None:
