@@ -208,7 +208,7 @@ def fit(cases: Path) -> None:
         found = measure(job, changes, settings, names, parts=True)
     sent = found["elements"] / 2
     rounds = [found["column_tiles"] * 4 / kcol for kcol in kcols]
-    (core_s,) = measure(cases / "speed" / "medium.toml", GRID, [("shared", 8, 32)], 1)["seconds"]
+    core_s = on_one_core(cases / "speed" / "medium.toml", GRID).seconds
     here = Step.of(METHOD_1)
     small = Shape(56, 16, 16, 2, (1, 1), METHOD_1.angles, 30, 3)
     here = here._replace(seconds=here.seconds * core_s / Step.of(small).seconds)
